@@ -1,0 +1,3 @@
+from skyctl.cli.main import main
+
+main()

@@ -1,0 +1,120 @@
+"""What every model shares: strict keys, and errors that say how to fix them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from skyctl.errors import choose_from
+from skyctl.spec.yaml_reader import KeyPath, typed
+
+
+def invalid(cause: str, fix: str, at: KeyPath = ()) -> PydanticCustomError:
+    """An error for a validator to raise. `at` points below the value that is being checked."""
+    return PydanticCustomError("skyctl", "{cause}", {"cause": cause, "fix": fix, "at": at})
+
+
+@dataclass(frozen=True, slots=True)
+class _UnknownKey:
+    fix: str
+
+
+@cache
+def _keys_of(model: type[BaseModel]) -> frozenset[str]:
+    return frozenset(model.model_fields)
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    key_hints: ClassVar[dict[str, str]] = {}
+
+    @classmethod
+    def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Rewrite other spellings into the model's own keys."""
+        return data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = _keys_of(cls)
+        return {
+            key: value if key in known else _UnknownKey(cls.key_hints.get(key) or choose_from(key, known))
+            for key, value in cls.respell(data).items()
+            if value is not None or key not in known
+        }
+
+
+def spelled(read: Callable[[Any], Any], written_as: Any) -> BeforeValidator:
+    """Reads a value that has several spellings. `written_as` is the type that editors check."""
+    return BeforeValidator(read, json_schema_input_type=written_as)
+
+
+def one_of(*choices: str) -> BeforeValidator:
+    """Reads a word in any case, as the one of `choices` that it names."""
+    by_folded = {choice.lower(): choice for choice in choices}
+
+    def read(value: Any) -> str:
+        if not isinstance(value, str) or value.lower() not in by_folded:
+            raise invalid(f"{shown(value)} is not a known value", choose_from(str(value), choices))
+        return by_folded[value.lower()]
+
+    spellings = tuple(dict.fromkeys(form for word in choices for form in (word, word.lower(), word.upper())))
+    return spelled(read, Literal[spellings])
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "a map" if isinstance(value, dict) else "a list"
+    text = "null" if value is None else str(value)
+    return f"`{text[:60]}…`" if len(text) > 60 else f"`{text}`"
+
+
+# Picks a union's member by the value's shape, so that an error speaks of that member alone.
+TEXT, MAP = "<text>", "<map>"
+ByShape = Discriminator(lambda value: MAP if isinstance(value, dict | BaseModel) else TEXT)
+
+FreeForm = Annotated[dict[str, Any], BeforeValidator(typed)]
+
+_EXPECTED = {
+    "int": ("a whole number", "Write one like `2`."),
+    "float": ("a number", "Write one like `2.5`."),
+    "finite": ("a number", "Write one like `2.5`."),
+    "bool": ("true or false", "Write `true` or `false`."),
+    "string": ("text", "Put it in quotes, or after `|` on lines of its own."),
+    "dict": ("a map", "Write it as `key: value` lines."),
+    "model": ("a map", "Write it as `key: value` lines."),
+    "list": ("a list", "Write it as `[a, b]`."),
+}
+
+
+def explain(error: ValidationError) -> Iterable[tuple[KeyPath, str, str]]:
+    """The path, cause and fix of each error."""
+    for detail in error.errors(include_url=False):
+        path = tuple(step for step in detail["loc"] if step not in (TEXT, MAP, "[key]"))
+        path += detail.get("ctx", {}).get("at", ())
+        if isinstance(detail["input"], _UnknownKey):
+            yield path, f"unknown key `{dotted(path)}`", detail["input"].fix
+        elif detail["type"] == "missing":
+            yield path, f"`{dotted(path)}` is missing", f"Add `{path[-1]}:`."
+        else:
+            cause, fix = _cause_and_fix(detail, secret=path[:1] == ("secrets",))
+            yield path, f"{dotted(path)}: {cause}" if path else cause, fix
+
+
+def _cause_and_fix(detail: ErrorDetails, secret: bool) -> tuple[str, str]:
+    if detail["type"] == "skyctl":
+        return detail["ctx"]["cause"], detail["ctx"]["fix"]
+    found = "the value" if secret else shown(detail["input"])
+    if expected := _EXPECTED.get(detail["type"].partition("_")[0]):
+        return f"{found} is not {expected[0]}", expected[1]
+    return f"{found} is not allowed here", detail["msg"].replace("Input", "It", 1) + "."
+
+
+def dotted(path: KeyPath) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")

@@ -1,0 +1,201 @@
+"""Loads a revision: every manifest of a project, or of some files. Any error rejects all of it (P6)."""
+
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from skyctl.errors import Problem, Rejected, SkyctlError, choose_from, did_you_mean
+from skyctl.spec.assemble import address_of, bare_drafts, finish, manifest_drafts
+from skyctl.spec.discovery import discover
+from skyctl.spec.draft import Declared, Draft
+from skyctl.spec.manifest import KINDS, Task
+from skyctl.spec.project import Project
+from skyctl.spec.references import check_references
+from skyctl.spec.skypilot import looks_like_task
+from skyctl.spec.text import read_text
+from skyctl.spec.variables import Inputs
+from skyctl.spec.yaml_reader import Document, read_documents
+
+_DEFAULTABLE = {key for model in KINDS.values() for key in model.model_fields} - {"kind", "name"}
+
+
+@dataclass
+class Revision:
+    declared: dict[str, Declared] = field(default_factory=dict)
+    warnings: list[Problem] = field(default_factory=list)
+    manifest_files: set[str] = field(default_factory=set)  # from the root; no snapshot holds them
+
+
+def load_revision(project: Project, inputs: Inputs) -> Revision:
+    loader = _Loader(project.root, project, inputs)
+    paths = discover(project.root, project.settings.include, project.settings.exclude)
+    loader.render_templates(paths)
+    loader.check_defaults()
+    for path in paths:
+        loader.load_file(path)
+    loader.check_strays()
+    loader.join_pipelines()
+    loader.problems += check_references(loader.revision.declared, loader.broken)
+    return loader.result()
+
+
+def load_file(file: Path, project: Project | None, inputs: Inputs, name: str | None = None) -> Revision:
+    """One file by itself. It may be a bare SkyPilot file, and what it depends on is not looked for."""
+    root = project.root if project else file.absolute().parent.resolve()
+    path = os.path.relpath(file.absolute().parent.resolve() / file.name, root)
+    loader = _Loader(root, project, inputs, labels={path: str(file)})
+    loader.render_templates([path])
+    with loader.collecting():
+        documents = loader.read(path)
+        if not documents:
+            raise Rejected([Problem(str(file), 1, "is empty", "Write a manifest, or a SkyPilot task, in it.")])
+        if any(isinstance(item.data, dict) and "kind" in item.data for item in documents):
+            loader.load_file(path)
+            loader.check_strays()
+        else:
+            loader.revision.manifest_files.add(path)
+            # As in SkyPilot, its paths start where the command was run.
+            folder = os.path.relpath(Path.cwd(), root) if inputs.accepted else "."
+            loader.declare(bare_drafts(documents, path, folder, name), use_defaults=inputs.accepted is not None)
+    return loader.result()
+
+
+class _Loader:
+    def __init__(self, root: Path, project: Project | None, inputs: Inputs, labels: dict[str, str] | None = None):
+        self.root = root
+        self.project = project
+        self.inputs = inputs
+        self.labels = labels or {}
+        self.revision = Revision()
+        self.problems: list[Problem] = []
+        self.broken: set[str] = set()
+        self.rendered: dict[str, str | Problem] = {}
+        self.task_files: dict[str, list[Document]] = {}
+        self.strays: list[tuple[str, Document]] = []
+        self.pipelines: dict[str, list[str]] = {}
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except Rejected as rejected:
+            self.problems += rejected.problems
+
+    def text(self, path: str) -> str:
+        return read_text(self.root / os.path.expanduser(path), self.labels.get(path, path))
+
+    def render_templates(self, paths: Iterable[str]) -> None:
+        sources = {}
+        for path in paths:
+            if path.endswith(".j2"):
+                try:
+                    sources[path] = self.text(path)
+                except Rejected as rejected:
+                    self.rendered[path] = rejected.problems[0]
+        if sources:
+            from skyctl.spec.templating import render_templates
+
+            variables = {**(self.project.vars if self.project else {}), **self.inputs.vars}
+            self.rendered |= render_templates(sources, variables)
+
+    def read(self, path: str) -> list[Document]:
+        if not path.endswith(".j2"):
+            return read_documents(self.text(path), self.labels.get(path, path))
+        if path not in self.rendered:
+            self.render_templates([path])
+        text = self.rendered[path]
+        if isinstance(text, Problem):
+            raise Rejected([text])
+        return read_documents(text, f"{self.labels.get(path, path)} (rendered)")
+
+    def read_task(self, path: str) -> list[Document]:
+        if path not in self.task_files:
+            self.revision.manifest_files.add(path)
+            self.task_files[path] = self.read(path)
+        return self.task_files[path]
+
+    def load_file(self, path: str) -> None:
+        with self.collecting():
+            for document in self.read(path):
+                data = document.data
+                if not isinstance(data, dict) or "kind" not in data:
+                    self.strays.append((path, document))
+                elif "apiVersion" not in data:
+                    self.load_manifest(path, document)
+
+    def load_manifest(self, path: str, document: Document) -> None:
+        self.revision.manifest_files.add(path)
+        self.problems += document.flaws
+        try:
+            drafts = manifest_drafts(document, posixpath.dirname(path), self.read_task)
+        except Rejected as rejected:
+            self.problems += rejected.problems
+            self.broken.add(address_of(document.data))
+            return
+        if len(drafts) > 1:
+            self.pipelines[address_of(document.data)] = [address_of(draft.data) for draft in drafts]
+        self.declare(drafts)
+
+    def declare(self, drafts: Sequence[Draft], use_defaults: bool = True) -> None:
+        for draft in drafts:
+            try:
+                item = finish(draft, self.project if use_defaults else None, self.inputs)
+            except Rejected as rejected:
+                self.problems += rejected.problems
+                self.broken.add(address_of(draft.data))
+                continue
+            self.revision.warnings += draft.notes
+            address = item.manifest.address
+            if (first := self.revision.declared.setdefault(address, item)) is not item:
+                cause = f"duplicate name: {address} is also at {first.problem(('name',), '').place}"
+                self.problems.append(item.problem(("name",), cause, "Rename one of them."))
+
+    def check_defaults(self) -> None:
+        assert self.project
+        for key in self.project.settings.defaults.keys() - _DEFAULTABLE:
+            fix = choose_from(key, _DEFAULTABLE)
+            self.problems.append(self.project.problem(("defaults", key), f"unknown key `defaults.{key}`", fix))
+
+    def check_strays(self) -> None:
+        """Documents with no `kind` never run. One that was meant to would be deleted, so say so."""
+        warned = set()
+        for path, document in self.strays:
+            if path in self.task_files or not isinstance(document.data, dict) or "apiVersion" in document.data:
+                continue
+            kinds = {kind.lower() for kind in KINDS}
+            for key, value in document.data.items():
+                if str(value).lower() in kinds and "name" in document.data and did_you_mean(key, ["kind"]):
+                    self.problems.append(document.problem((key,), f"unknown key `{key}`", "Did you mean `kind`?"))
+                    break
+            else:
+                if (looks_like_task(document.data) or path in self.revision.manifest_files) and path not in warned:
+                    warned.add(path)
+                    fix = "Add `kind: Job`, or name it in a manifest's `task:`."
+                    self.revision.warnings.append(document.problem((), "has no `kind`, so it is not run", fix))
+
+    def join_pipelines(self) -> None:
+        """Depending on a pipeline or a group means depending on all its Jobs."""
+        declared = self.revision.declared
+        for address, item in declared.items() if self.pipelines else ():
+            needs = {member for need in item.manifest.depends_on for member in self.pipelines.get(need, [need])}
+            manifest = item.manifest.model_copy(update={"depends_on": sorted(needs)})
+            declared[address] = Declared(manifest, item.layers, item.inline_secrets)
+
+    def result(self) -> Revision:
+        if self.problems:
+            raise Rejected(self.problems)
+        self.revision.warnings = sorted(set(self.revision.warnings))
+        return self.revision
+
+
+def check_envs_are_used(revisions: Sequence[Revision], inputs: Inputs) -> None:
+    tasks = [item.manifest for revision in revisions for item in revision.declared.values()] if inputs.envs else []
+    envs = {name for task in tasks if isinstance(task, Task) for name in task.envs}
+    for name in sorted(inputs.envs.keys() - envs):
+        fix = did_you_mean(name, envs) or f"Add `{name}: null` under `envs` where it is wanted."
+        if any(isinstance(task, Task) and name in task.secrets for task in tasks):
+            fix = "It is a secret: export it instead, so that it stays out of state."
+        raise SkyctlError(f"--env {name}: no manifest has this env", fix)

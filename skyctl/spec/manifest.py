@@ -1,0 +1,225 @@
+"""The kinds of manifest: a SkyPilot task, plus `kind`, `name` and each kind's own keys."""
+
+import json
+import math
+import re
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, Field, model_validator
+
+from skyctl.errors import did_you_mean
+from skyctl.spec import limits
+from skyctl.spec.base import FreeForm, Model, invalid, one_of, shown, spelled
+from skyctl.spec.infra import InfraText
+from skyctl.spec.mounts import WORKDIR, FileMount, NamedVolume, Source, Store, Workdir
+from skyctl.spec.resources import NO_RESOURCES, Resources, WrittenResources, read_resources
+from skyctl.spec.scaling import PoolSettings, ServiceSettings
+from skyctl.spec.secrets import Secrets
+from skyctl.spec.values import Duration, EnvName, Gigabytes, Name, Scalar, Text, as_list, is_name
+from skyctl.spec.yaml_reader import typed
+
+_KIND_WORDS = ("cluster", "job", "service", "pool", "volume", "bucket")
+
+
+def _read_address(text: str) -> str:
+    kind, slash, name = text.partition("/")
+    if kind.lower() not in _KIND_WORDS or not is_name(name):
+        nearest = did_you_mean(kind, _KIND_WORDS) if slash else ""
+        raise invalid(f"{shown(text)} is not an address", nearest or f"Write it like `job/{name or text}`.")
+    return f"{kind.lower()}/{name}"
+
+
+def _read_env_value(value: Any) -> Any:
+    # SkyPilot passes a list or a map on as Python prints it.
+    return str(typed(value)) if isinstance(value, list | dict) else value
+
+
+def _sorted_set(items: list[str]) -> list[str]:
+    return sorted(set(items))
+
+
+Address = Annotated[str, AfterValidator(_read_address)]
+_Texts = Annotated[list[Text], spelled(as_list, str | list[str])]
+_EnvValue = Annotated[Text | None, spelled(_read_env_value, Any)]
+_Script = Annotated[Text | None, AfterValidator(lambda text: text if text and text.strip() else None)]
+
+
+class Lifecycle(Model):
+    triggers: _Texts | None = None
+    on_change: Annotated[str, one_of("replace", "wait")] | None = None
+    on_delete: Annotated[str, one_of("keep", "delete")] | None = None
+    prevent_destroy: bool = False
+    ignore_changes: Annotated[_Texts, AfterValidator(_sorted_set)] = Field(default=[])
+    renamed_from: Address | None = None
+
+
+class Manifest(Model):
+    key_hints: ClassVar[dict[str, str]] = {
+        "working_dir": "Use `workdir`.",
+        "storage_mounts": "Use `file_mounts`.",
+        "env": "Did you mean `envs`?",
+        "command": "Use `run`.",
+        **{key: "Move it under `resources`." for key in ("accelerators", "cpus", "memory", "use_spot", "autostop")},
+        **{key: "Move it under `lifecycle`." for key in Lifecycle.model_fields},
+        **{key: "Only a Job has it." for key in ("runs_on", "timeout", "matrix", "num_jobs", "schedule")},
+        "stopped": "Only a Cluster has it.",
+        "service": "Only a Service has it.",
+        "pool": "Only a Pool has it. To run a Job on a pool, use `runs_on`.",
+    }
+
+    kind: str
+    name: Name
+    depends_on: Annotated[list[Address], spelled(as_list, str | list[str]), AfterValidator(_sorted_set)] = Field(
+        default=[]
+    )
+    lifecycle: Lifecycle = Lifecycle.model_construct()
+
+    @property
+    def address(self) -> str:
+        return f"{self.kind.lower()}/{self.name}"
+
+    @property
+    def needs(self) -> list[str]:
+        """The addresses that must be ready first."""
+        return self.depends_on
+
+    def normal_form(self) -> dict[str, Any]:
+        """A valid manifest with the defaults filled in."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def canonical(self) -> str:
+        """JSON that is the same for equal manifests. It leaves defaults out, so a new field changes no old hash."""
+        return json.dumps(self.model_dump(mode="json", exclude_defaults=True) | {"kind": self.kind}, sort_keys=True)
+
+    @model_validator(mode="after")
+    def _check_lifecycle(self) -> "Manifest":
+        life = self.lifecycle
+        if life.on_change and self.kind != "Job":
+            raise invalid("only a Job has it", "Remove it.", at=("lifecycle", "on_change"))
+        if life.on_delete and isinstance(self, Task):
+            raise invalid("only a Volume or a Bucket has it", "Use `prevent_destroy`.", at=("lifecycle", "on_delete"))
+        if life.renamed_from and not life.renamed_from.startswith(f"{self.kind.lower()}/"):
+            raise invalid("a rename cannot change the kind", "Remove it.", at=("lifecycle", "renamed_from"))
+        for path in life.ignore_changes:
+            key, _, below = path.partition(".")
+            known = type(self).model_fields.keys() - {"kind", "name", "lifecycle"}
+            if key == "resources" and below:
+                key, known = re.split(r"[.\[]", below)[0], WrittenResources.model_fields.keys() - {"cloud"}
+            if key not in known:
+                fix = did_you_mean(key, known) or "Write it like `envs.NOTE` or `resources.cpus`."
+                raise invalid(f"`{path}` is not a field", fix, at=("lifecycle", "ignore_changes"))
+        return self
+
+
+class Task(Manifest):
+    num_nodes: Annotated[int, Field(ge=1, le=limits.NODES)] = 1
+    resources: Annotated[Resources, spelled(read_resources, WrittenResources)] = NO_RESOURCES
+    workdir: Workdir | None = None
+    file_mounts: dict[Text, FileMount] = Field(default={})
+    volumes: dict[Text, NamedVolume] = Field(default={})
+    envs: dict[EnvName, _EnvValue] = Field(default={})
+    secrets: Secrets = Field(default={})
+    setup: _Script = None
+    run: _Script = None
+    config: FreeForm = Field(default={})
+    event_callback: _Script = None
+    api_server_access: bool = True
+    managed_secrets: Annotated[list[Any], spelled(typed, list[Any])] | None = None
+    inputs: FreeForm | None = None
+    outputs: FreeForm | None = None
+
+    @model_validator(mode="after")
+    def _check_task(self) -> "Task":
+        for target in self.file_mounts:
+            if not target.strip() or (self.workdir and target.rstrip("/") in (WORKDIR, ".")):
+                raise invalid("`workdir` is already there", "Mount it somewhere else.", at=("file_mounts", target))
+        names = {f"SKYPILOT_DOCKER_{part}" for part in ("USERNAME", "PASSWORD", "SERVER")}
+        if 0 < len(missing := names - self.envs.keys() - self.secrets.keys()) < len(names):
+            raise invalid("the registry login is incomplete", f"Add {' and '.join(sorted(missing))}.", at=("envs",))
+        return self
+
+
+class Cluster(Task):
+    kind: Literal["Cluster"]
+    stopped: bool = False
+
+
+class Schedule(Model):
+    cron: str
+    timezone: str = "UTC"
+    overlap: str | None = None
+    catch_up: bool = False
+
+
+class Group(Model):
+    """Jobs with the same group name start together."""
+
+    name: Name
+    primary: bool = True
+    termination_delay: Duration = "0s"
+
+
+class Job(Task):
+    kind: Literal["Job"]
+    runs_on: Address | None = None
+    timeout: Duration | None = None
+    group: Annotated[
+        Group | None, spelled(lambda value: {"name": value} if isinstance(value, str) else value, str | Group)
+    ] = None
+    num_jobs: Annotated[int, Field(ge=1)] = 1
+    matrix: Annotated[dict[EnvName, list[Text]], spelled(lambda value: value, dict[str, list[Scalar]])] = Field(
+        default={}
+    )
+    max_parallel: Annotated[int, Field(ge=1)] | None = None
+    schedule: Schedule | None = None
+
+    @property
+    def needs(self) -> list[str]:
+        return sorted({*self.depends_on, self.runs_on}) if self.runs_on else self.depends_on
+
+    @model_validator(mode="after")
+    def _check_job(self) -> "Job":
+        if self.runs_on and not self.runs_on.startswith(("cluster/", "pool/")):
+            raise invalid("a Job runs on a Cluster or a Pool", "Write it like `cluster/dev`.", at=("runs_on",))
+        if self.timeout == "0s":
+            raise invalid("it leaves no time to run", "Remove it to run with no limit.", at=("timeout",))
+        trials = self.num_jobs * math.prod(map(len, self.matrix.values()))
+        if not 0 < trials <= limits.TRIALS:
+            cause = f"it makes more than the limit of {limits.TRIALS:,} trials" if trials else "a list is empty"
+            raise invalid(cause, "Change the number of values.", at=("matrix" if self.matrix else "num_jobs",))
+        return self
+
+
+class Service(Task):
+    kind: Literal["Service"]
+    service: ServiceSettings = ServiceSettings.model_construct()
+
+
+class Pool(Task):
+    kind: Literal["Pool"]
+    pool: PoolSettings
+
+
+class Volume(Manifest):
+    kind: Literal["Volume"]
+    type: Annotated[str, one_of("k8s-pvc", "k8s-hostpath", "runpod-network-volume")] | None = None
+    infra: InfraText = None
+    size: Gigabytes | None = None
+    use_existing: bool = False
+    labels: dict[str, Text] = Field(default={})
+    config: FreeForm = Field(default={})
+
+
+class Bucket(Manifest):
+    kind: Literal["Bucket"]
+    store: Store | None = None
+    source: Source | list[Source] | None = None
+    use_existing: bool = False
+
+
+KINDS: dict[str, type[Manifest]] = {model.__name__: model for model in (Cluster, Job, Service, Pool, Volume, Bucket)}
+
+
+def from_canonical(text: str) -> Manifest:
+    data = json.loads(text)
+    return KINDS[data["kind"]].model_validate(data)

@@ -1,0 +1,119 @@
+"""Where a task's files come from: `workdir`, `file_mounts` and `volumes`."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, Tag, model_validator
+
+from skyctl.errors import choose_from
+from skyctl.spec.base import MAP, TEXT, ByShape, FreeForm, Model, invalid, one_of, spelled
+from skyctl.spec.values import Count, Gigabytes, Text
+
+WORKDIR = "~/sky_workdir"
+STORE_OF_SCHEME = {"s3": "s3", "gs": "gcs", "https": "azure", "r2": "r2", "cos": "ibm", "cw": "coreweave"} | {
+    name: name for name in ("oci", "nebius", "vastdata", "hf")
+}
+Store = Annotated[str, one_of(*STORE_OF_SCHEME.values(), "volume")]
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9]*)://")
+
+
+def is_url(source: str) -> bool:
+    return bool(_URL.match(source))
+
+
+def _check_source(source: str) -> str:
+    if not source.strip():
+        raise invalid("the path is empty", "Write `.` for the manifest's own folder.")
+    if (url := _URL.match(source)) and url[1] not in (*STORE_OF_SCHEME, "http"):
+        raise invalid(f"`{url[0]}` is not a known kind of bucket", choose_from(url[1], STORE_OF_SCHEME))
+    return source
+
+
+Source = Annotated[Text, AfterValidator(_check_source)]
+
+
+class GitSource(Model):
+    url: Text
+    ref: Text | None = None
+
+
+class MountOptions(Model):
+    read_only: bool = False
+    hf_mount_args: str | list[str] | None = None
+
+
+class CacheOptions(Model):
+    transfers: Count | None = None
+    buffer_size: str | None = None
+    vfs_cache_max_size: str | None = None
+    vfs_cache_max_age: str | None = None
+    vfs_read_ahead: str | None = None
+    vfs_read_chunk_size: str | None = None
+    vfs_read_chunk_streams: Count | None = None
+    vfs_write_back: str | None = None
+    read_only: bool = False
+
+
+class BucketOptions(Model):
+    mount: MountOptions | None = None
+    mount_cached: CacheOptions | None = None
+    # These describe the disk of `store: volume`.
+    disk_size: Gigabytes | None = None
+    disk_tier: str | None = None
+    storage_type: str | None = None
+    attach_mode: str | None = None
+
+
+class BucketMount(Model):
+    name: Text | None = None
+    source: Source | list[Source] | None = None
+    store: Store | None = None
+    mode: Annotated[str, one_of("MOUNT", "COPY", "MOUNT_CACHED")] = "MOUNT"
+    persistent: bool = True
+    type: Annotated[str, one_of("MODEL_CHECKPOINT_RO", "MODEL_CHECKPOINT_RW", "DATASET_RO", "DATASET_RW")] | None = None
+    config: BucketOptions | None = None
+
+    @classmethod
+    def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
+        if str(data.get("store")).lower() == "volume" and data.get("persistent") is None:
+            return data | {"persistent": False}
+        url = _URL.match(str(data.get("source")))
+        return data | {"store": STORE_OF_SCHEME.get(url[1])} if url and not data.get("store") else data
+
+    @model_validator(mode="after")
+    def _check(self) -> "BucketMount":
+        if not (self.name or self.source):
+            raise invalid("a bucket needs `name` or `source`", "Add one, or give a plain path to copy local files.")
+        options = self.config or BucketOptions()
+        for key, used, mode in (
+            (("type",), self.type, "MOUNT_CACHED"),
+            (("config", "mount_cached"), options.mount_cached, "MOUNT_CACHED"),
+            (("config", "mount"), options.mount, "MOUNT"),
+        ):
+            if used and self.mode != mode:
+                raise invalid(f"it applies only to `mode: {mode}`", "Change the mode, or remove it.", at=key)
+        return self
+
+
+class VolumeMount(Model):
+    name: Text | None = None
+    sub_path: Text | None = None
+    size: Gigabytes | None = None
+    type: str | None = None
+    labels: dict[str, Text] = Field(default={})
+    config: FreeForm = Field(default={})
+    host_path: Text | None = None
+    mode: Annotated[str, one_of("ro", "rw")] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> "VolumeMount":
+        if not (self.name or self.size or self.host_path):
+            raise invalid("it names no volume", "Add `name`, `size` or `host_path`.")
+        return self
+
+
+Workdir = Annotated[Annotated[Source, Tag(TEXT)] | Annotated[GitSource, Tag(MAP)], ByShape]
+FileMount = Annotated[Annotated[Source, Tag(TEXT)] | Annotated[BucketMount, Tag(MAP)], ByShape]
+NamedVolume = Annotated[
+    VolumeMount, spelled(lambda value: {"name": value} if isinstance(value, str) else value, str | VolumeMount)
+]

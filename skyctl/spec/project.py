@@ -1,0 +1,116 @@
+"""`skyctl.yaml`: a project's settings."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from skyctl.errors import Problem, Rejected, SkyctlError, choose_from
+from skyctl.spec.base import Model, explain, spelled
+from skyctl.spec.overlay import overlay
+from skyctl.spec.text import read_text
+from skyctl.spec.values import Count, Name, Positive, Text, as_list
+from skyctl.spec.yaml_reader import Document, KeyPath, read_documents
+
+PROJECT_FILE = "skyctl.yaml"
+DEFAULT_STATE = "state/skyctl.db"
+DEFAULT_WORKSPACE = "default"
+
+_Patterns = Annotated[list[Text], spelled(as_list, str | list[str])]
+
+
+class Budget(Model):
+    max_hourly_cost: Positive | None = None
+    max_gpus: Count | None = None
+
+
+class WorkspaceSettings(Model):
+    providers: dict[str, dict[str, Any] | None] | None = None
+    vars: dict[str, Any] = Field(default={})
+    budget: Budget | None = None
+
+
+class Settings(WorkspaceSettings):
+    project: Name
+    include: _Patterns = Field(default=["**/*.yaml", "**/*.yml", "**/*.yaml.j2"])
+    exclude: _Patterns = Field(default=[])
+    state: Text | None = None
+    defaults: dict[str, Any] = Field(default={})
+    workspaces: dict[Name, WorkspaceSettings | None] = Field(default={})
+
+
+@dataclass(frozen=True)
+class Project:
+    """A project, as one of its workspaces sees it."""
+
+    root: Path
+    workspace: str
+    settings: Settings
+    document: Document
+
+    @property
+    def name(self) -> str:
+        return self.settings.project
+
+    @property
+    def _own(self) -> WorkspaceSettings:
+        return self.settings.workspaces.get(self.workspace) or WorkspaceSettings()
+
+    @property
+    def vars(self) -> dict[str, Any]:
+        return overlay({"vars": self.settings.vars}, {"vars": self._own.vars})["vars"]  # type: ignore[no-any-return]
+
+    @property
+    def providers(self) -> dict[str, dict[str, Any]]:
+        chosen = self._own.providers or self.settings.providers or {"local": {}}
+        return {name: settings or {} for name, settings in chosen.items()}
+
+    @property
+    def budget(self) -> Budget | None:
+        return self._own.budget or self.settings.budget
+
+    @property
+    def uses_default_state(self) -> bool:
+        return not (os.environ.get("SKYCTL_STATE") or self.settings.state)
+
+    @property
+    def state_path(self) -> Path:
+        from_environment = os.environ.get("SKYCTL_STATE")
+        location = from_environment or self.settings.state or DEFAULT_STATE
+        if "://" in location:
+            scheme = location.partition("://")[0]  # the rest may hold a password
+            cause = f"state is set to a `{scheme}` URL, but this version keeps state only in a file"
+            raise SkyctlError(cause, "Set `state` in skyctl.yaml, or $SKYCTL_STATE, to a file's path.")
+        return ((Path.cwd() if from_environment else self.root) / os.path.expanduser(location)).resolve()
+
+    def problem(self, path: KeyPath, cause: str, fix: str = "") -> Problem:
+        """A problem with a setting, placed in the workspace's own block if that sets it."""
+        own = ("workspaces", self.workspace, *path)
+        return self.document.problem(own if self.document.find(own)[0] > 2 else path, cause, fix)
+
+
+def find_root(start: Path) -> Path | None:
+    start = start.resolve()
+    return next((folder for folder in (start, *start.parents) if (folder / PROJECT_FILE).is_file()), None)
+
+
+def load_project(root: Path, workspace: str = DEFAULT_WORKSPACE) -> Project:
+    documents = read_documents(read_text(root / PROJECT_FILE, PROJECT_FILE), PROJECT_FILE)
+    if len(documents) != 1:
+        line = documents[1].line if documents else 1
+        fix = "Start it with `project: NAME`, and keep manifests in other files."
+        raise Rejected([Problem(PROJECT_FILE, line, "must hold exactly one YAML document", fix)])
+    document = documents[0]
+    problems = list(document.flaws)
+    try:
+        settings = Settings.model_validate(document.data)
+    except ValidationError as error:
+        raise Rejected(problems + [document.problem(*detail) for detail in explain(error)]) from None
+    if problems:
+        raise Rejected(problems)
+    known = {DEFAULT_WORKSPACE, *settings.workspaces}
+    if workspace not in known:
+        raise SkyctlError(f"{PROJECT_FILE} has no workspace `{workspace}`", choose_from(workspace, known))
+    return Project(root, workspace, settings, document)

@@ -1,0 +1,150 @@
+"""Reads a SkyPilot file, which has no `kind`: one task, a pipeline or a job group."""
+
+from itertools import pairwise
+from typing import Annotated, Any
+
+from pydantic import Field, Tag, ValidationError
+
+from skyctl.errors import Rejected, choose_from
+from skyctl.spec.base import MAP, TEXT, ByShape, Model, explain, one_of
+from skyctl.spec.draft import Draft, Layer
+from skyctl.spec.overlay import overlay
+from skyctl.spec.values import Duration, name_from
+from skyctl.spec.yaml_reader import FALSE, TRUE, Document, Unquoted
+
+_VOLUME_TYPES = ("k8s-pvc", "k8s-hostpath", "runpod-network-volume")
+_INTERNAL_KEYS = ("file_mounts_mapping", "volume_mounts", "_metadata")
+_TASK_KEYS = frozenset({"resources", "run", "setup", "workdir", "file_mounts", "num_nodes", "envs", "service", "pool"})
+_OTHER_TASK_KEYS = frozenset({"name", "secrets", "volumes", "config", "experimental", "event_callback"})
+
+
+class _Header(Model):
+    name: str
+    execution: Annotated[str, one_of("serial", "parallel")] = "serial"
+    primary_tasks: list[str] = Field(default=[])
+    termination_delay: Annotated[
+        Annotated[Duration, Tag(TEXT)] | Annotated[dict[str, Duration], Tag(MAP)], ByShape
+    ] = "0s"
+    inter_connection: bool = False
+
+
+def looks_like_task(data: Any) -> bool:
+    """Whether YAML with no `kind` was probably meant for SkyPilot, rather than for some other tool."""
+    if not isinstance(data, dict) or "apiVersion" in data:
+        return False
+    ours = data.keys() & (_TASK_KEYS | _OTHER_TASK_KEYS)
+    has_script = any(isinstance(data.get(key), str) for key in ("run", "setup"))
+    has_hardware = isinstance(data.get("resources"), dict) and len(ours) == len(data)
+    return (has_script or has_hardware) and 2 * len(ours) > len(data)
+
+
+def infer_kind(data: dict[str, Any]) -> str:
+    if data.get("type") in _VOLUME_TYPES:
+        return "Volume"
+    if data.get("pool") is not None:
+        return "Pool"
+    if data.get("service") is not None:
+        return "Service"
+    return "Job" if data.get("run") else "Cluster"
+
+
+def modernise(draft: Draft) -> None:
+    """Rewrite spellings that SkyPilot has dropped, with a note for each."""
+    data = draft.data
+    experimental = data.get("experimental")
+    if isinstance(experimental, dict) and experimental.keys() <= {"config_overrides"}:
+        cause = "`experimental.config_overrides` is an old spelling, read as `config`"
+        draft.notes.append(draft.problem(("experimental",), cause, "Rename it."))
+        config = {"config": data.pop("experimental").get("config_overrides")}
+        data |= overlay(config, {"config": data.get("config")})
+    resources = data.get("resources")
+    if isinstance(resources, dict):
+        lists = [resources[key] for key in ("any_of", "ordered") if isinstance(resources.get(key), list)]
+        entries = [resources, *(entry for entries in lists for entry in entries)]
+        if any(isinstance(entry, dict) and "spot_recovery" in entry for entry in entries):
+            cause = "`spot_recovery` is an old spelling, read as `job_recovery`"
+            draft.notes.append(draft.problem(("resources", "spot_recovery"), cause, "Rename it."))
+    service = data.get("service")
+    if isinstance(service, dict) and service.keys() == {"pool"} and data.get("pool") is None:
+        data["pool"] = data.pop("service")["pool"]
+    for key in _INTERNAL_KEYS:
+        if key in data and data.pop(key):
+            draft.notes.append(draft.problem((key,), f"`{key}` is SkyPilot's own bookkeeping, and is not honoured"))
+
+
+def read_tasks(documents: list[Document], stem: str, name: str | None = None) -> list[Draft]:
+    """A draft for each task. `name` renames the whole, and `stem` names what has no name."""
+    problems = [flaw for document in documents for flaw in document.flaws]
+    problems += [
+        document.problem((), "a task must be a map", "Write it as `key: value` lines.")
+        for document in documents
+        if not isinstance(document.data, dict)
+    ]
+    if problems:
+        raise Rejected(problems)
+    first = documents[0]
+    has_header = len(documents) > 1 and (first.data.keys() == {"name"} or "execution" in first.data)
+    drafts = [_draft(document) for document in documents[has_header:]]
+    header = _read_header(first, drafts[0]) if has_header else _Header(name=stem)
+    if len(drafts) == 1 and header.execution == "serial":
+        own = header.name if has_header else drafts[0].data.get("name") or stem
+        drafts[0].data["name"] = name or (name_from(own) if isinstance(own, str) else own)
+        return drafts
+    whole = name or name_from(header.name)
+    tasks = [str(draft.data.get("name") or index) for index, draft in enumerate(drafts)]
+    for index, (draft, task) in enumerate(zip(drafts, tasks, strict=True)):
+        # A pipeline may use a name twice; its place tells them apart.
+        part = f"{task}-{index}" if tasks.count(task) > 1 and header.execution == "serial" else task
+        keeps_name = not name and draft.data.get("name")
+        draft.data |= {"kind": "Job", "name": name_from(part if keeps_name else f"{whole}-{part}")}
+    if header.execution == "parallel":
+        _join_group(header, first, whole, dict(zip(tasks, drafts, strict=True)))
+    else:
+        for before, draft in pairwise(drafts):
+            draft.data["depends_on"] = [f"job/{before.data['name']}"]
+    return drafts
+
+
+def _draft(document: Document) -> Draft:
+    draft = Draft(dict(document.data), [Layer(document)])
+    if isinstance(envs := draft.data.get("envs"), dict):
+        draft.data["envs"] = {key: _python_boolean(value) for key, value in envs.items()}
+    modernise(draft)
+    return draft
+
+
+def _python_boolean(value: Any) -> Any:
+    # Scripts written for SkyPilot test against `True` and `False`.
+    return str(value in TRUE) if isinstance(value, Unquoted) and (value in TRUE or value in FALSE) else value
+
+
+def _read_header(document: Document, first_task: Draft) -> _Header:
+    known = {key: value for key, value in document.data.items() if key in _Header.model_fields}
+    for key in document.data.keys() - known.keys():
+        fix = choose_from(key, _Header.model_fields)
+        first_task.notes.append(document.problem((key,), f"unknown key `{key}` in the header is not honoured", fix))
+    try:
+        header = _Header.model_validate(known)
+    except ValidationError as error:
+        raise Rejected(document.problem(*detail) for detail in explain(error)) from None
+    if header.inter_connection:
+        cause = "`inter_connection` is not honoured: the Jobs of a group get no host names"
+        first_task.notes.append(document.problem(("inter_connection",), cause))
+    return header
+
+
+def _join_group(header: _Header, document: Document, name: str, tasks: dict[str, Draft]) -> None:
+    delays = header.termination_delay
+    delays = delays if isinstance(delays, dict) else {"default": delays}
+    unknown = [("primary_tasks", task) for task in header.primary_tasks if task not in tasks]
+    unknown += [("termination_delay", task) for task in delays if task not in (*tasks, "default")]
+    if unknown:
+        raise Rejected(
+            document.problem((key,), f"{key}: the group has no task `{task}`", choose_from(task, tasks))
+            for key, task in unknown
+        )
+    for task, draft in tasks.items():
+        draft.data["group"] = {"name": name}
+        if header.primary_tasks and task not in header.primary_tasks:
+            delay = delays.get(task, delays.get("default", "0s"))
+            draft.data["group"] |= {"primary": False, "termination_delay": delay}
