@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from skyctl.spec.base import invalid, shown
+from skyctl.spec.values import whole_if_it_is
 
 Accelerator = dict[str, int | float]
 
@@ -48,5 +49,4 @@ def _counted(name: str, count: Any) -> Accelerator:
         raise invalid(f"{shown(name)} is not an accelerator's name", _FIX)
     if not re.fullmatch(r"[0-9]{0,6}\.?[0-9]{1,12}", str(count).strip()) or float(count) <= 0:
         raise invalid(f"{shown(count)} is not a count above 0", _FIX)
-    number = float(count)
-    return {name: int(number) if number.is_integer() else number}
+    return {name: whole_if_it_is(float(count))}

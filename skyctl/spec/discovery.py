@@ -15,7 +15,9 @@ _NOT_SOURCES = frozenset({"node_modules", "__pycache__"})
 def discover(root: Path, include: Sequence[str], exclude: Sequence[str] = ()) -> list[str]:
     """Sorted paths from `root`. A folder that cannot be listed is an error, or its manifests would look removed."""
     wanted = GitIgnoreSpec.from_lines("/" + pattern.removeprefix("./").lstrip("/") for pattern in include)
-    unwanted = GitIgnoreSpec.from_lines(pattern.removeprefix(".") if pattern[:2] == "./" else pattern for pattern in exclude)
+    unwanted = GitIgnoreSpec.from_lines(
+        pattern.removeprefix(".") if pattern[:2] == "./" else pattern for pattern in exclude
+    )
     found: list[str] = []
     pending = [""]
     while pending:

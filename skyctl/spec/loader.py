@@ -12,6 +12,7 @@ from skyctl.spec.assemble import address_of, bare_drafts, finish, manifest_draft
 from skyctl.spec.discovery import discover
 from skyctl.spec.draft import Declared, Draft
 from skyctl.spec.manifest import KINDS, Task
+from skyctl.spec.overlay import overlay
 from skyctl.spec.project import Project
 from skyctl.spec.references import check_references
 from skyctl.spec.skypilot import looks_like_task
@@ -42,11 +43,14 @@ def load_revision(project: Project, inputs: Inputs) -> Revision:
     return loader.result()
 
 
-def load_file(file: Path, project: Project | None, inputs: Inputs, name: str | None = None) -> Revision:
+def load_file(
+    file: Path, project: Project | None, inputs: Inputs, overrides: dict[str, object] | None = None
+) -> Revision:
     """One file by itself. It may be a bare SkyPilot file, and what it depends on is not looked for."""
     root = project.root if project else file.absolute().parent.resolve()
     path = os.path.relpath(file.absolute().parent.resolve() / file.name, root)
     loader = _Loader(root, project, inputs, labels={path: str(file)})
+    loader.overrides = dict(overrides or {})
     loader.render_templates([path])
     with loader.collecting():
         documents = loader.read(path)
@@ -55,11 +59,13 @@ def load_file(file: Path, project: Project | None, inputs: Inputs, name: str | N
         if any(isinstance(item.data, dict) and "kind" in item.data for item in documents):
             loader.load_file(path)
             loader.check_strays()
+            loader.join_pipelines()
         else:
             loader.revision.manifest_files.add(path)
             # As in SkyPilot, its paths start where the command was run.
             folder = os.path.relpath(Path.cwd(), root) if inputs.accepted else "."
-            loader.declare(bare_drafts(documents, path, folder, name), use_defaults=inputs.accepted is not None)
+            drafts = bare_drafts(documents, path, folder, str(loader.overrides.pop("name", "")) or None)
+            loader.declare(drafts, use_defaults=inputs.accepted is not None)
     return loader.result()
 
 
@@ -76,6 +82,7 @@ class _Loader:
         self.task_files: dict[str, list[Document]] = {}
         self.strays: list[tuple[str, Document]] = []
         self.pipelines: dict[str, list[str]] = {}
+        self.overrides: dict[str, object] = {}  # from the command line
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -129,6 +136,8 @@ class _Loader:
     def load_manifest(self, path: str, document: Document) -> None:
         self.revision.manifest_files.add(path)
         self.problems += document.flaws
+        if "name" in self.overrides:
+            document.data["name"] = self.overrides["name"]
         try:
             drafts = manifest_drafts(document, posixpath.dirname(path), self.read_task)
         except Rejected as rejected:
@@ -141,6 +150,8 @@ class _Loader:
 
     def declare(self, drafts: Sequence[Draft], use_defaults: bool = True) -> None:
         for draft in drafts:
+            if "resources" in self.overrides:
+                draft.data = overlay(draft.data, {"resources": self.overrides["resources"]})
             try:
                 item = finish(draft, self.project if use_defaults else None, self.inputs)
             except Rejected as rejected:

@@ -1,5 +1,6 @@
 """Where a task's files come from: `workdir`, `file_mounts` and `volumes`."""
 
+import posixpath
 import re
 from typing import Annotated, Any
 
@@ -21,6 +22,13 @@ def is_url(source: str) -> bool:
     return bool(_URL.match(source))
 
 
+def place_on_node(target: str, workdir: str = WORKDIR) -> str:
+    """A mount's target as an absolute path, or as one from the node's home."""
+    if not (target == "~" or target.startswith(("/", "~/"))):
+        target = f"{workdir}/{target}"
+    return posixpath.normpath(target if target.startswith("/") else f".{target[1:]}")
+
+
 def _check_source(source: str) -> str:
     if not source.strip():
         raise invalid("the path is empty", "Write `.` for the manifest's own folder.")
@@ -35,6 +43,12 @@ Source = Annotated[Text, AfterValidator(_check_source)]
 class GitSource(Model):
     url: Text
     ref: Text | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> "GitSource":
+        if re.match(r"(?:https?://[^/]*|\w+://[^/]*:[^/]*)@", self.url):
+            raise invalid("it holds a login, which would be stored", "Remove that, and export GIT_TOKEN.", at=("url",))
+        return self
 
 
 class MountOptions(Model):

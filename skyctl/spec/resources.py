@@ -1,10 +1,11 @@
 """`resources`: what each node needs, read into a flat list of candidates."""
 
+import hashlib
 import re
 from itertools import product
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, PlainValidator, Tag
+from pydantic import Field, PlainSerializer, PlainValidator, Tag
 
 from skyctl.spec import limits
 from skyctl.spec.accelerators import Accelerator, Choice, read_choice, read_one
@@ -22,6 +23,7 @@ from skyctl.spec.values import (
     read_memory,
     read_ports,
     seconds_in,
+    whole_if_it_is,
 )
 from skyctl.spec.yaml_reader import FALSE, TRUE
 
@@ -31,11 +33,16 @@ _ExitCode = Annotated[int, Field(ge=0, le=255)]
 
 
 class Autostop(Model):
-    idle_minutes: Annotated[float, Field(ge=0, le=1e9)] = 0
+    idle_minutes: Annotated[float, Field(ge=0, le=1e9), PlainSerializer(whole_if_it_is)] = 0
     down: bool = False
     wait_for: Annotated[str, one_of("jobs_and_ssh", "jobs", "none")] = "jobs_and_ssh"
     hook: Text | None = None
     hook_timeout: Count = 3600
+
+    @property
+    def signature(self) -> str:
+        """One word that differs when the settings do."""
+        return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
 
 
 def _read_autostop(value: Any) -> Any:
@@ -154,9 +161,9 @@ def _read_cloud(value: Any) -> str | None:
 
 
 class WrittenResources(_Entry):
-    accelerators: Annotated[  # type: ignore[assignment]
+    accelerators: Annotated[
         Choice | None, PlainValidator(read_choice, json_schema_input_type=str | list[str] | dict[str, float | None])
-    ] = None
+    ] = None  # type: ignore[assignment]
     any_of: Annotated[list[_Entry], Field(min_length=1)] | None = None
     ordered: Annotated[list[_Entry], Field(min_length=1)] | None = None
 
@@ -188,7 +195,7 @@ def read_resources(value: Any) -> Resources:
         raise invalid(cause, "Give each entry its own accelerator.", at=("accelerators",))
     if len(entries) * len(options) > limits.CANDIDATES or len(entries) > limits.CANDIDATES:
         raise invalid(f"it has more than the limit of {limits.CANDIDATES:,} candidates", "List fewer.")
-    merged = [_merge(written, entry, option) for entry, option in product(entries, options or [None])]
+    merged = [_merge(written, entry, option) for entry, option in product(entries, options or [{}])]
     for key in ("job_recovery", "priority"):
         if any(getattr(candidate, key) != getattr(merged[0], key) for candidate in merged):
             raise invalid(f"the candidates differ in `{key}`", "Set it once, beside the list.")
@@ -200,8 +207,9 @@ def read_resources(value: Any) -> Resources:
     return Resources.model_construct(any_of=[unique[key] for key in sorted(unique)])
 
 
-def _merge(outer: WrittenResources, entry: _Entry, accelerator: Accelerator | None) -> Candidate:
-    fields = {key: getattr(outer, key) for key in outer.model_fields_set} | {"accelerators": accelerator}
+def _merge(outer: WrittenResources, entry: _Entry, accelerator: Accelerator) -> Candidate:
+    fields: dict[str, Any] = {key: getattr(outer, key) for key in outer.model_fields_set}
+    fields["accelerators"] = accelerator or None
     fields |= {key: getattr(entry, key) for key in entry.model_fields_set}
     cloud, region, zone = entry.place if entry.infra else outer.place.under(entry.place)
     name = next(iter(fields["accelerators"] or ()), "").lower()

@@ -119,7 +119,7 @@ class PoolSettings(Model):
                 raise invalid("it has no size", "Add `workers`, or `max_workers` to scale with the queue.")
             return self
         defaults = {"queue_length_threshold": 1, "upscale_delay_seconds": 300, "downscale_delay_seconds": 1200}
-        filled = defaults | {"min_workers": given.get("workers", 1)} | given | {"workers": None}
+        filled: dict[str, Any] = defaults | {"min_workers": given.get("workers", 1)} | given | {"workers": None}
         if filled["min_workers"] > self.max_workers:
             raise invalid("it is below the least number of workers", "Raise it.", at=("max_workers",))
         return self.model_copy(update=filled)

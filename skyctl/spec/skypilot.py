@@ -22,9 +22,9 @@ class _Header(Model):
     name: str
     execution: Annotated[str, one_of("serial", "parallel")] = "serial"
     primary_tasks: list[str] = Field(default=[])
-    termination_delay: Annotated[
-        Annotated[Duration, Tag(TEXT)] | Annotated[dict[str, Duration], Tag(MAP)], ByShape
-    ] = "0s"
+    termination_delay: Annotated[Annotated[Duration, Tag(TEXT)] | Annotated[dict[str, Duration], Tag(MAP)], ByShape] = (
+        "0s"
+    )
     inter_connection: bool = False
 
 

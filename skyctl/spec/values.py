@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PlainSerializer
 
 from skyctl.spec.base import invalid, shown, spelled
 
@@ -19,6 +19,10 @@ NAME_LENGTH = 128
 
 def number_text(number: float) -> str:
     return f"{number:.12f}".rstrip("0").rstrip(".")
+
+
+def whole_if_it_is(number: float) -> int | float:
+    return int(number) if number == int(number) else number
 
 
 def _amount(value: Any, what: str, examples: str) -> tuple[float, str, str]:
@@ -116,7 +120,7 @@ Name = Annotated[str, AfterValidator(_check_name)]
 EnvName = Annotated[str, AfterValidator(_check_env_name)]
 Text = Annotated[str, AfterValidator(_check_text)]
 Count = Annotated[int, Field(ge=0)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), PlainSerializer(whole_if_it_is)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Gigabytes = Annotated[int, spelled(read_gigabytes, int | str)]
 Duration = Annotated[str, spelled(lambda value: duration_text(seconds_in(value)), int | str)]

@@ -73,7 +73,8 @@ def expand_references(draft: Draft, planning: bool) -> list[Problem]:
     sections = [key for key in _EXPANDED_SECTIONS if key in data and "$" in repr(data[key])]
     if not sections:
         return []
-    envs, secrets = (data[key] if isinstance(data.get(key), dict) else {} for key in ("envs", "secrets"))
+    envs = data["envs"] if isinstance(data.get("envs"), dict) else {}
+    secrets = data["secrets"] if isinstance(data.get("secrets"), dict) else {}
     problems = []
     for section in sections:
         data[section] = _expand(data[section], envs)

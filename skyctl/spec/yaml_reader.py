@@ -65,6 +65,10 @@ class Document:
         return Problem(self.file, self.find(path)[1], cause, fix)
 
 
+def as_if_unquoted(text: str) -> str:
+    return Unquoted(text) if text in _BOOLEANS or _NUMBER.fullmatch(text) else text
+
+
 def typed(value: Any) -> Any:
     """Plain data with numbers and booleans, for sections that have no model to say what they hold."""
     if isinstance(value, dict):
@@ -140,10 +144,7 @@ class _Builder:
         if kind is events.ScalarEvent:
             result = event.value
             if event.implicit[0]:
-                if result in _NULLS:
-                    result = None
-                elif result in _BOOLEANS or _NUMBER.fullmatch(result):
-                    result = Unquoted(result)
+                result = None if result in _NULLS else as_if_unquoted(result)
             elif not event.implicit[1]:
                 self.check_tag(event)
         elif kind is events.AliasEvent:

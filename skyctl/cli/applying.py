@@ -1,0 +1,110 @@
+"""The steps that `plan`, `apply`, `destroy`, `run` and `down` share."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import typer
+
+from skyctl.cli import output
+from skyctl.cli.options import Format
+from skyctl.cli.plan_text import plan_text
+from skyctl.errors import SkyctlError
+from skyctl.reconcile.planning import Proposal, propose
+from skyctl.reconcile.request import Request
+from skyctl.reconcile.session import Session
+from skyctl.reconcile.targets import selected
+from skyctl.spec.loader import Revision, check_envs_are_used, load_file, load_revision
+from skyctl.spec.variables import Accepted, Inputs
+
+_REPLANS = 5
+
+
+def propose_project(session: Session, request: Request, inputs: Inputs, refresh: bool = True) -> Proposal:
+    return propose(session, request, _loader(inputs, lambda full: load_revision(session.project, full)), refresh)
+
+
+def propose_file(session: Session, file: Path, overrides: dict[str, object], inputs: Inputs) -> Proposal:
+    load = _loader(inputs, lambda full: load_file(file, session.project, full, overrides))
+    return propose(session, Request(), load, one_off=True)
+
+
+def _loader(inputs: Inputs, load: Callable[[Inputs], Revision]) -> Callable[[Accepted], Revision]:
+    def load_for_plan(accepted: Accepted) -> Revision:
+        revision = load(replace(inputs, accepted=accepted, environment=os.environ))
+        check_envs_are_used([revision], inputs)
+        return revision
+
+    return load_for_plan
+
+
+def show_plan(proposal: Proposal, destroying: bool = False) -> None:
+    print(
+        "There is nothing to destroy." if destroying and not proposal.plan.changes else plan_text(proposal.plan),
+        flush=True,
+    )
+    for warning in proposal.plan.warnings:
+        output.warning(warning)
+
+
+def apply(
+    session: Session,
+    make_plan: Callable[[], Proposal],
+    style: Format,
+    *,
+    yes: bool,
+    detach: bool = False,
+    timeout: int | None = None,
+    expect: str | None = None,
+) -> None:
+    """Plans, asks, accepts and drives. Exits 1 unless all that it drove went well."""
+    from skyctl.cli.driving import drive_and_report
+    from skyctl.reconcile.drive import Goal, Until
+    from skyctl.reconcile.status import status_of
+
+    proposal = _accept(session, make_plan, style, yes, expect)
+    succeeded = not (proposal.request.destroy and proposal.orphans and not proposal.plan.changes)
+    if proposal.plan.changes or proposal.world.resources or proposal.world.tombstones:
+        scope = selected(proposal.request, proposal.world)
+        changed = {change.address for change in proposal.plan.changes}
+        if scope is None:  # a one-off has its own command waiting for it
+            one_offs = {key for key, item in proposal.world.resources.items() if item.accepted.one_off} - changed
+            scope = changed | proposal.world.resources.keys() - one_offs if one_offs else None
+        output.note()
+        succeeded &= drive_and_report(
+            session, Goal(Until.STARTED if detach else Until.SETTLED, scope, changed, timeout)
+        )
+    if style is Format.JSON:
+        output.print_json(proposal.plan.to_json() | {"resources": status_of(session, None, look=False)["resources"]})
+    if not succeeded:
+        raise typer.Exit(1)
+
+
+def _accept(
+    session: Session, make_plan: Callable[[], Proposal], style: Format, yes: bool, expect: str | None
+) -> Proposal:
+    from skyctl.reconcile.accept import accept, check_acceptable
+    from skyctl.state.writer import Overtaken
+
+    for _ in range(_REPLANS):
+        proposal = make_plan()
+        plan = proposal.plan
+        if style is Format.TEXT:
+            show_plan(proposal, proposal.request.destroy)
+        elif not yes:
+            output.note(plan_text(plan))
+        if expect is not None and expect.lower() != plan.digest:
+            cause = f"this is not the plan that was expected: its digest is {plan.digest}"
+            raise SkyctlError(cause, "Nothing was applied. Review it, and pass its digest.")
+        check_acceptable(session, proposal)
+        if plan.changes:
+            output.confirm("Delete these?" if proposal.request.destroy else "Apply these changes?", yes)
+        try:
+            if plan.changes or proposal.world.resources:
+                accept(session, proposal)
+        except Overtaken:
+            output.note("Another plan was accepted first, so this one is being made again.")
+            continue
+        return proposal
+    raise Overtaken

@@ -1,0 +1,156 @@
+"""Commands for writing manifests. They touch neither state nor a provider."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from skyctl.cli import output
+from skyctl.cli.options import Envs, Format, Output, Vars, find_project, read_inputs, require_project
+from skyctl.errors import Problem, Rejected
+
+if TYPE_CHECKING:
+    from skyctl.spec.loader import Revision
+    from skyctl.spec.manifest import Manifest
+
+app = typer.Typer()
+
+Files = Annotated[
+    list[Path] | None, typer.Argument(metavar="[FILE]...", help="Manifests or SkyPilot files. By default, the project.")
+]
+
+
+class SchemaName(StrEnum):
+    MANIFEST = "manifest"
+    PROJECT = "project"
+
+
+class Rendering(StrEnum):
+    YAML = "yaml"
+    JSON = "json"
+
+
+class Drawing(StrEnum):
+    MERMAID = "mermaid"
+    DOT = "dot"
+    JSON = "json"
+
+
+def _load(
+    context: typer.Context, files: list[Path] | None, env: list[str] | None, var: list[str] | None
+) -> tuple[list["Manifest"], list[Problem]]:
+    from skyctl.spec.loader import check_envs_are_used, load_file, load_revision
+    from skyctl.spec.project import PROJECT_FILE, load_project
+
+    inputs = read_inputs(env, var)
+    revisions: list[Revision] = [] if files else [load_revision(require_project(context), inputs)]
+    problems = []
+    for file in files or ():
+        try:
+            if file.name == PROJECT_FILE:
+                load_project(file.absolute().parent)
+            else:
+                revisions.append(load_file(file, find_project(context, file.absolute().parent), inputs))
+        except Rejected as rejected:
+            problems += rejected.problems
+    if problems:
+        raise Rejected(problems)
+    check_envs_are_used(revisions, inputs)
+    manifests = [item.manifest for revision in revisions for item in revision.declared.values()]
+    return manifests, [warning for revision in revisions for warning in revision.warnings]
+
+
+def _warn(warnings: list[Problem]) -> None:
+    for warning in warnings:
+        output.warning(str(warning))
+
+
+@app.command()
+def init(
+    context: typer.Context,
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="By default, the current folder.")] = None,
+    name: Annotated[str | None, typer.Option(help="The project's name. By default, the folder's.")] = None,
+    source: Annotated[
+        Path | None, typer.Option("--from", metavar="DIR", help="Write a manifest for each SkyPilot file under DIR.")
+    ] = None,
+) -> None:
+    """Start a project."""
+    from skyctl.cli.scaffold import start_project
+
+    start_project(folder or context.obj.folder or Path(), name, source)
+
+
+@app.command()
+def validate(
+    context: typer.Context, files: Files = None, env: Envs = None, var: Vars = None, style: Output = Format.TEXT
+) -> None:
+    """Check manifests, and report every error."""
+    from dataclasses import asdict
+
+    errors: list[Problem] = []
+    try:
+        manifests, warnings = _load(context, files, env, var)
+        if not files:
+            from skyctl.providers.registry import Providers
+
+            Providers(require_project(context))
+    except Rejected as rejected:
+        manifests, warnings, errors = [], [], rejected.problems
+    if style is Format.JSON:
+        found = {"errors": list(map(asdict, errors)), "warnings": list(map(asdict, warnings))}
+        output.print_json(
+            {"format_version": 1, "valid": not errors, "addresses": [m.address for m in manifests], **found}
+        )
+    _warn(warnings)
+    if errors:
+        raise Rejected(errors)
+    if style is Format.TEXT:
+        print(f"Valid: {output.count(len(manifests), 'manifest')}.")
+
+
+@app.command()
+def render(
+    context: typer.Context,
+    files: Files = None,
+    env: Envs = None,
+    var: Vars = None,
+    style: Annotated[Rendering, typer.Option("-o", "--output", help="How to print the result.")] = Rendering.YAML,
+) -> None:
+    """Print manifests in their normal form, with defaults filled in."""
+    manifests, warnings = _load(context, files, env, var)
+    _warn(warnings)
+    (output.print_json if style is Rendering.JSON else output.print_yaml)([item.normal_form() for item in manifests])
+
+
+@app.command()
+def graph(
+    context: typer.Context,
+    files: Files = None,
+    var: Vars = None,
+    style: Annotated[
+        Drawing, typer.Option("-o", "--output", "--format", help="The language to draw in.")
+    ] = Drawing.MERMAID,
+) -> None:
+    """Print the dependency graph."""
+    from skyctl.cli.graph import as_dot, as_json, as_mermaid
+
+    drawn = as_json(_load(context, files, None, var)[0])
+    if style is Drawing.JSON:
+        output.print_json(drawn)
+    else:
+        print(as_dot(drawn) if style is Drawing.DOT else as_mermaid(drawn))
+
+
+@app.command()
+def schema(
+    name: Annotated[SchemaName, typer.Argument(help="A manifest's, or skyctl.yaml's.")] = SchemaName.MANIFEST,
+    style: Annotated[Rendering, typer.Option("-o", "--output", help="How to print the result.")] = Rendering.JSON,
+) -> None:
+    """Print a JSON Schema, for editors."""
+    from skyctl.spec.schema import SCHEMAS, schema_text
+
+    if style is Rendering.YAML:
+        output.print_yaml([SCHEMAS[name]()])
+    else:
+        print(schema_text(name), end="")

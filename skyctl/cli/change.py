@@ -1,0 +1,179 @@
+"""Commands that change what runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from skyctl.cli import output
+from skyctl.cli.options import (
+    Address,
+    AllowEmpty,
+    Detach,
+    Envs,
+    Format,
+    Output,
+    Replace,
+    Targets,
+    Timeout,
+    Vars,
+    Yes,
+    open_session,
+    read_inputs,
+    read_timeout,
+)
+from skyctl.errors import SkyctlError
+
+app = typer.Typer()
+
+
+@app.command()
+def plan(
+    context: typer.Context,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the plan, for `apply FILE`.")] = None,
+    target: Targets = None,
+    replace: Replace = None,
+    refresh: Annotated[bool, typer.Option(help="Look at the providers for drift.")] = True,
+    destroy: Annotated[bool, typer.Option("--destroy", help="Plan to delete everything.")] = False,
+    allow_empty: AllowEmpty = False,
+    detailed_exitcode: Annotated[
+        bool, typer.Option("--detailed-exitcode", help="Exit 2 if there are changes.")
+    ] = False,
+    env: Envs = None,
+    var: Vars = None,
+    style: Output = Format.TEXT,
+) -> None:
+    """Show what apply would do, and why."""
+    from skyctl.cli.applying import propose_project, show_plan
+    from skyctl.reconcile.request import Request
+
+    if destroy and (replace or env or var):
+        raise SkyctlError("--destroy reads no manifests, so --replace, --env and --var do not go with it")
+    request = Request({}, tuple(target or ()), tuple(replace or ()), destroy, allow_empty)
+    with open_session(context) as session:
+        proposal = propose_project(session, request, read_inputs(env, var), refresh)
+        if out:
+            from skyctl.reconcile.plan_file import save
+
+            save(session, proposal, out)
+    if style is Format.JSON:
+        output.print_json(proposal.plan.to_json())
+    else:
+        show_plan(proposal, destroy)
+        if proposal.plan.changes:
+            print(f"Digest: {proposal.plan.digest}")
+        elif proposal.unfinished:
+            unfinished = output.count(len(proposal.unfinished), "resource")
+            output.note(f"{unfinished} had not finished when last seen. `skyctl apply` drives on from there.")
+    if out:
+        output.note(f"Saved. To apply exactly this: skyctl apply {out}")
+    if detailed_exitcode and proposal.plan.changes:
+        raise typer.Exit(2)
+
+
+@app.command()
+def apply(
+    context: typer.Context,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A plan saved by `plan --out`.")] = None,
+    yes: Yes = False,
+    expect: Annotated[str | None, typer.Option(metavar="DIGEST", help="Refuse any plan but this one.")] = None,
+    detach: Detach = False,
+    timeout: Timeout = None,
+    target: Targets = None,
+    replace: Replace = None,
+    allow_empty: AllowEmpty = False,
+    env: Envs = None,
+    var: Vars = None,
+    style: Output = Format.TEXT,
+) -> None:
+    """Accept a plan, and drive it until its Jobs have ended."""
+    from functools import partial
+
+    from skyctl.cli import applying
+    from skyctl.reconcile.request import Request
+
+    if file and (target or replace or allow_empty or env or var):
+        raise SkyctlError("a saved plan is applied as it is", "Give these options to `skyctl plan --out` instead.")
+    seconds = read_timeout(timeout)
+    request = Request({}, tuple(target or ()), tuple(replace or ()), allow_empty=allow_empty)
+    with open_session(context) as session:
+        make_plan = partial(applying.propose_project, session, request, read_inputs(env, var))
+        if file:
+            from skyctl.reconcile.plan_file import reopen
+
+            make_plan = partial(reopen, session, file)
+        applying.apply(session, make_plan, style, yes=yes or bool(file), detach=detach, timeout=seconds, expect=expect)
+
+
+@app.command()
+def destroy(
+    context: typer.Context,
+    yes: Yes = False,
+    target: Targets = None,
+    timeout: Timeout = None,
+    style: Output = Format.TEXT,
+) -> None:
+    """Delete everything in the workspace."""
+    from skyctl.cli import applying
+    from skyctl.reconcile.request import Request
+
+    request, inputs = Request(targets=tuple(target or ()), destroy=True), read_inputs(None, None)
+    with open_session(context) as session:
+        applying.apply(
+            session,
+            lambda: applying.propose_project(session, request, inputs),
+            style,
+            yes=yes,
+            timeout=read_timeout(timeout),
+        )
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A SkyPilot file, or a manifest.")],
+    name: Annotated[str | None, typer.Option(help="Its name, instead of the file's.")] = None,
+    env: Envs = None,
+    gpus: Annotated[str | None, typer.Option(metavar="TYPE[:N]", help="Accelerators, instead of the file's.")] = None,
+    infra: Annotated[str | None, typer.Option(metavar="PLACE", help="Where to run, instead of the file's.")] = None,
+    var: Vars = None,
+    yes: Yes = False,
+    detach: Detach = False,
+    timeout: Timeout = None,
+    style: Output = Format.TEXT,
+) -> None:
+    """Run a file once, outside git. `apply` never removes it."""
+    from skyctl.cli import applying
+
+    resources = {key: value for key, value in (("accelerators", gpus), ("infra", infra)) if value is not None}
+    given = {"name": name, "resources": resources or None}
+    overrides: dict[str, object] = {key: value for key, value in given.items() if value is not None}
+    inputs, seconds = read_inputs(env, var), read_timeout(timeout)
+    with open_session(context) as session:
+        applying.apply(
+            session,
+            lambda: applying.propose_file(session, file, overrides, inputs),
+            style,
+            yes=yes,
+            detach=detach,
+            timeout=seconds,
+        )
+
+
+@app.command()
+def down(context: typer.Context, address: Address, yes: Yes = False, style: Output = Format.TEXT) -> None:
+    """Delete a one-off."""
+    from skyctl.cli import applying
+    from skyctl.reconcile.operate import downstream
+    from skyctl.reconcile.request import Request
+    from skyctl.reconcile.session import find
+
+    with open_session(context) as session:
+        world = session.world()
+        address = find(world, address).address
+        targets = sorted(downstream(world, address))
+        if managed := [key for key in targets if not world.resources[key].accepted.one_off]:
+            fix = f"Remove its manifest and apply, or run `skyctl destroy --target {address}`."
+            raise SkyctlError(f"{managed[0]} comes from a manifest, and is no one-off", fix)
+        request, inputs = Request(targets=tuple(targets), destroy=True), read_inputs(None, None)
+        applying.apply(session, lambda: applying.propose_project(session, request, inputs), style, yes=yes)

@@ -1,0 +1,119 @@
+"""`skyctl init --from`: finds SkyPilot files, and works out a manifest and the open questions for each."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from skyctl.errors import Rejected
+from skyctl.model.world import World
+from skyctl.providers.registry import Providers
+from skyctl.reconcile.support import Support, refusals_of_kind
+from skyctl.spec.assemble import stem_of
+from skyctl.spec.discovery import discover
+from skyctl.spec.loader import Revision, load_file, load_revision
+from skyctl.spec.manifest import Task
+from skyctl.spec.mounts import is_url
+from skyctl.spec.project import Project
+from skyctl.spec.skypilot import looks_like_task
+from skyctl.spec.text import read_text
+from skyctl.spec.values import name_from
+from skyctl.spec.variables import Inputs
+from skyctl.spec.yaml_reader import read_documents
+
+_FOLDER = "manifests"
+
+
+@dataclass(frozen=True)
+class Found:
+    task: str  # from the project's root
+    decisions: list[str]
+    path: str = ""
+    manifest: dict[str, Any] | None = None  # none for a file that cannot be read
+
+
+def survey(project: Project, source: Path) -> list[Found]:
+    try:
+        present = load_revision(project, Inputs())
+    except Rejected:  # a file that does not parse is reported below, with the rest
+        present = Revision()
+    taken = {item.manifest.name.lower() for item in present.declared.values()}
+    taken |= {file.stem.lower() for file in (project.root / _FOLDER).glob("*.yaml")}
+    found = []
+    for relative in discover(source, ["**/*.yaml", "**/*.yml"]):
+        file = source / relative
+        task = os.path.relpath(file, project.root)
+        try:
+            if task not in present.manifest_files and _is_skypilot_file(file, task):
+                found.append(_propose(project, source, file, taken))
+        except Rejected as rejected:
+            problems = (f"line {problem.line}: {problem.cause}. {problem.fix}" for problem in rejected.problems)
+            found.append(
+                Found(task, [*problems, "It got no manifest. Fix it and run this again, or list it under `exclude`."])
+            )
+    return found
+
+
+def _is_skypilot_file(file: Path, label: str) -> bool:
+    documents = [document.data for document in read_documents(read_text(file, label), label)]
+    return any(map(looks_like_task, documents)) and not any(
+        isinstance(data, dict) and "kind" in data for data in documents
+    )
+
+
+def _propose(project: Project, source: Path, file: Path, taken: set[str]) -> Found:
+    revision = load_file(file, None, Inputs())
+    manifests = [item.manifest for item in revision.declared.values()]
+    tasks = [manifest for manifest in manifests if isinstance(manifest, Task)]
+    wanted = manifests[0].name if len(manifests) == 1 else name_from(stem_of(file.name))
+    longer = name_from(stem_of(str(file.relative_to(source)).replace("/", "-")))[:120].strip("-._")
+    name = next(
+        n for n in (wanted, longer, *(f"{longer}-{i}" for i in range(2, len(taken) + 3))) if n.lower() not in taken
+    )
+    taken.add(name.lower())
+    here = project.root / _FOLDER
+    manifest = {"kind": manifests[0].kind, "name": name, "task": os.path.relpath(file, here)}
+    # SkyPilot's paths start wherever it was run, so look for the folder from which they all exist.
+    paths = [path for task in tasks for path in _relative_paths(task)]
+    bases = [source, *reversed([folder for folder in file.parents if folder.is_relative_to(source)]), project.root]
+    if source.is_relative_to(project.root):
+        bases.insert(0, project.root)
+    base = max(bases, key=lambda folder: sum((folder / path).exists() for path in paths))
+    if paths and base != project.root:
+        manifest["base_dir"] = os.path.relpath(base, here)
+    decisions = [
+        f"{path} was not found. Set `base_dir` to the folder that it starts from."
+        for path in paths
+        if not (base / path).exists()
+    ]
+    decisions += _open_questions(project, revision, tasks)
+    return Found(
+        os.path.relpath(file, project.root), list(dict.fromkeys(decisions)), f"{_FOLDER}/{name}.yaml", manifest
+    )
+
+
+def _relative_paths(task: Task) -> Iterator[str]:
+    for path in (task.workdir, *task.file_mounts.values()):
+        if isinstance(path, str) and not is_url(path) and not path.startswith(("~", "/", "$")):
+            yield path
+
+
+def _open_questions(project: Project, revision: Revision, tasks: list[Task]) -> Iterator[str]:
+    for task in tasks:
+        if task.kind == "Cluster":
+            yield "It has no `run`, so it became a Cluster, which stays up."
+        if required := [name for name, value in task.envs.items() if value is None]:
+            yield f"It needs a value for {', '.join(required)}. Set `envs` in its manifest, or pass --env."
+        if task.secrets:
+            yield f"It needs {', '.join(task.secrets)} in the environment, or a source under `secrets`."
+    problems = [*revision.warnings, *refusals_of_kind(revision.declared)]
+    support = Support(Providers(project), revision.declared, World())
+    problems += (
+        p for item in revision.declared.values() if isinstance(item.manifest, Task) for p in support.refusals(item)
+    )
+    for problem in problems:
+        cause = problem.cause
+        for address in revision.declared:  # its manifest may give it another name
+            cause = cause.replace(f"{address}: ", "").replace(f"{address} ", "it ")
+        yield f"Line {problem.line}: {cause}. {problem.fix}".rstrip()

@@ -1,0 +1,117 @@
+"""Commands that only read."""
+
+import sys
+import time
+from collections import Counter
+from typing import Annotated, Any
+
+import typer
+
+from skyctl.cli import output
+from skyctl.cli.options import Address, AnyAddress, Format, NodeRank, Output, open_session
+
+app = typer.Typer()
+
+
+@app.command()
+def status(
+    context: typer.Context,
+    address: AnyAddress = None,
+    refresh: Annotated[bool, typer.Option("--refresh", help="Ask the providers, not only state.")] = False,
+    style: Output = Format.TEXT,
+) -> None:
+    """Show each resource's status."""
+    from skyctl.cli.status_text import print_status
+    from skyctl.reconcile.status import status_of
+
+    with open_session(context) as session:
+        report = status_of(session, address, refresh)
+    if style is Format.JSON:
+        output.print_json(report)
+    else:
+        print_status(report, in_detail=address is not None, refreshed=refresh, now=time.time())
+
+
+@app.command()
+def logs(
+    context: typer.Context,
+    address: Address,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
+    node: NodeRank = 0,
+    attempt: Annotated[int | None, typer.Option(min=1, metavar="N", help="An earlier attempt.")] = None,
+    style: Output = Format.TEXT,
+) -> None:
+    """Print the output of a resource's latest run."""
+    import codecs
+    import json
+
+    from skyctl.errors import SkyctlError
+    from skyctl.reconcile.access import LogReader
+
+    if follow and attempt:
+        raise SkyctlError("-f follows the latest attempt, so --attempt does not go with it")
+    with open_session(context) as session:
+        reader = LogReader(session, address, node)
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        whole = []
+        for piece in reader.follow() if follow else reader.once(attempt):
+            if isinstance(piece, str):
+                output.note(f"skyctl: {piece}")
+            elif style is Format.TEXT:
+                sys.stdout.buffer.write(piece)
+                sys.stdout.buffer.flush()
+            elif not follow:
+                whole.append(decode(piece))
+            elif text := decode(piece):
+                print(json.dumps({"address": reader.address, "node": node, "log": text}), flush=True)
+    if style is Format.JSON and not follow:
+        output.print_json({"format_version": 1, "address": reader.address, "node": node, "log": "".join(whole)})
+
+
+@app.command()
+def events(
+    context: typer.Context,
+    address: AnyAddress = None,
+    last: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N.")] = None,
+    style: Output = Format.TEXT,
+) -> None:
+    """List what has happened, oldest first."""
+    from dataclasses import asdict
+
+    from skyctl.reconcile.session import find
+
+    with open_session(context) as session:
+        store = session.store()
+        # A deleted resource has left state, but its events have not.
+        if address and not (store and store.events(address, last=1)):
+            address = find(session.world(), address).address
+        found = store.events(address, last=last) if store else []
+    if style is Format.JSON:
+        output.print_json({"format_version": 1, "events": [asdict(event) for event in found]})
+    elif found:
+        rows = ((output.clock(event.time), event.address, event.status, event.message) for event in found)
+        output.table(("TIME", "ADDRESS", "STATUS", "MESSAGE"), rows)
+    else:
+        output.note("Nothing has happened yet.")
+
+
+@app.command()
+def history(context: typer.Context, style: Output = Format.TEXT) -> None:
+    """List the plans that were accepted, oldest first."""
+    from dataclasses import asdict
+
+    with open_session(context) as session:
+        found = store.history() if (store := session.store()) else []
+    if style is Format.JSON:
+        output.print_json({"format_version": 1, "history": [asdict(entry) for entry in found]})
+    elif found:
+        rows = ((str(e.serial), output.clock(e.time), e.actor, e.digest[:12], _summary(e.changes)) for e in found)
+        output.table(("SERIAL", "TIME", "BY", "DIGEST", "CHANGES"), rows)
+    else:
+        output.note("Nothing has been applied yet.")
+
+
+def _summary(changes: list[dict[str, Any]]) -> str:
+    if len(changes) <= 4:
+        return ", ".join(f"{change['action']} {change['address']}" for change in changes)
+    return ", ".join(f"{action} {number:,}" for action, number in Counter(c["action"] for c in changes).items())

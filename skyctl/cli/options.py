@@ -1,0 +1,112 @@
+"""Options that several commands share, and what they lead to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import typer
+
+from skyctl.errors import SkyctlError
+
+if TYPE_CHECKING:
+    from skyctl.reconcile.session import Session
+    from skyctl.spec.project import Project
+    from skyctl.spec.variables import Inputs
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class Globals(NamedTuple):
+    folder: Path | None
+    workspace: str
+
+
+def _addresses(context: typer.Context, incomplete: str) -> list[str]:
+    given = context.find_root().params
+    context.obj = Globals(Path(given["folder"]) if given.get("folder") else None, given.get("workspace") or "default")
+    try:
+        with open_session(context) as session:
+            return [address for address in session.world().resources if address.startswith(incomplete)]
+    except SkyctlError:
+        return []
+
+
+Output = Annotated[Format, typer.Option("-o", "--output", help="How to print the result.")]
+Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="Like job/train.", autocompletion=_addresses)]
+AnyAddress = Annotated[str | None, typer.Argument(metavar="[ADDRESS]", help="Only this.", autocompletion=_addresses)]
+Targets = Annotated[
+    list[str] | None,
+    typer.Option("--target", metavar="ADDRESS", help="Only this, and what it needs.", autocompletion=_addresses),
+]
+Replace = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="ADDRESS", help="Run this Job again, or give this Cluster new nodes.", autocompletion=_addresses
+    ),
+]
+Envs = Annotated[list[str] | None, typer.Option("--env", metavar="K=V", help="Set an env that a manifest has.")]
+Vars = Annotated[list[str] | None, typer.Option("--var", metavar="K=V", help="Set a variable for *.yaml.j2 files.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Return once all that can start has started.")]
+Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Stop waiting after this long, like 30m.")]
+AllowEmpty = Annotated[bool, typer.Option("--allow-empty", help="Let a project with no manifests delete everything.")]
+NodeRank = Annotated[int, typer.Option("--node", min=0, metavar="N", help="The node's rank.")]
+
+
+def start_folder(context: typer.Context) -> Path:
+    folder: Path = context.obj.folder or Path()
+    if not folder.is_dir():
+        raise SkyctlError(f"-C {folder}: there is no such folder", "Check the path.")
+    return folder
+
+
+def find_project(context: typer.Context, start: Path | None = None) -> "Project | None":
+    from skyctl.spec.project import find_root, load_project
+
+    root = find_root(start if start and not context.obj.folder else start_folder(context))
+    return load_project(root, context.obj.workspace) if root else None
+
+
+def require_project(context: typer.Context) -> "Project":
+    if (project := find_project(context)) is None:
+        cause = f"there is no skyctl.yaml in {start_folder(context).resolve()} or above it"
+        raise SkyctlError(cause, "Run `skyctl init` to start a project, or name one with -C DIR.")
+    return project
+
+
+@contextmanager
+def open_session(context: typer.Context) -> Iterator["Session"]:
+    from skyctl.reconcile.session import Session
+
+    with Session(require_project(context)) as session:
+        yield session
+
+
+def read_inputs(envs: list[str] | None, variables: list[str] | None) -> "Inputs":
+    from skyctl.spec.variables import Inputs
+    from skyctl.spec.yaml_reader import as_if_unquoted
+
+    typed_vars = {name: as_if_unquoted(value) for name, value in _pairs("--var", variables).items()}
+    return Inputs(_pairs("--env", envs), typed_vars)
+
+
+def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
+    pairs = [text.partition("=") for text in given or ()]
+    for name, equals, _ in pairs:
+        if not (name and equals):
+            raise SkyctlError(f"{flag} takes NAME=VALUE", f"Write it like `{flag} {name or 'NAME'}=small`.")
+    return {name: value for name, _, value in pairs}
+
+
+def read_timeout(text: str | None) -> int | None:
+    from skyctl.spec.values import seconds_in
+
+    try:
+        return None if text is None else max(seconds_in(text), 1)
+    except ValueError as error:
+        raise SkyctlError(f"--timeout: {error}", "Write it like `90s`, `30m` or `2h`.") from None

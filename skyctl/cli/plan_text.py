@@ -1,0 +1,97 @@
+"""A plan as text for a reviewer."""
+
+import difflib
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from skyctl.cli.output import inert, paint
+from skyctl.model.change import Action, Change, FieldDiff, Plan
+from skyctl.reconcile.diff import FILE
+
+_MARKS = {
+    Action.CREATE: ("+", "green", "created"),
+    Action.UPDATE: ("~", "yellow", "updated in place"),
+    Action.REPLACE: ("-/+", "magenta", "replaced"),
+    Action.REPAIR: ("!", "yellow", "repaired"),
+    Action.MOVE: (">", "cyan", "moved"),
+    Action.DELETE: ("-", "red", "deleted"),
+}
+_COLOURS = {"+": "green", "-": "red", "~": "yellow"}
+_SHOWN_FILES = 20
+_FIRST = ("depends_on", "runs_on", "num_nodes", "resources", "workdir", "file_mounts", "envs", "secrets")
+_LAST = ("setup", "run")
+
+
+def plan_text(plan: Plan) -> str:
+    if not plan.changes:
+        return paint("No changes.", "green", bold=True) + " What is applied matches the manifests."
+    lines = [line for change in plan.changes for line in (*_change(change), "")]
+    counts = Counter(change.action for change in plan.changes)
+    summary = ", ".join(f"{counts[action]:,} to {action}" for action in Action if counts[action])
+    return "\n".join([*lines, f"{paint('Plan:', bold=True)} {summary}."])
+
+
+def _change(change: Change) -> Iterator[str]:
+    mark, colour, verb = _MARKS[change.action]
+    if change.action is Action.REPLACE and change.address.startswith("job/"):
+        verb = "run again"
+    because = "" if change.action is Action.CREATE else f": {inert(change.reason)}"
+    yield f"{paint(mark, colour, bold=True)} {paint(change.address, bold=True)} will be {verb}{because}"
+    if change.disruption:
+        yield "    " + paint(f"! {change.disruption}", "red")
+    fields = sorted((diff for diff in change.diff if not diff.path.startswith(FILE)), key=_place)
+    width = max((len(diff.path) for diff in fields), default=0)
+    for diff in fields:
+        yield from _field(diff, min(width, 32))
+    files = [diff for diff in change.diff if diff.path.startswith(FILE)]
+    for diff in files[:_SHOWN_FILES]:
+        yield _line(
+            _mark(diff),
+            f"file {diff.path.removeprefix(FILE)!r}" if "\n" in diff.path else f"file {diff.path.removeprefix(FILE)}",
+        )
+    if len(files) > _SHOWN_FILES:
+        yield f"      and {len(files) - _SHOWN_FILES:,} more files; -o json lists them all"
+
+
+def _place(diff: FieldDiff) -> int:
+    section = diff.path.partition(".")[0]
+    if section in _FIRST:
+        return _FIRST.index(section)
+    return len(_FIRST) + (1 + _LAST.index(section) if section in _LAST else 0)
+
+
+def _mark(diff: FieldDiff) -> str:
+    return "+" if diff.before is None else "-" if diff.after is None else "~"
+
+
+def _line(mark: str, text: str, indent: int = 4) -> str:
+    return " " * indent + f"{paint(mark, _COLOURS.get(mark))} {inert(text)}".rstrip()
+
+
+def _field(diff: FieldDiff, width: int) -> Iterator[str]:
+    mark, values = _mark(diff), [value for value in (diff.before, diff.after) if value is not None]
+    label = diff.path.replace("\n", "\\n").ljust(width)
+    if all(isinstance(value, str) for value in values) and any("\n" in value.rstrip("\n") for value in values):
+        yield _line(mark, f"{label} = |")
+        yield from _script(diff.before or "", diff.after or "")
+    else:
+        if len(values) == 1 and isinstance(values[0], str) and diff.path in _LAST:
+            values = [values[0].rstrip("\n")]
+        yield _line(mark, f"{label} = {' -> '.join(map(_value, values))}")
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, str) and value.startswith("(secret"):
+        return value.replace("\n", "\\n")
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _script(before: str, after: str) -> Iterator[str]:
+    old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (before, after))
+    if old == new:
+        yield _line(" ", "(only its last line end differs)", 8)
+    # Its first two lines name the files, and the third starts the first hunk.
+    for line in list(difflib.unified_diff(old, new, n=2, lineterm=""))[3:]:
+        yield _line(" ", "...", 8) if line.startswith("@@") else _line(line[0], line[1:], 8)

@@ -1,0 +1,122 @@
+"""`skyctl state`: looking at state and repairing it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from skyctl.cli import output
+from skyctl.cli.options import Address, Envs, Format, Output, Vars, Yes, open_session, read_inputs
+from skyctl.errors import SkyctlError
+
+app = typer.Typer(help="Look at state, and repair it.", rich_markup_mode=None)
+
+
+@app.command("list")
+def list_addresses(context: typer.Context, style: Output = Format.TEXT) -> None:
+    """List the addresses in state."""
+    with open_session(context) as session:
+        world = session.world()
+    if style is Format.JSON:
+        output.print_json({"format_version": 1, "serial": world.serial, "addresses": sorted(world.resources)})
+    elif world.resources:
+        print("\n".join(sorted(world.resources)))
+
+
+@app.command()
+def show(context: typer.Context, address: Address, style: Output = Format.TEXT) -> None:
+    """Print what was accepted for a resource, with its units and runs."""
+    from skyctl.reconcile.session import find
+    from skyctl.reconcile.status import status_of
+
+    with open_session(context) as session:
+        resource = find(session.world(), address)
+        report = status_of(session, resource.address, look=False)["resources"][0]
+    content = resource.accepted.content
+    report |= {"manifest": content.manifest.normal_form(), "snapshots": content.files, "commit": content.commit or None}
+    if style is Format.JSON:
+        output.print_json({"format_version": 1, **report})
+    else:
+        output.print_yaml([report])
+
+
+@app.command("rm")
+def remove(context: typer.Context, address: Address, yes: Yes = False) -> None:
+    """Forget a resource, and leave its nodes as they are."""
+    from skyctl.reconcile.session import find
+
+    with open_session(context) as session:
+        world = session.world()
+        address = find(world, address).address
+        units = world.units_of(address)
+        if guests := sorted({run.address for unit in units for run in world.runs_on(unit.id)} - {address}):
+            raise SkyctlError(f"{', '.join(guests)} runs on {address}", "Cancel or forget that first.")
+        output.confirm(f"Forget {address}? If its manifest stays, the next plan creates it again.", yes)
+        session.writer().remove([address], world.serial)
+    output.note(f"Forgot {address}.")
+    for unit in units:
+        output.note(f"Its unit {unit.id} is left on {unit.infra}. `skyctl state recover` takes it back.")
+
+
+@app.command()
+def recover(
+    context: typer.Context, yes: Yes = False, env: Envs = None, var: Vars = None, style: Output = Format.TEXT
+) -> None:
+    """Adopt this project's units that state does not know."""
+    from skyctl.cli.applying import propose_project
+    from skyctl.reconcile.recover import find_lost, take_in
+    from skyctl.reconcile.request import Request
+
+    inputs = read_inputs(env, var)
+    with open_session(context) as session:
+        try:
+            fresh = propose_project(session, Request(allow_empty=True), inputs, refresh=False)
+        except SkyctlError as error:
+            output.warning(f"the manifests cannot be planned, so only the nodes' own records are used: {error.cause}")
+            fresh = None
+        lost = find_lost(session, fresh)
+        if style is Format.JSON:
+            output.print_json(
+                {"format_version": 1, "recovered": [{"address": k, "from": v} for k, v in sorted(lost.notes.items())]}
+            )
+        elif lost.notes:
+            output.table(("ADDRESS", "FOUND"), sorted(lost.notes.items()))
+        if not lost.notes:
+            output.note("There is nothing to recover: state knows every unit of this workspace.")
+            return
+        # Adopting starts and deletes nothing, so a script need not say --yes.
+        output.confirm("Take these into state?", yes or not output.can_ask())
+        take_in(session, lost, fresh)
+    output.note(
+        "Recovered. A Job that ended and left no trace on a node will show as new: read `skyctl plan` before you apply."
+    )
+
+
+@app.command()
+def backup(
+    context: typer.Context,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="By default, beside the state.")] = None,
+) -> None:
+    """Copy state to a file. It is safe while a driver runs."""
+    import time
+
+    with open_session(context) as session:
+        database = session.existing_store().database
+        target = (file or Path(f"{database.path}.{time.strftime('%Y%m%d-%H%M%S')}.backup")).absolute()
+        if target.exists():
+            raise SkyctlError(f"{target} exists", "Choose another name, or remove it first.")
+        database.copy_to(target)
+    print(target)
+
+
+@app.command()
+def unlock(context: typer.Context, yes: Yes = False) -> None:
+    """Take the lease from its holder, who can then write nothing."""
+    with open_session(context) as session:
+        holder = session.existing_store().lease.holder()
+        if holder is None:
+            output.note("Nobody holds the lease.")
+            return
+        output.confirm(f"The lease is held by {holder}. Take it away?", yes)
+        session.writer().lease.revoke()
+    output.note(f"Took the lease from {holder}.")

@@ -1,0 +1,84 @@
+"""A plan and its changes."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Any
+
+from skyctl.model.resource import Accepted
+
+FORMAT_VERSION = 1
+
+
+class Action(StrEnum):
+    CREATE = "create"
+    UPDATE = "update"
+    REPLACE = "replace"
+    REPAIR = "repair"
+    MOVE = "move"
+    DELETE = "delete"
+
+
+@dataclass(frozen=True, slots=True)
+class FieldDiff:
+    path: str
+    before: Any
+    after: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    address: str
+    action: Action
+    reason: str
+    after: Accepted
+    disruption: str = ""
+    diff: tuple[FieldDiff, ...] = ()
+    moved_from: str | None = None
+    cost_before: float | None = None
+    cost_after: float | None = None
+
+    @property
+    def starts_afresh(self) -> bool:
+        """Whether it begins a generation, which gets its task id only when it is accepted."""
+        return not (self.after.task_id or self.after.deleting)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "address": self.address,
+            "action": self.action.value,
+            "reason": self.reason,
+            "disruption": self.disruption,
+            "diff": [{"path": item.path, "before": item.before, "after": item.after} for item in self.diff],
+            "hourly_cost": {"before": self.cost_before, "after": self.cost_after},
+            "moved_from": self.moved_from,
+        }
+
+    @property
+    def fingerprint(self) -> str:
+        """Covers what would be done, and nothing that moves by itself, like a run's age or a price."""
+        content = self.after.content
+        facts: list[object] = [self.address, self.action, self.moved_from]
+        facts += (content.spec, content.files, content.private_mounts)
+        if self.action not in (Action.CREATE, Action.DELETE):  # their diffs say nothing more
+            facts.append([asdict(item) for item in self.diff])
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    changes: tuple[Change, ...]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(" ".join(sorted(change.fingerprint for change in self.changes)).encode()).hexdigest()
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "digest": self.digest,
+            "warnings": list(self.warnings),
+            "changes": [change.to_json() for change in self.changes],
+        }

@@ -1,0 +1,88 @@
+"""What was seen of the world. "Could not look" has a type of its own, so it is never taken for "not there" (P4)."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+
+from skyctl.model.capacity import Offer
+from skyctl.model.unit import Unit
+
+
+class Stage(IntEnum):
+    UNCLAIMED = 0
+    SETUP = 1
+    READY = 2
+    RUNNING = 3
+
+
+class Ending(StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    FAILED_SETUP = "failed_setup"
+    TIMEOUT = "timeout"
+    AUTOSTOP = "autostop"
+    STOPPED = "stopped"  # by the driver, or because another rank ended badly
+    LOST = "lost"
+
+
+@dataclass(frozen=True, slots=True)
+class Rank:
+    """One node's account of a run."""
+
+    stage: Stage = Stage.UNCLAIMED
+    ending: Ending | None = None
+    exit_code: int | None = None
+    ended_at: float = 0
+    over: bool = False  # none of its processes is left
+
+
+@dataclass(frozen=True, slots=True)
+class NodeReport:
+    halted: str = ""  # why, if it is
+    autostop: str = ""  # the settings that its live idle watcher enforces
+    ranks: dict[str, Rank] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Present:
+    unit: Unit  # as the provider has it
+    reports: tuple[NodeReport | None, ...] = ()  # None for a node that is gone
+
+    @property
+    def is_whole(self) -> bool:
+        return None not in self.reports
+
+    @property
+    def halted(self) -> str:
+        return next((report.halted for report in self.reports if report and report.halted), "")
+
+
+@dataclass(frozen=True, slots=True)
+class Absent:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    reason: str
+
+
+View = Present | Absent | Unknown
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    """Every unit in a provider's scopes, whoever made it, and what room is left."""
+
+    scopes: frozenset[str]
+    units: tuple[Unit, ...]
+    offers: tuple[Offer, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """One provider's part of the world, matched to state."""
+
+    views: dict[str, View] = field(default_factory=dict)  # by unit id
+    orphans: tuple[Unit, ...] = ()  # marked as this workspace's, but not in its state
+    offers: tuple[Offer, ...] = ()
+    error: str = ""

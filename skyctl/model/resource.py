@@ -1,0 +1,156 @@
+"""A resource in state. Each of its three parts has one writer: apply, an operator's command, or the driver."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from skyctl.spec.manifest import Task
+
+
+class Status(StrEnum):
+    PENDING = "PENDING"
+    INIT = "INIT"
+    UP = "UP"
+    STOPPED = "STOPPED"
+    STARTING = "STARTING"
+    RUNNING = "RUNNING"
+    RECOVERING = "RECOVERING"
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"
+    FAILED_SETUP = "FAILED_SETUP"
+    FAILED_NO_RESOURCE = "FAILED_NO_RESOURCE"
+    CANCELLED = "CANCELLED"
+    DELETING = "DELETING"
+    UNKNOWN = "UNKNOWN"
+    LOST = "LOST"  # only a run can be
+
+    @property
+    def failed(self) -> bool:
+        return self.startswith("FAILED") or self is Status.CANCELLED
+
+    @property
+    def final(self) -> bool:
+        return self.failed or self is Status.SUCCEEDED
+
+
+class Wait(StrEnum):
+    """What stands between a resource and rest."""
+
+    NOTHING = "nothing"
+    DRIVER = "driver"  # the driver's next few steps
+    NODES = "nodes"  # work that goes on with no driver
+    QUEUE = "queue"  # capacity, or the end of a backoff
+    DEPENDENCY = "dependency"
+    PERSON = "person"
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """All that decides what runs. It holds no secret's value."""
+
+    spec: str  # the manifest's canonical JSON
+    files: dict[str, str] = field(default_factory=dict)  # `workdir` or `file_mounts.TARGET` -> snapshot
+    private_mounts: dict[str, str] = field(default_factory=dict)  # target -> a path read when a run starts
+    inline_secrets: tuple[str, ...] = ()
+    commit: str = ""  # of a git workdir
+
+    @property
+    def manifest(self) -> "Task":
+        return _parse(self.spec)
+
+
+@lru_cache(maxsize=20_000)
+def _parse(spec: str) -> "Task":
+    from skyctl.spec.manifest import Task, from_canonical  # slow to import, and `status` needs none of it
+
+    manifest = from_canonical(spec)
+    assert isinstance(manifest, Task)
+    return manifest
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    content: Content
+    needs: tuple[str, ...] = ()
+    identity: str = ""  # of the content and of the Jobs before it
+    upstream: dict[str, str] = field(default_factory=dict)  # their identities
+    generation: int = 1  # a new one is a new outcome for a Job, and a new setup for a Cluster
+    stop_before: int = 0  # runs of earlier generations are stopped, not waited for
+    hardware: int = 1  # a new one is a new unit
+    task_id: str = ""  # random for each generation
+    group: str = ""
+    secret_digests: dict[str, str] = field(default_factory=dict)
+    one_off: bool = False
+    deleting: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Orders:
+    retries: int = 0
+    starts: int = 0
+    cancelled: bool = False
+    stopped: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    status: Status = Status.PENDING
+    message: str = ""
+    wait: Wait = Wait.DRIVER
+    changed_at: float = 0
+    # What this status describes, so that an old one cannot vouch for a new spec.
+    revision: int = 0
+    generation: int = 0
+    retries: int = 0
+    starts: int = 0
+
+    outcome: Status | None = None  # of a Job, or of a Cluster's setup. A Job's changes only by `retry`
+    outcome_message: str = ""
+    ended_at: float = 0
+    attempts: int = 0
+    restarts: int = 0
+    setbacks: int = 0
+    not_before: float = 0
+    wakes: tuple[str, ...] = ()  # the autostopped Clusters that this waits for
+    idle: bool = False  # a Cluster that stopped itself
+    ran: bool = False  # a Cluster whose `run` has had its one start
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    address: str
+    revision: int  # moves when `accepted` or `orders` does
+    accepted: Accepted
+    orders: Orders = Orders()
+    progress: Progress = Progress()
+
+    @property
+    def kind(self) -> str:
+        return self.address.partition("/")[0]
+
+    @property
+    def is_current(self) -> bool:
+        return self.progress.revision == self.revision
+
+    @property
+    def wait(self) -> Wait:
+        return self.progress.wait if self.is_current else Wait.DRIVER
+
+    @property
+    def outcome(self) -> Status | None:
+        same_round = (self.progress.generation, self.progress.retries) == (
+            self.accepted.generation,
+            self.orders.retries,
+        )
+        return self.progress.outcome if same_round else None
+
+    @property
+    def status(self) -> Status:
+        """The recorded status, unless something accepted since has overtaken it."""
+        if self.is_current:
+            return self.progress.status
+        if self.accepted.deleting:
+            return Status.DELETING
+        return Status.PENDING if self.progress.status.final and not self.outcome else self.progress.status

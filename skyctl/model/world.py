@@ -1,0 +1,104 @@
+"""One workspace's state at one moment, and a set of writes to it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from skyctl.model.resource import Progress, Resource
+from skyctl.model.unit import Phase, Run, Unit
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    time: float
+    address: str
+    status: str
+    message: str
+    id: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class LogEnd:
+    run: str
+    rank: int
+    offset: int  # how many bytes came before
+    data: bytes
+
+
+@dataclass
+class Writes:
+    progress: dict[str, Progress] = field(default_factory=dict)
+    units: dict[str, Unit] = field(default_factory=dict)
+    runs: dict[str, Run] = field(default_factory=dict)
+    logs: list[LogEnd] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    forgotten: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+class World:
+    """Holds units that are not gone and runs that are not collected, indexed so that no lookup scans."""
+
+    def __init__(
+        self,
+        resources: Iterable[Resource] = (),
+        units: Iterable[Unit] = (),
+        runs: Iterable[Run] = (),
+        serial: int = 0,
+        revision: int = 0,
+    ) -> None:
+        self.serial = serial  # moves only when a plan is accepted
+        self.revision = revision  # moves on every write that is not the driver's
+        self.resources = {resource.address: resource for resource in resources}
+        self.units: dict[str, Unit] = {}
+        self.tombstones: dict[str, Unit] = {}
+        self.runs: dict[str, Run] = {}
+        self._units_of: dict[str, dict[str, Unit]] = defaultdict(dict)
+        self._runs_of: dict[str, dict[str, Run]] = defaultdict(dict)
+        self._runs_on: dict[str, dict[str, Run]] = defaultdict(dict)
+        self._dependents: dict[str, list[str]] = defaultdict(list)
+        self._groups: dict[str, list[str]] = defaultdict(list)
+        for resource in self.resources.values():
+            for need in resource.accepted.needs:
+                self._dependents[need].append(resource.address)
+            if resource.accepted.group:
+                self._groups[resource.accepted.group].append(resource.address)
+        for unit in units:
+            self.put_unit(unit)
+        for run in runs:
+            self.put_run(run)
+
+    def put_unit(self, unit: Unit) -> None:
+        if unit.phase is Phase.GONE:
+            self.tombstones[unit.id] = unit
+            self.units.pop(unit.id, None)
+            self._units_of[unit.address].pop(unit.id, None)
+        else:
+            self.units[unit.id] = self._units_of[unit.address][unit.id] = unit
+
+    def put_run(self, run: Run) -> None:
+        for index in (self.runs, self._runs_of[run.address], self._runs_on[run.unit]):
+            if run.collected:
+                index.pop(run.id, None)
+            else:
+                index[run.id] = run
+
+    def units_of(self, address: str) -> list[Unit]:
+        return list(self._units_of.get(address, {}).values())
+
+    def runs_of(self, address: str) -> list[Run]:
+        return list(self._runs_of.get(address, {}).values())
+
+    def runs_on(self, unit: str) -> list[Run]:
+        return list(self._runs_on.get(unit, {}).values())
+
+    def dependents_of(self, address: str) -> list[Resource]:
+        return self._existing(self._dependents.get(address, ()))
+
+    def group_of(self, resource: Resource) -> list[Resource]:
+        return self._existing(self._groups.get(resource.accepted.group, ()))
+
+    def _existing(self, addresses: Iterable[str]) -> list[Resource]:
+        return [self.resources[address] for address in addresses if address in self.resources]

@@ -1,0 +1,122 @@
+"""A bundle: one rank's snapshot and scripts, as the stream that the node's `deliver` script reads."""
+
+import posixpath
+import shlex
+import tarfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from skyctl.errors import SkyctlError
+from skyctl.model.tree import Blobs, Tree
+from skyctl.model.unit import Node
+from skyctl.templates import render
+
+GRACE_SECONDS = 10
+SHORTEST_MASK = 4
+
+
+@dataclass(frozen=True)
+class Mount:
+    path: str  # absolute, or from the node's home
+    tree: Tree
+    blobs: Blobs
+    is_private: bool = False
+
+    @property
+    def is_in_home(self) -> bool:
+        return not self.path.startswith("/")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    run_id: str
+    nodes: tuple[Node, ...]
+    workdir: str  # from the node's home
+    mounts: tuple[Mount, ...] = ()
+    setup: str | None = None
+    run: str | None = None
+    envs: tuple[Mapping[str, str], ...] = ()  # for each rank
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    timeout: int | None = None
+    is_job: bool = True  # all its processes end with it
+    halt_when_done: bool = False
+    confined: bool = True
+    autostop_script: str | None = None  # for the head
+    receipt: str = ""  # left on the node, for `state recover`
+
+
+def stream(bundle: Bundle, rank: int) -> Iterator[bytes]:
+    node = bundle.nodes[rank]
+    yield _secrets_preamble(bundle.secrets)
+    yield _header("files", tarfile.DIRTYPE, 0o700)
+    for index, mount in enumerate(bundle.mounts):
+        yield from _snapshot(f"files/{index}", mount)
+    autostop_script = None if rank else bundle.autostop_script
+    controller = render(
+        "node/controller.sh",
+        **vars(bundle) | {"secrets": None, "autostop_script": autostop_script},
+        peers=[peer.home for peer in bundle.nodes if peer.host == node.host and peer != node],
+        num_nodes=len(bundle.nodes),
+        has_setup=bool(bundle.setup),
+        has_run=bool(bundle.run),
+        grace_seconds=GRACE_SECONDS,
+    )
+    scripts = {
+        "setup": bundle.setup,
+        "run": bundle.run,
+        "env.sh": render("node/env.sh", envs=bundle.envs[rank] if bundle.envs else {}, workdir=bundle.workdir),
+        "task.sh": render("node/task.sh"),
+        "installed": _installed(bundle.mounts),
+        "autostop.sh": autostop_script,
+        "receipt": bundle.receipt,
+        "controller.sh": controller,
+    }
+    for name, text in scripts.items():
+        if text is not None:
+            data = _bytes(text)
+            yield from _file(name, 0o600, len(data), [data])
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def _secrets_preamble(secrets: Mapping[str, str]) -> bytes:
+    """A line of the texts to hide in the log, then the exports, then NUL."""
+    lines = {line.strip() for value in secrets.values() for line in value.replace("\r", "\n").split("\n")}
+    masks = sorted((line for line in lines if len(line) >= SHORTEST_MASK), key=len, reverse=True)
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in secrets.items())
+    return _bytes(f"{shlex.join(masks)}\n{exports}\0")
+
+
+def _installed(mounts: Iterable[Mount]) -> str:
+    paths = (posixpath.normpath(posixpath.join(mount.path, name)) for mount in mounts for name in mount.tree)
+    return "".join(f"{path}\n" for path in sorted({path for path in paths if "\n" not in path}, key=_bytes))
+
+
+def _snapshot(root: str, mount: Mount) -> Iterator[bytes]:
+    if "" not in mount.tree:
+        yield _header(root, tarfile.DIRTYPE, 0o700 if mount.is_private else 0o755)
+    # Links go last, so that no file can be unpacked through one.
+    for path, entry in sorted(mount.tree.items(), key=lambda item: item[1].kind == "link"):
+        name = f"{root}/{path}" if path else root
+        if ".." in name.split("/"):
+            raise SkyctlError(f"a snapshot holds the path {path}, which leads out of its folder", "Plan again.")
+        if entry.kind == "link":
+            yield _header(name, tarfile.SYMTYPE, 0o777, link=entry.content)
+        else:
+            mode = (0o755 if entry.kind == "executable" else 0o644) & (0o700 if mount.is_private else 0o777)
+            yield from _file(name, mode, entry.size, mount.blobs.read(entry.content))
+
+
+def _file(name: str, mode: int, size: int, pieces: Iterable[bytes]) -> Iterator[bytes]:
+    yield _header(name, tarfile.REGTYPE, mode, size)
+    yield from pieces
+    yield bytes(-size % tarfile.BLOCKSIZE)
+
+
+def _header(name: str, kind: bytes, mode: int, size: int = 0, link: str = "") -> bytes:
+    info = tarfile.TarInfo(name)
+    info.type, info.mode, info.size, info.linkname = kind, mode, size, link
+    return info.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")

@@ -1,0 +1,71 @@
+"""The calls that skyctl makes to the node controller. Each is safe to repeat."""
+
+import math
+import shlex
+from collections.abc import Sequence
+
+from skyctl.model.provider import Runner
+from skyctl.model.unit import Node
+from skyctl.node.bundle import GRACE_SECONDS, Bundle, stream
+from skyctl.spec.resources import Autostop
+from skyctl.templates import render
+
+# Even `autostop: 0` leaves a Job that has just woken its Cluster the time to start there.
+_LEAST_IDLE_SECONDS = 2
+
+
+def start(runner: Runner, bundle: Bundle, rank: int) -> None:
+    """Returns once the rank is claimed, by this call or by an earlier one."""
+    runner.run(render("node/deliver.sh", node=bundle.nodes[rank], run_id=bundle.run_id), stream(bundle, rank))
+
+
+def release(runner: Runner, node: Node, run_id: str) -> None:
+    """Tells a rank that every rank is set up."""
+    runner.run(f": >{_run_folder(node, run_id)}/go")
+
+
+def stop(runner: Runner, node: Node, run_id: str, was_delivered: bool) -> None:
+    unclaimed = "lost" if was_delivered else "stopped"
+    runner.run(render("node/stop.sh", node=node, run_id=run_id, unclaimed=unclaimed, grace_seconds=GRACE_SECONDS))
+
+
+def halt(runner: Runner, node: Node) -> None:
+    runner.run(render("node/halt.sh", node=node, grace_seconds=GRACE_SECONDS))
+
+
+def autostop_script(nodes: Sequence[Node], autostop: Autostop | None) -> str:
+    return render(
+        "node/autostop.sh",
+        nodes=[node for node in nodes if node.host == nodes[0].host],
+        autostop=autostop,
+        signature=autostop.signature if autostop else "",
+        idle_seconds=max(_LEAST_IDLE_SECONDS, math.ceil(round(autostop.idle_minutes * 60, 3)) if autostop else 0),
+        grace_seconds=GRACE_SECONDS,
+    )
+
+
+def arm(runner: Runner, nodes: Sequence[Node], autostop: Autostop | None) -> None:
+    runner.run(render("node/arm.sh", node=nodes[0]), [autostop_script(nodes, autostop).encode()])
+
+
+def read_log(runner: Runner, node: Node, run_id: str, offset: int, limit: int, from_end: bool) -> tuple[int, bytes]:
+    """Up to `limit` bytes from `offset` on, the last of them if `from_end`, and the offset where they start."""
+    script = render("node/log.sh", node=node, run_id=run_id, offset=offset, limit=limit, from_end=from_end)
+    start, _, data = runner.run(script).partition(b"\n")
+    return int(start), data
+
+
+def read_receipts(runner: Runner, node: Node) -> list[bytes]:
+    script = f'for file in {shlex.quote(node.home)}/.skyctl/runs/*/receipt; do [[ ! -e $file ]] || cat "$file"; done'
+    return runner.run(script).splitlines()
+
+
+def execute(runner: Runner, node: Node, command: str, run_id: str | None, gpus: str) -> int:
+    """Runs a user's command with the envs of a live run, or else of the node's Cluster."""
+    env_files = [f"{_run_folder(node, run_id)}/env.sh"] if run_id else []
+    env_files.append(".skyctl/env.sh")
+    return runner.attach(render("node/exec.sh", node=node, command=command, env_files=env_files, gpus=gpus))
+
+
+def _run_folder(node: Node, run_id: str) -> str:
+    return shlex.quote(f"{node.home}/.skyctl/runs/{run_id}")

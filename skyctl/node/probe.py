@@ -1,0 +1,62 @@
+"""Asks one host about all its nodes and runs at once."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from skyctl.model.observed import Ending, NodeReport, Rank, Stage, Unknown
+from skyctl.model.provider import ProviderError, Runner
+from skyctl.model.unit import Node
+from skyctl.templates import render
+
+Finding = NodeReport | Unknown | None  # None: the node is gone
+
+_STAGES = {"claimed": Stage.SETUP, "ready": Stage.READY, "running": Stage.RUNNING}
+
+
+def probe(runner: Runner, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
+    request = "".join(f"{node.home}\0{' '.join(ids)}\0" for node, ids in runs.items())
+    try:
+        lines = runner.run(render("node/probe.sh"), [os.fsencode(request)]).decode(errors="replace").splitlines()
+    except ProviderError as error:
+        return dict.fromkeys(runs, Unknown(error.cause))
+    sections = _split(lines[:-1], "node")
+    if lines[-1:] != ["end"] or len(sections) != len(runs):
+        return dict.fromkeys(runs, Unknown("the host's reply was cut short"))
+    return {node: _read_node(node, section[1:]) for node, section in zip(runs, sections, strict=True)}
+
+
+def _split(lines: list[str], word: str) -> list[list[str]]:
+    """The runs of lines that each start with a line that starts with `word`."""
+    sections: list[list[str]] = []
+    for line in lines:
+        if line.partition(" ")[0] == word:
+            sections.append([])
+        if sections:
+            sections[-1].append(line)
+    return sections
+
+
+def _read_node(node: Node, lines: list[str]) -> Finding:
+    if "unreadable" in lines:
+        return Unknown(f"{node.home} cannot be read")
+    if "missing" in lines:
+        return None
+    facts = {words[0]: words[1] for words in map(str.split, lines) if len(words) > 1}
+    ranks = {section[0].removeprefix("run "): _read_rank(section[1:]) for section in _split(lines, "run")}
+    return NodeReport(facts.get("halted", ""), facts.get("autostop", ""), ranks)
+
+
+def _read_rank(lines: list[str]) -> Rank:
+    rank = Rank()
+    for line in lines:
+        match line.split():
+            case [word, *_] if word in _STAGES:
+                rank = replace(rank, stage=_STAGES[word])
+            case ["ended", how, code, time] if rank.ending is None and how in tuple(Ending):
+                exit_code = int(code) if code.isdigit() else None
+                rank = replace(rank, ending=Ending(how), exit_code=exit_code, ended_at=float(time))
+            case ["over"]:
+                rank = replace(rank, over=True)
+    is_lost = rank.stage and rank.ending is None and "alive" not in lines
+    return replace(rank, ending=Ending.LOST) if is_lost else rank

@@ -1,0 +1,77 @@
+"""What this machine has, as far as this process may use it."""
+
+import csv
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from skyctl.model.capacity import Gpu
+from skyctl.model.provider import ProviderError
+
+_GB = 1024**3
+_PROC_CGROUP = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def cpus() -> float:
+    limits: list[float] = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for folder in _cgroups("cpu"):
+        quota = _numbers(folder / "cpu.max") or [
+            *_numbers(folder / "cpu.cfs_quota_us"),
+            *_numbers(folder / "cpu.cfs_period_us"),
+        ]
+        if len(quota) == 2 and quota[0] > 0:
+            limits.append(quota[0] / quota[1])
+    return min(limits)
+
+
+def memory() -> float:
+    limits = [psutil.virtual_memory().total]
+    for folder in _cgroups("memory"):
+        limits += _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
+    return min(limits) / _GB
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's cgroup and each above it, in either version: a limit on any of them holds."""
+    with suppress(OSError):
+        for line in _PROC_CGROUP.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                yield from (_CGROUPS / controllers / part for part in (own, *own.parents))
+
+
+def _numbers(file: Path) -> list[int]:
+    try:
+        return [int(word) for word in file.read_text().split()]
+    except (OSError, ValueError):  # `max` is no limit
+        return []
+
+
+def gpus() -> tuple[Gpu, ...]:
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return ()
+    query = [program, "--query-gpu=index,name,memory.total,uuid", "--format=csv,noheader,nounits"]
+    try:
+        reply = subprocess.run(query, capture_output=True, text=True, timeout=30, stdin=subprocess.DEVNULL, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise ProviderError(f"nvidia-smi could not be run: {error}") from None
+    if reply.returncode:
+        raise ProviderError(f"nvidia-smi failed: {(reply.stderr or reply.stdout).strip().partition(chr(10))[0]}")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    allowed = None if visible is None else [word.strip() for word in visible.split(",")]
+    found = []
+    for row in csv.reader(reply.stdout.splitlines(), skipinitialspace=True):
+        index, name, mebibytes, uuid = [*row, "", "", "", ""][:4]
+        if index.isdigit() and (
+            allowed is None or index in allowed or any(word[:4] == "GPU-" and uuid.startswith(word) for word in allowed)
+        ):
+            found.append(Gpu(index, name, int(mebibytes) / 1024 if mebibytes.isdigit() else None))
+    return tuple(found)

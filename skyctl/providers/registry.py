@@ -1,0 +1,53 @@
+"""The providers that a workspace uses."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+
+from pydantic import ValidationError
+
+from skyctl.errors import Problem, Rejected, did_you_mean
+from skyctl.model.provider import Provider
+from skyctl.spec.base import explain
+from skyctl.spec.infra import CLOUDS, PROVIDER_GROUP
+from skyctl.spec.project import Project
+
+
+@cache
+def installed() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=PROVIDER_GROUP)}
+
+
+class Providers(Mapping[str, Provider]):
+    """Those that the settings name and that are installed."""
+
+    def __init__(self, project: Project) -> None:
+        self.configured = list(project.providers)
+        self._loaded: dict[str, Provider] = {}
+        problems: list[Problem] = []
+        for name, settings in project.providers.items():
+            if name in installed():
+                factory = installed()[name].load()
+                try:
+                    self._loaded[name] = factory(factory.Settings.model_validate(settings))
+                except ValidationError as error:
+                    problems += [project.problem(("providers", name, *path), *why) for path, *why in explain(error)]
+            elif name not in CLOUDS:
+                fix = did_you_mean(name, CLOUDS | installed().keys()) or "Install its plug-in, or remove it."
+                problems.append(project.problem(("providers", name), f"unknown provider `{name}`", fix))
+        if problems:
+            raise Rejected(problems)
+
+    @property
+    def unnamed(self) -> list[str]:
+        """Where a task that names no cloud may go. Beside other providers, `local` is used only when named."""
+        return [name for name in self.configured if name != "local"] or self.configured
+
+    def __getitem__(self, name: str) -> Provider:
+        return self._loaded[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._loaded)
+
+    def __len__(self) -> int:
+        return len(self._loaded)

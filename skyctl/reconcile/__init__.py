@@ -1,0 +1,1 @@
+"""Plans changes, accepts them, and drives the world to match."""

@@ -1,0 +1,77 @@
+"""Makes a reviewed plan the accepted truth."""
+
+import secrets
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from skyctl.errors import SkyctlError
+from skyctl.model.resource import Accepted
+from skyctl.model.tree import Blobs, blobs_in, read_tree
+from skyctl.reconcile.planning import Proposal
+from skyctl.reconcile.secrets import salted_digest
+from skyctl.reconcile.session import Session
+from skyctl.state.writer import Overtaken, Writer
+
+
+def check_acceptable(session: Session, proposal: Proposal) -> None:
+    """What would stop the plan, said before anyone is asked to approve it."""
+    changed = {change.address for change in proposal.plan.changes if not change.after.deleting}
+    claimed = changed | {item.renamed_from for key, item in proposal.request.desired.items() if key in changed}
+    if doubled := sorted({unit.marks.address for unit in proposal.orphans} & claimed):
+        cause = f"{', '.join(doubled)} already has nodes that this state does not know, so applying could double them"
+        raise SkyctlError(cause, "Point $SKYCTL_STATE at the state that made them, or run `skyctl state recover`.")
+    if proposal.plan.changes:
+        session.check_may_create_state()
+
+
+def accept(session: Session, proposal: Proposal) -> None:
+    """Raises Overtaken if something else was accepted since the plan was made."""
+    store = session.writer()
+    if proposal.state_id not in ("", store.state_id):
+        raise Overtaken
+    if proposal.plan.changes:
+        keep_snapshots(store, (c.after for c in proposal.plan.changes if c.starts_afresh), proposal.blobs)
+        changes = tuple(replace(c, after=_stamped(session, store, c.address, c.after)) for c in proposal.plan.changes)
+        store.accept(replace(proposal.plan, changes=changes), proposal.world.serial)
+    _catch_up_on_secrets(session, store)
+
+
+def keep_snapshots(store: Writer, accepted: Iterable[Accepted], source: Blobs) -> None:
+    trees = {tree for item in accepted for tree in item.content.files.values()}
+    trees -= store.blobs.names() if trees else set()
+    # A list goes in after its files, so one that is in state is complete.
+    store.blobs.add((name for tree in trees for name in blobs_in(read_tree(source, tree))), source)
+    store.blobs.add(trees, source)
+
+
+def new_task_id(address: str) -> str:
+    kind, _, name = address.partition("/")
+    stamp = f"{time.strftime('%Y-%m-%d-%H-%M-%S', time.gmtime())}-{secrets.randbelow(10**6):06}"
+    number = secrets.randbelow(10**9) + 1
+    return f"sky-managed-{stamp}_{name}_{number}-0" if kind == "job" else f"sky-{stamp}_{name}_{number}"
+
+
+def _digests(session: Session, store: Writer, address: str, accepted: Accepted) -> dict[str, str]:
+    values, _ = session.secrets.values(address, accepted.content)
+    return {name: salted_digest(store.salt, value) for name, value in values.items()}
+
+
+def _stamped(session: Session, store: Writer, address: str, after: Accepted) -> Accepted:
+    if after.deleting:
+        return after
+    digests = after.secret_digests | _digests(session, store, address, after)
+    return replace(after, task_id=after.task_id or new_task_id(address), secret_digests=digests)
+
+
+def _catch_up_on_secrets(session: Session, store: Writer) -> None:
+    """A secret that had no value when it was accepted gets its digest now, so that its rotation shows."""
+    world, known = store.world(), {}
+    for address, resource in world.resources.items():
+        before = resource.accepted
+        if (digests := _digests(session, store, address, before) | before.secret_digests) != before.secret_digests:
+            known[address] = replace(before, secret_digests=digests)
+    with suppress(Overtaken):  # the next apply does it
+        if known:
+            store.add_secret_digests(known, world.revision)

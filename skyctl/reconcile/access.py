@@ -1,0 +1,129 @@
+"""Reaches into a resource's nodes: its logs, and a user's commands. Neither needs the lease."""
+
+import time
+from collections.abc import Iterator
+
+from skyctl.errors import SkyctlError
+from skyctl.model.observed import Ending, NodeReport, Stage
+from skyctl.model.provider import ProviderError, Runner
+from skyctl.model.resource import Resource, Wait
+from skyctl.model.unit import Node, Phase, Run, Unit
+from skyctl.node import control
+from skyctl.node.probe import probe
+from skyctl.reconcile.session import Session, find
+from skyctl.spec.limits import MIB
+
+_POLL_SECONDS = 0.25
+
+
+def _reach(session: Session, unit: Unit, node: int) -> tuple[Runner, Node]:
+    if unit.provider not in session.providers:
+        raise ProviderError(f"the provider `{unit.provider}` is no longer set up in skyctl.yaml")
+    return session.providers[unit.provider].runner(unit.nodes[node]), unit.nodes[node]
+
+
+def _check_rank(address: str, rank: int, count: int) -> None:
+    if rank >= count:
+        raise SkyctlError(f"{address} has no node {rank}", f"Its nodes count from 0 to {count - 1}.")
+
+
+def execute(session: Session, text: str, rank: int, command: str) -> int:
+    world = session.world()
+    resource = find(world, text)
+    address = resource.address
+    run = next((run for run in world.runs_of(address) if run.is_live), None) if resource.kind == "job" else None
+    unit = world.units.get(run.unit) if run else next(iter(world.units_of(address)), None)
+    if unit is None or unit.phase is not Phase.READY or (resource.kind == "job" and run is None):
+        fix = f"Run `skyctl start {address}`." if resource.kind == "cluster" else "Only a running Job has nodes."
+        raise SkyctlError(f"{address} is {resource.status}, and has no node to run on", fix)
+    ranks = run.ranks if run else range(len(unit.nodes))
+    _check_rank(address, rank, len(ranks))
+    runner, node = _reach(session, unit, ranks[rank])
+    report = probe(runner, {node: []})[node]
+    if not isinstance(report, NodeReport):
+        raise SkyctlError(f"the node of {address} cannot be reached", "`skyctl status --refresh` says why.")
+    if report.halted:
+        fix = f"Run `skyctl start {unit.address}`." if unit.address.startswith("cluster/") else "The Job has ended."
+        raise SkyctlError(f"the node of {address} has stopped", fix)
+    gpus = ",".join(gpu.id for gpu in (run.shares[rank] if run else unit.shares[rank]).gpus)
+    return control.execute(runner, node, command, run.id if run else None, gpus)
+
+
+class LogReader:
+    """Gives bytes of the log, and a `str` for anything that skyctl has to say about it."""
+
+    def __init__(self, session: Session, text: str, rank: int) -> None:
+        self._session = session
+        self._store = session.existing_store()
+        self._rank = rank
+        self.address = find(self._store.world(), text).address
+
+    def _runs(self) -> tuple[Resource, list[Run]]:
+        resource = find(self._store.world(), self.address)
+        return resource, self._store.runs(self.address)
+
+    def once(self, attempt: int | None) -> Iterator[bytes | str]:
+        resource, runs = self._runs()
+        if not runs:
+            raise SkyctlError(f"{self.address} has not run yet: it is {resource.status}", "Add -f to wait for it.")
+        chosen = [run for run in runs if attempt in (None, run.attempt) and run.generation == runs[-1].generation]
+        if not chosen:
+            raise SkyctlError(f"{self.address} has no attempt {attempt}", f"Its latest is {runs[-1].attempt}.")
+        yield from self._read(chosen[-1], follow=False)
+
+    def follow(self) -> Iterator[bytes | str]:
+        """From the latest attempt on, through any recovery, for as long as something may still come."""
+        seen: set[str] | None = None
+        while True:
+            resource, runs = self._runs()
+            if seen is None:
+                is_outdated = runs and not runs[-1].is_live and not resource.outcome
+                seen = {run.id for run in (runs if is_outdated else runs[:-1])}
+            if unseen := [run for run in runs if run.id not in seen]:
+                yield from [f"attempt {unseen[0].attempt}"] if unseen[0].attempt > 1 else ()
+                seen.add(unseen[0].id)
+                yield from self._read(unseen[0], follow=True)
+            elif resource.outcome or resource.wait in (Wait.NOTHING, Wait.PERSON):
+                return
+            elif self._store.lease.holder() is None:
+                if not (runs and runs[-1].is_live):
+                    yield f"{self.address} is {resource.status}, and nothing is driving it; run `skyctl apply`"
+                return
+            else:
+                time.sleep(_POLL_SECONDS)
+
+    def _read(self, run: Run, follow: bool) -> Iterator[bytes | str]:
+        _check_rank(self.address, self._rank, len(run.ranks))
+        unit, offset, trouble = self._store.units().get(run.unit), 0, None
+        try:
+            while unit and unit.nodes and not unit.is_leaving:
+                runner, node = _reach(self._session, unit, run.ranks[self._rank])
+                is_over = not follow or self._is_over(runner, node, run)
+                _, data = control.read_log(runner, node, run.id, offset, 4 * MIB, from_end=False)
+                offset += len(data)
+                yield data
+                if len(data) < 4 * MIB:
+                    if is_over:
+                        break
+                    time.sleep(_POLL_SECONDS)
+        except ProviderError as error:
+            trouble = error
+        # The node may be gone by now, with the end of its log in state.
+        if kept := self._store.log_end(run.id, self._rank):
+            if kept.offset > offset:
+                yield f"{kept.offset - offset:,} bytes are left out: state keeps only the end of a log"
+            yield kept.data[max(0, offset - kept.offset) :]
+        elif run.is_live and trouble:
+            raise SkyctlError(
+                f"the log of {self.address} cannot be read: {trouble.cause}", "See `skyctl status --refresh`."
+            )
+        elif not offset and not run.is_live:
+            yield f"the log of attempt {run.attempt} was lost with its node"
+
+    def _is_over(self, runner: Runner, node: Node, run: Run) -> bool:
+        report = probe(runner, {node: [run.id]})[node]
+        if not isinstance(report, NodeReport):
+            return True
+        rank = report.ranks[run.id]
+        will_never_start = rank.stage is Stage.UNCLAIMED and self._store.lease.holder() is None
+        return rank.over or rank.ending is Ending.LOST or will_never_start

@@ -1,0 +1,108 @@
+"""What a difference between accepted and desired means, for each kind. Pure."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from skyctl.model.change import FieldDiff
+from skyctl.model.resource import Content
+from skyctl.reconcile.diff import FILE, ReadTree, field_diffs, file_diffs, is_under
+from skyctl.reconcile.request import Desired
+
+# These say when and where a Job runs, not what it does, so they are outside its identity.
+_BOOKKEEPING = ("name", "depends_on", "lifecycle", "runs_on")
+_CLUSTER_SETUP = ("workdir", "file_mounts", "envs", "secrets", "setup", "run")
+_NOT_HARDWARE = re.compile(r"resources(\.\w+\[\d+])?\.(autostop|job_recovery|labels|ports|priority|max_hourly_cost)")
+
+
+class Impact(IntEnum):
+    NOTHING = 0
+    RECORD = 1  # nothing that runs is touched
+    RERUN = 2  # a Job runs again, or a Cluster is set up again in place
+    REBUILD = 3  # a Cluster gets new nodes
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    impact: Impact
+    content: Content  # what to accept
+    reasons: tuple[str, ...] = ()
+    diff: tuple[FieldDiff, ...] = ()
+    interrupts: bool = False  # a Job's running attempt is stopped, not waited for
+
+
+def identity_of(content: Content, upstream: dict[str, str]) -> str:
+    spec = {key: value for key, value in json.loads(content.spec).items() if key not in _BOOKKEEPING}
+    facts = [spec, content.files, sorted(upstream.values())]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def compare(kind: str, old: Content, desired: Desired, read_tree: ReadTree) -> Comparison:
+    new = desired.content
+    if old == new and not desired.rotated:
+        return Comparison(Impact.NOTHING, old)
+    ignored = new.manifest.lifecycle.ignore_changes
+    every_field = field_diffs(old, new) + _moved_mounts(old, new)
+    every_field += [FieldDiff(f"secrets.{name}", "(secret)", "(secret, new value)") for name in desired.rotated]
+    every_file = file_diffs(old, new, read_tree)
+    # A new commit counts through its files, which `triggers` may narrow.
+    fields = [diff for diff in every_field if not is_under(diff.path, [*ignored, "workdir.commit"])]
+    files = [diff for diff, counts in every_file if counts]
+    impacts = {diff.path: _impact(kind, diff) for diff in fields}
+    impact = max([*impacts.values(), Impact.RERUN if files else Impact.NOTHING])
+    deciding = [path for path, level in impacts.items() if level == impact]
+    reasons = [f"{_listed(deciding)} changed"] if deciding else []
+    if files and impact is Impact.RERUN:
+        reasons.append(f"{_listed([diff.path.removeprefix(FILE) for diff in files])} changed")
+    if impact < Impact.RERUN:
+        return Comparison(impact, _with_fields(old, new, fields), tuple(reasons), tuple(fields))
+    # What starts afresh starts from the manifest as it is, so the plan shows what was ignored until now too.
+    content = new if kind == "job" or impact is Impact.REBUILD else _keeping_hardware(old, new, fields)
+    diff = (*every_field, *(diff for diff, _ in every_file))
+    return Comparison(impact, content, tuple(reasons), diff, interrupts=bool(deciding))
+
+
+def _moved_mounts(old: Content, new: Content) -> list[FieldDiff]:
+    """Mounts whose path is the same, but now leads into the repository or out of it."""
+    words = {True: "(read when a run starts)", False: "(snapshot)"}
+    return [
+        FieldDiff(f"file_mounts.{target}", words[target in old.private_mounts], words[target in new.private_mounts])
+        for target in sorted(old.private_mounts.keys() ^ new.private_mounts.keys())
+        if old.manifest.file_mounts.get(target) == new.manifest.file_mounts.get(target)
+    ]
+
+
+def _impact(kind: str, diff: FieldDiff) -> Impact:
+    if kind == "job":
+        is_secret_value = (
+            is_under(diff.path, ["secrets"]) and isinstance(diff.before, str) and isinstance(diff.after, str)
+        )
+        return Impact.RECORD if is_secret_value or is_under(diff.path, _BOOKKEEPING) else Impact.RERUN
+    if is_under(diff.path, ("num_nodes", "resources")) and not _NOT_HARDWARE.match(diff.path):
+        return Impact.REBUILD
+    return Impact.RERUN if is_under(diff.path, _CLUSTER_SETUP) else Impact.RECORD
+
+
+def _with_fields(old: Content, new: Content, fields: Sequence[FieldDiff]) -> Content:
+    """`old`, with the sections of `new` that hold a change that counts."""
+    sections = {"name", *(re.split(r"[.\[]", diff.path)[0] for diff in fields)}
+    spec = {key: value for key, value in json.loads(old.spec).items() if key not in sections}
+    spec |= {key: value for key, value in json.loads(new.spec).items() if key in sections}
+    inline = new.inline_secrets if "secrets" in sections else old.inline_secrets
+    return replace(old, spec=json.dumps(spec, sort_keys=True), inline_secrets=inline)
+
+
+def _keeping_hardware(old: Content, new: Content, fields: Sequence[FieldDiff]) -> Content:
+    """An update in place cannot take on hardware that `ignore_changes` has held back."""
+    taken = [*fields, *(FieldDiff(section, None, None) for section in _CLUSTER_SETUP)]
+    return replace(new, spec=_with_fields(old, new, taken).spec)
+
+
+def _listed(names: Sequence[str]) -> str:
+    names = list(dict.fromkeys(names))
+    if len(names) > 3:
+        return f"{', '.join(names[:3])} and {len(names) - 3} more"
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

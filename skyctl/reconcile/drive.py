@@ -1,0 +1,129 @@
+"""Drives accepted work until it is at rest, or follows whoever else is driving it."""
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Protocol
+
+from skyctl.model.resource import Resource, Status, Wait
+from skyctl.model.world import World
+from skyctl.reconcile.driver import Driver
+from skyctl.reconcile.session import Session
+from skyctl.reconcile.workers import Workers, holding
+from skyctl.state.lease import LeaseLost
+
+_FOLLOW_SECONDS = 0.2
+
+
+class Until(Enum):
+    STARTED = auto()  # all that can start has
+    SETTLED = auto()  # Jobs have ended, and the rest is ready
+
+
+class End(Enum):
+    REACHED = auto()
+    TIMED_OUT = auto()
+    INTERRUPTED = auto()
+
+
+class Onlooker(Protocol):
+    def update(self, world: World) -> None: ...
+
+    def following(self, holder: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Goal:
+    until: Until
+    scope: Collection[str] | None = None  # what to wait for and to answer for; None is everything
+    changed: Collection[str] = ()
+    timeout: float | None = None
+
+    def covers(self, address: str) -> bool:
+        return self.scope is None or address in self.scope
+
+    def is_reached(self, world: World) -> bool:
+        # Leaving anything half started, even outside the scope, would hold its hardware for nothing.
+        return not any(
+            resource.wait is Wait.DRIVER
+            or (self.until is Until.SETTLED and resource.wait in (Wait.NODES, Wait.QUEUE) and self.covers(address))
+            for address, resource in world.resources.items()
+        )
+
+
+@dataclass
+class Report:
+    end: End
+    world: World
+    failed: list[Resource] = field(default_factory=list)
+    stuck: list[Resource] = field(default_factory=list)  # until a person acts
+    held_up: list[Resource] = field(default_factory=list)  # behind something failed, stuck or stopped
+    failed_before: list[Resource] = field(default_factory=list)
+    unfinished: list[Resource] = field(default_factory=list)
+    changed: Collection[str] = ()
+
+    @property
+    def succeeded(self) -> bool:
+        never_started = any(resource.address in self.changed for resource in self.held_up)
+        return self.end is End.REACHED and not (self.failed or self.stuck or never_started)
+
+
+def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callable[[], bool]) -> Report:
+    store = session.writer()
+    world = store.world()
+    old_failures = {address for address, resource in world.resources.items() if resource.status.failed}
+    deadline = time.monotonic() + goal.timeout if goal.timeout else float("inf")
+
+    def must_leave() -> End | None:
+        return End.INTERRUPTED if interrupted() else End.TIMED_OUT if time.monotonic() > deadline else None
+
+    end, agreeing = None, 0
+    while end is None:
+        holder = store.lease.holder()
+        if holder is None and store.lease.acquire():
+            with holding(store.lease), closing(Workers()) as workers, suppress(LeaseLost):
+                driver = Driver(session, store, workers)
+                while end is None:
+                    driver.turn()
+                    onlooker.update(world := driver.world)
+                    end = End.REACHED if driver.is_quiet and goal.is_reached(world) else must_leave()
+            continue
+        onlooker.following(str(holder or "another skyctl"))
+        onlooker.update(world := store.world())
+        # The driver may be between two of its writes, so one look is not enough.
+        agreeing = agreeing + 1 if goal.is_reached(world) else 0
+        end = End.REACHED if agreeing > 2 else must_leave()
+        time.sleep(0 if end else _FOLLOW_SECONDS)
+    return _report(end, world, goal, old_failures)
+
+
+def _report(end: End, world: World, goal: Goal, old_failures: set[str]) -> Report:
+    report = Report(end, world, changed=goal.changed)
+    for address, resource in sorted(world.resources.items()):
+        if not goal.covers(address):
+            continue
+        if resource.wait is Wait.PERSON or resource.status is Status.UNKNOWN:
+            report.stuck.append(resource)
+        elif resource.status.failed:
+            (report.failed_before if address in old_failures else report.failed).append(resource)
+        elif resource.wait is Wait.DEPENDENCY and _is_held_up(resource, world):
+            report.held_up.append(resource)
+        elif resource.wait is not Wait.NOTHING:
+            report.unfinished.append(resource)
+    return report
+
+
+def _is_held_up(resource: Resource, world: World) -> bool:
+    """Whether all that it waits for, however far back, has come to rest without being ready."""
+    seen, pending = set(), [resource]
+    while pending:
+        current = pending.pop()
+        if current.wait in (Wait.DRIVER, Wait.NODES, Wait.QUEUE):
+            return False
+        if current.address not in seen and current.wait is Wait.DEPENDENCY:
+            seen.add(current.address)
+            pending += [world.resources[need] for need in current.accepted.needs if need in world.resources]
+            pending += world.group_of(current)
+    return True

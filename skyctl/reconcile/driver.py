@@ -1,0 +1,165 @@
+"""The loop: observe, step, allocate, record, act. It runs only while it holds the lease."""
+
+import secrets
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+from skyctl.model.resource import Accepted, Resource, Wait
+from skyctl.model.unit import Marks
+from skyctl.model.world import Event, Writes
+from skyctl.placement.allocate import allocate
+from skyctl.reconcile.act import Result, carry_out
+from skyctl.reconcile.kinds import decide
+from skyctl.reconcile.kinds.step import Effect, Situation, Step, Verb
+from skyctl.reconcile.retries import Retries
+from skyctl.reconcile.session import Session
+from skyctl.reconcile.sight import Sight
+from skyctl.reconcile.workers import Look, Workers
+from skyctl.state.writer import Overtaken, Writer
+
+_LONGEST_WAIT = 0.2  # between checks for a signal or a new plan
+_HEARTBEAT_SECONDS = 5
+
+
+class Driver:
+    def __init__(self, session: Session, store: Writer, workers: Workers) -> None:
+        self._session = session
+        self._store = store
+        self._workers = workers
+        self._sight = Sight(session, workers)
+        self._retries = Retries()
+        self._acting: set[str] = set()  # units and runs with an effect under way
+        self._recorded_at = 0.0
+        self._load()
+
+    def _load(self) -> None:
+        self.world = self._store.world()
+        self._due = {address for address, resource in self.world.resources.items() if self._is_active(resource)}
+        self._due |= {address for address, resource in self.world.resources.items() if resource.wait is Wait.DEPENDENCY}
+        self._active = set(self._due)
+        self._has_news = True
+        self._sight.touch(())
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether every status is up to date, with no effect under way."""
+        return self._sight.has_looked and not (self._due or self._acting)
+
+    def turn(self) -> None:
+        self._sight.look_if_due(self.world)
+        self._take(self._workers.news(0 if self._has_news else min(self._sight.pause, _LONGEST_WAIT)))
+        try:
+            if self._store.revision() != self.world.revision:
+                raise Overtaken
+            self._has_news = False
+            if self._sight.has_looked:
+                self._advance()
+        except Overtaken:
+            self._load()
+
+    def _take(self, news: Iterable[Result | Look]) -> None:
+        writes = Writes()
+        for item in news:
+            if isinstance(item, Look):
+                self._sight.take(item)
+                self._due |= self._active
+                continue
+            effect = item.effect
+            self._acting.discard(effect.subject)
+            self._sight.touch([effect.subject])
+            self._retries.finished(effect, item.error, time.monotonic())
+            if item.phase and (unit := self.world.units.get(effect.unit.id)):
+                writes.units[unit.id] = replace(unit, phase=item.phase)
+                self.world.put_unit(writes.units[unit.id])
+            if item.run_changes and (run := self.world.runs.get(effect.subject)):
+                writes.runs[run.id] = replace(run, **item.run_changes)
+                writes.logs += item.logs
+                self.world.put_run(writes.runs[run.id])
+        if writes:
+            self._store.record(writes, revision=None)
+
+    def _advance(self) -> None:
+        writes = Writes()
+        effects: list[tuple[Accepted | None, Effect]] = []
+        asking: list[Step] = []
+        # In address order, so that a Job sees its Cluster as it is now.
+        for address in sorted(self._due):
+            resource = self.world.resources.get(address)
+            if resource is None or self._can_step(resource):
+                self._due.discard(address)
+                if resource and (step := decide(self._situation(resource))).ask:
+                    asking.append(step)
+                elif resource:
+                    self._settle(step, writes, effects)
+        if asks := [step.ask for step in asking if step.ask]:
+            answers = allocate(asks, self._sight.supply(self.world, {ask.host for ask in asks if ask.host}))
+            for step in asking:
+                self._settle(decide(replace(step.situation, answer=answers[step.resource.address])), writes, effects)
+        effects += ((None, Effect(Verb.DELETE, unit)) for unit in self._sight.returned_from_the_dead(self.world))
+        if writes or effects or time.monotonic() - self._recorded_at > _HEARTBEAT_SECONDS:
+            self._store.record(writes, self.world.revision)
+            self._recorded_at = time.monotonic()
+        for accepted, effect in effects:
+            if effect.subject not in self._acting and self._retries.is_due(effect, time.monotonic()):
+                self._acting.add(effect.subject)
+                self._workers.act(partial(carry_out, self._session, self._store, accepted, effect))
+
+    def _can_step(self, resource: Resource) -> bool:
+        subjects = [(unit, unit.id) for unit in self.world.units_of(resource.address)]
+        for run in self.world.runs_of(resource.address):
+            subjects += [(self.world.units[run.unit], run.id)] if run.unit in self.world.units else []
+        return all(key not in self._acting and self._sight.is_fresh(unit, key) for unit, key in subjects)
+
+    def _is_active(self, resource: Resource) -> bool:
+        """Whether it can change with no change in what it depends on."""
+        return bool(
+            resource.wait not in (Wait.NOTHING, Wait.DEPENDENCY)
+            or (resource.accepted.group and not resource.outcome)
+            or self.world.units_of(resource.address)
+            or self.world.runs_of(resource.address)
+        )
+
+    def _situation(self, resource: Resource) -> Situation:
+        address, store = resource.address, self._store
+        marks = Marks(store.project, store.workspace, store.state_id, address, "", secrets.token_hex(16))
+        missing = self._session.secrets.values(address, resource.accepted.content)[1]
+        orphan = self._sight.orphan_at(address, self.world)
+        return Situation(time.time(), resource, self.world, self._sight.views, marks, missing, orphan)
+
+    def _settle(self, step: Step, writes: Writes, effects: list[tuple[Accepted | None, Effect]]) -> None:
+        """Applies a step to the world in memory, and notes what to commit and then to do."""
+        world, before, address = self.world, step.resource, step.resource.address
+        units = [unit for unit in step.units.values() if world.units.get(unit.id) != unit]
+        runs = [run for run in step.runs.values() if world.runs.get(run.id) != run]
+        if new := [key for key in (*step.units, *step.runs) if key not in world.units and key not in world.runs]:
+            self._sight.touch(new)
+        for unit in units:
+            world.put_unit(writes.units.setdefault(unit.id, unit))
+        for run in runs:
+            world.put_run(writes.runs.setdefault(run.id, run))
+        if step.effect:
+            effects.append((step.accepted, step.effect))
+            error, needs_person = self._retries.trouble(step.effect)
+            if error:
+                step.note(message=error, wait=Wait.PERSON if needs_person else Wait.DRIVER)
+        else:
+            for subject in (*step.units, *step.runs):
+                self._retries.forget(subject)
+        progress = step.progress
+        if step.forget:
+            del world.resources[address]
+            writes.forgotten.append(address)
+            writes.events.append(Event(step.now, address, "DELETED", ""))
+        elif progress != before.progress:
+            world.resources[address] = replace(before, progress=progress)
+            writes.progress[address] = progress
+            if (progress.status, progress.message) != (before.progress.status, before.progress.message):
+                writes.events.append(Event(step.now, address, progress.status, progress.message))
+        is_active = not step.forget and self._is_active(world.resources[address])
+        (self._active.add if is_active else self._active.discard)(address)
+        if step.forget or units or runs or progress != before.progress:
+            neighbours = (*world.dependents_of(address), *world.group_of(before))
+            self._due |= {address, *before.accepted.needs, *(other.address for other in neighbours)}
+            self._has_news = True

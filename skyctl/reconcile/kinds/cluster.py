@@ -1,0 +1,194 @@
+"""A Cluster's nodes stay up. Its outcome is that of its setup: UP or FAILED."""
+
+from dataclasses import replace
+
+from skyctl.model.observed import Present, Stage
+from skyctl.model.resource import Status, Wait
+from skyctl.model.unit import Phase, Run, Unit
+from skyctl.placement.allocate import Machine
+from skyctl.placement.fit import room_for_jobs
+from skyctl.reconcile.kinds import gates, runs, units
+from skyctl.reconcile.kinds.step import Effect, Step, Verb
+from skyctl.spec.manifest import Cluster
+
+_LOST = "a node was lost"
+
+
+def advance(step: Step) -> None:
+    if step.accepted.deleting and not gates.may_delete(step):
+        return
+    unit = next(iter(step.world.units_of(step.resource.address)), None)
+    _note_idleness(step, unit)
+    if unit is None:
+        _without_unit(step)
+    elif unit.is_leaving:
+        units.release(step, unit)
+        _say_leaving(step)
+    elif reason := _reason_to_delete(step, unit):
+        if _drained(step, unit, reason):
+            if reason == _LOST:
+                step.note(outcome=None, idle=False)
+                step.back_off(unit.created_at, reason)
+            units.release(step, unit)
+        _say_leaving(step, reason)
+    elif unit.phase in (Phase.STOPPED, Phase.WAKING):
+        _wake(step, unit)
+    elif (ready := units.arrived(step, unit)) is None:
+        step.say(Status.INIT, Wait.DRIVER)
+    elif _is_held(step) or _halted(step, ready):
+        if _drained(step, ready, "its Cluster was stopped"):
+            step.effect = Effect(Verb.HALT, step.units[ready.id])
+        step.say(Status.INIT, Wait.DRIVER, "stopping")
+    else:
+        _keep_up(step, step.put_unit(ready, phase=Phase.READY))
+
+
+def _is_held(step: Step) -> bool:
+    return step.resource.orders.stopped or (isinstance(step.manifest, Cluster) and step.manifest.stopped)
+
+
+def _halted(step: Step, unit: Unit) -> str:
+    view = step.view(unit.id)
+    return view.halted if isinstance(view, Present) else ""
+
+
+def _note_idleness(step: Step, unit: Unit | None) -> None:
+    """A Cluster that stopped itself stays stopped until someone or something asks for it."""
+    address, starts = step.resource.address, step.resource.orders.starts
+    if unit and unit.phase is Phase.READY and _halted(step, unit) in ("autostop", "autodown"):
+        step.note(idle=True)
+    wanted = any(address in other.progress.wakes for other in step.world.dependents_of(address))
+    if wanted or starts != step.progress.starts or _is_held(step):
+        step.note(idle=False, starts=starts)
+
+
+def _rests(step: Step) -> bool:
+    """Says so, if it is meant to be stopped."""
+    if _is_held(step):
+        by = "`skyctl stop`" if step.resource.orders.stopped else "`stopped: true`"
+        step.say(Status.STOPPED, Wait.NOTHING, f"stopped by {by}")
+    elif step.progress.outcome is Status.FAILED:
+        step.say(Status.FAILED, Wait.NOTHING, step.progress.outcome_message)
+    elif step.progress.idle and step.progress.outcome:
+        step.say(Status.STOPPED, Wait.NOTHING, "autostopped")
+    else:
+        step.note(idle=False)
+        return False
+    return True
+
+
+def _say_leaving(step: Step, reason: str = "") -> None:
+    if step.accepted.deleting:
+        step.say(Status.DELETING, Wait.DRIVER)
+    else:
+        step.say(Status.PENDING, Wait.DRIVER, reason or step.resource.progress.message)
+
+
+def _without_unit(step: Step) -> None:
+    if step.accepted.deleting:
+        step.forget = True
+    elif not _rests(step) and gates.may_start(step, Status.PENDING):
+        step.note(outcome=None)
+        grant = units.granted(step, units.basic_ask(step), Status.PENDING, Status.FAILED)
+        if isinstance(grant, Machine):
+            units.create(step, grant)
+            step.say(Status.INIT, Wait.DRIVER)
+
+
+def _reason_to_delete(step: Step, unit: Unit) -> str:
+    if step.accepted.deleting:
+        return "it was deleted"
+    if units.is_broken(step, unit):
+        return _LOST
+    # A new spec that cannot start yet, for want of a secret, stops nothing.
+    if unit.hardware != step.accepted.hardware and not step.situation.missing:
+        return "its nodes are being replaced"
+    return "autostop takes its nodes down" if _halted(step, unit) == "autodown" else ""
+
+
+def _drained(step: Step, unit: Unit, reason: str) -> bool:
+    """Whether every run on the unit has ended and been recorded, so that no result goes with it."""
+    step.put_unit(unit, phase=Phase.CREATING if unit.phase is Phase.CREATING else Phase.DRAINING)
+    for run in step.world.runs_of(step.resource.address):
+        _follow(step, unit, run, reason)
+    return not step.world.runs_on(unit.id)
+
+
+def _wake(step: Step, unit: Unit) -> None:
+    if unit.phase is Phase.STOPPED:
+        if _rests(step):
+            return
+        if step.progress.outcome is None and not gates.may_start(step, Status.PENDING):
+            return
+        ask = replace(units.basic_ask(step), scope=unit.scope)
+        grant = units.granted(step, ask, Status.PENDING, Status.FAILED)
+        if not isinstance(grant, Machine):
+            return
+        room = room_for_jobs(grant.shares, grant.offer)
+        unit = step.put_unit(unit, phase=Phase.WAKING, shares=grant.shares, room=room)
+    if _halted(step, unit):
+        step.effect = Effect(Verb.WAKE, unit)
+    else:
+        step.put_unit(unit, phase=Phase.READY)
+    step.say(Status.INIT, Wait.DRIVER)
+
+
+def _keep_up(step: Step, unit: Unit) -> None:
+    run = next(iter(step.world.runs_of(step.resource.address)), None)
+    is_outdated = run is not None and run.generation != step.accepted.generation
+    may_start = step.progress.outcome is None and (run is None or is_outdated) and gates.may_start(step, Status.INIT)
+    if run:
+        wait, message = _follow(step, unit, run, "its spec was replaced" if may_start else "")
+        if step.progress.outcome:
+            _say_outcome(step, Wait.NOTHING if wait is Wait.NODES else wait)
+        elif may_start or not is_outdated:
+            step.say(Status.INIT, wait, message)
+    elif may_start:
+        runs.begin(step, step.put_unit(unit, used=True), dict(enumerate(unit.shares)), setup_only=step.progress.ran)
+        step.say(Status.INIT, Wait.DRIVER)
+    elif step.progress.outcome:
+        _say_outcome(step, Wait.NOTHING)
+    if step.effect is None and not _is_armed(step, unit):
+        step.effect = Effect(Verb.ARM, unit)
+        step.say(Status.INIT if step.progress.status is Status.UP else step.progress.status, Wait.DRIVER)
+
+
+def _say_outcome(step: Step, wait: Wait) -> None:
+    assert step.progress.outcome
+    step.say(step.progress.outcome, wait, step.progress.outcome_message)
+
+
+def _is_armed(step: Step, unit: Unit) -> bool:
+    view = step.view(unit.id)
+    head = view.reports[0] if isinstance(view, Present) else None
+    autostop = step.manifest.resources.candidates[0].autostop
+    return head is None or head.autostop == (autostop.signature if autostop else "")
+
+
+def _follow(step: Step, unit: Unit, run: Run, stop_reason: str) -> tuple[Wait, str]:
+    if run.is_live:
+        stage = min(rank.stage for rank in runs.ranks_of(step, run))
+        run, wait, message = runs.follow(step, run, stop_reason)
+        if run.generation == step.accepted.generation:
+            _take_news(step, unit, run, stage)
+        if run.is_live:
+            return wait, message
+    runs.collect(step, run)
+    return Wait.DRIVER, ""
+
+
+def _take_news(step: Step, unit: Unit, run: Run, stage: Stage) -> None:
+    if stage >= Stage.READY and not step.progress.outcome:
+        step.conclude(Status.UP)
+    if run.is_live:
+        return
+    if step.progress.outcome:
+        # `run` starts once. Only one that was cut short by the loss of its nodes starts again, on the new ones.
+        cut_short = run.status in (Status.LOST, Status.CANCELLED) and units.is_broken(step, unit)
+        step.note(ran=step.progress.ran or not cut_short)
+        if run.status in (Status.FAILED, Status.LOST) and not run.setup_only:
+            step.note(outcome_message=run.message if run.status is Status.FAILED else "its `run` was killed")
+    elif run.status in (Status.FAILED, Status.FAILED_SETUP):
+        step.conclude(Status.FAILED, run.message)
+    elif run.status is Status.LOST and not units.is_broken(step, unit):
+        step.back_off(run.created_at, "its setup was killed")

@@ -1,0 +1,175 @@
+"""A Job runs to its end, through lost nodes, and has one outcome for each generation."""
+
+from dataclasses import replace
+
+from skyctl.model.observed import Present
+from skyctl.model.resource import Resource, Status, Wait
+from skyctl.model.unit import Phase, Run, Unit
+from skyctl.placement.allocate import Machine, Seats
+from skyctl.reconcile.kinds import gates, runs, units
+from skyctl.reconcile.kinds.step import Step
+from skyctl.spec.manifest import Group, Job
+from skyctl.spec.values import seconds_in
+
+_CANCELLED = "it was cancelled"
+_OUTLIVED = "the primary Jobs of its group have ended"
+
+
+def advance(step: Step) -> None:
+    address = step.resource.address
+    if step.accepted.deleting and not gates.may_delete(step):
+        return
+    for run in step.world.runs_of(address):
+        if run.is_live:
+            run, wait, message = runs.follow(step, run, _reason_to_stop(step, run))
+            if run.is_live:
+                _say_live(step, run, wait, message)
+                return
+            _take_result(step, run)
+        runs.collect(step, run)
+        _say_between(step, Wait.DRIVER)
+        return
+    if not step.progress.outcome:
+        if step.resource.orders.cancelled:
+            step.conclude(Status.CANCELLED, "before it ran")
+        elif _has_outlived_its_group(step):
+            step.conclude(Status.SUCCEEDED, _OUTLIVED)
+    unit = next(iter(step.world.units_of(address)), None)
+    if unit and not _is_wanted(step, unit):
+        # A successor waits for this, so no rank of the old attempt can meet the new one.
+        units.release(step, unit)
+        _say_between(step, Wait.DRIVER)
+    elif step.accepted.deleting:
+        step.forget = True
+    elif step.progress.outcome:
+        _say_between(step, Wait.NOTHING)
+    elif gates.may_start(step, _waiting_status(step)):
+        _start(step, unit)
+
+
+def _job(step: Step) -> Job:
+    assert isinstance(step.manifest, Job)
+    return step.manifest
+
+
+def _waiting_status(step: Step) -> Status:
+    return Status.RECOVERING if step.progress.setbacks else Status.PENDING
+
+
+def _say_between(step: Step, wait: Wait) -> None:
+    if step.accepted.deleting:
+        step.say(Status.DELETING, wait)
+    else:
+        step.say(step.progress.outcome or _waiting_status(step), wait, step.progress.outcome_message)
+
+
+def _say_live(step: Step, run: Run, wait: Wait, message: str) -> None:
+    if step.accepted.deleting:
+        step.say(Status.DELETING, wait)
+    elif run.generation != step.accepted.generation and not run.stop_reason:
+        blocked = step.situation.missing and run.generation < step.accepted.stop_before
+        message = gates.lacking(step) if blocked else "the new spec starts when this run ends"
+        step.say(run.status, Wait.PERSON if blocked else wait, message)
+    else:
+        step.say(run.status, wait, message or (f"attempt {run.attempt}" if run.attempt > 1 else ""))
+
+
+def _reason_to_stop(step: Step, run: Run) -> str:
+    host = step.world.units.get(run.unit)
+    if step.accepted.deleting:
+        return "it was deleted"
+    if step.resource.orders.cancelled:
+        return _CANCELLED
+    # A new spec that cannot start yet, for want of a secret, stops nothing.
+    if run.generation < step.accepted.stop_before and not step.situation.missing:
+        return "its spec was replaced"
+    if host and host.phase is Phase.DRAINING:
+        return f"{host.address} was stopped or replaced"
+    return _OUTLIVED if _has_outlived_its_group(step) else ""
+
+
+def _take_result(step: Step, run: Run) -> None:
+    if run.generation != step.accepted.generation:
+        return
+    recovery = step.manifest.resources.candidates[0].job_recovery
+    may_restart = run.status is Status.FAILED and not run.final
+    if run.status is Status.SUCCEEDED or run.stop_reason == _OUTLIVED:
+        step.conclude(Status.SUCCEEDED, run.message)
+    elif step.resource.orders.cancelled and run.status in (Status.CANCELLED, Status.LOST):
+        step.conclude(Status.CANCELLED)
+    elif run.status in (Status.CANCELLED, Status.LOST) or (
+        may_restart and run.exit_code in recovery.recover_on_exit_codes
+    ):
+        step.back_off(run.created_at, run.message)
+    elif may_restart and step.progress.restarts < recovery.max_restarts_on_errors:
+        restarts = step.progress.restarts + 1
+        step.note(restarts=restarts)
+        step.back_off(run.created_at, f"{run.message}; restart {restarts} of {recovery.max_restarts_on_errors}")
+    else:
+        step.conclude(run.status, run.message)
+
+
+def _is_wanted(step: Step, unit: Unit) -> bool:
+    """Only a sound unit that was made for this attempt, and has yet to run it."""
+    return not (
+        step.accepted.deleting
+        or step.progress.outcome
+        or step.situation.missing
+        or _job(step).runs_on
+        or unit.used
+        or unit.is_leaving
+        or unit.generation != step.accepted.generation
+        or units.is_broken(step, unit)
+    )
+
+
+def _start(step: Step, unit: Unit | None) -> None:
+    attempt = step.progress.attempts + 1
+    step.say(Status.STARTING, Wait.DRIVER, f"attempt {attempt}" if attempt > 1 else "")
+    if unit:
+        if unit := units.arrived(step, unit):
+            runs.begin(step, step.put_unit(unit, used=True), dict(enumerate(unit.shares)))
+        return
+    ask = replace(units.basic_ask(step), group=step.accepted.group, group_size=_starting_together(step))
+    host = None
+    if cluster := _job(step).runs_on:
+        host = next(iter(step.world.units_of(cluster)), None)
+        view = step.situation.views.get(host.id) if host and host.phase is Phase.READY else None
+        if not (host and isinstance(view, Present) and view.is_whole and not view.halted):
+            step.say(_waiting_status(step), Wait.DRIVER, f"waiting for {cluster}")
+            return
+        ask = replace(ask, host=host.id)
+    grant = units.granted(step, ask, _waiting_status(step), Status.FAILED_NO_RESOURCE)
+    if isinstance(grant, Machine):
+        units.create(step, grant)
+    elif isinstance(grant, Seats) and host:
+        runs.begin(step, host, grant.shares)
+
+
+def _starting_together(step: Step) -> int:
+    """How many of its group have yet to start. One that is being recovered starts again by itself."""
+
+    def has_yet_to_start(member: Resource) -> bool:
+        generation = member.accepted.generation
+        held: list[Unit | Run] = [*step.world.units_of(member.address), *step.world.runs_of(member.address)]
+        recovering = member.progress.setbacks and member.progress.generation == generation
+        started = recovering or any(item.generation == generation for item in held)
+        return not (started or member.outcome or member.accepted.deleting)
+
+    if step.progress.setbacks:
+        return 1
+    return max(1, sum(map(has_yet_to_start, step.world.group_of(step.resource))))
+
+
+def _group(resource: Resource) -> Group | None:
+    manifest = resource.accepted.content.manifest
+    return manifest.group if isinstance(manifest, Job) else None
+
+
+def _has_outlived_its_group(step: Step) -> bool:
+    group = _job(step).group
+    if group is None or group.primary:
+        return False
+    primaries = [other for other in step.world.group_of(step.resource) if (theirs := _group(other)) and theirs.primary]
+    delay = seconds_in(group.termination_delay)
+    return bool(primaries) and all(other.outcome and step.now >= other.progress.ended_at + delay for other in primaries)

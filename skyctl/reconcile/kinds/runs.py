@@ -1,0 +1,112 @@
+"""Seeing a run through, on all its ranks, for any kind."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from skyctl.model.capacity import Capacity
+from skyctl.model.observed import Ending, Present, Rank, Stage
+from skyctl.model.resource import Status, Wait
+from skyctl.model.unit import Run, Unit
+from skyctl.reconcile.kinds.gates import lacking
+from skyctl.reconcile.kinds.step import Effect, Step, Verb
+
+TIMEOUT_EXIT_CODE = 124
+_OWN_FAULTS = (Ending.FAILED, Ending.FAILED_SETUP, Ending.TIMEOUT, Ending.AUTOSTOP)
+
+
+def begin(step: Step, unit: Unit, shares: Mapping[int, Capacity], setup_only: bool = False) -> None:
+    attempt = step.progress.attempts + 1
+    step.note(attempts=attempt)
+    # The id follows from the attempt, so even a state restored from a backup cannot start one twice on a node.
+    series = hashlib.sha256(step.accepted.task_id.encode()).hexdigest()[:10]
+    run = Run(
+        id=f"{series}-{attempt}",
+        address=step.resource.address,
+        unit=unit.id,
+        generation=step.accepted.generation,
+        attempt=attempt,
+        ranks=tuple(shares),
+        shares=tuple(shares.values()),
+        created_at=step.now,
+        setup_only=setup_only,
+    )
+    step.effect = Effect(Verb.DELIVER, unit, step.put_run(run))
+
+
+def ranks_of(step: Step, run: Run) -> list[Rank]:
+    view = step.view(run.unit)
+    ranks = []
+    for node in run.ranks:
+        report = view.reports[node] if isinstance(view, Present) else None
+        rank = report.ranks[run.id] if report else Rank(ending=Ending.LOST, over=True)
+        forgot_it = run.delivered and rank == Rank()
+        ranks.append(replace(rank, ending=Ending.LOST) if forgot_it else rank)
+    return ranks
+
+
+def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]:
+    """One step of a live run. Gives the run as it now is, what it waits for, and a message."""
+    ranks = ranks_of(step, run)
+    went_wrong = any(rank.ending not in (None, Ending.OK) for rank in ranks)
+    if all(rank.over for rank in ranks):
+        return step.put_run(_judged(run, ranks), ended_at=step.now), Wait.DRIVER, ""
+    unit = step.world.units[run.unit]
+    if stop_reason and not (run.stop_reason or went_wrong):
+        run = step.put_run(run, stop_reason=stop_reason)
+    if run.stop_reason or went_wrong or all(rank.ending for rank in ranks):
+        step.effect = Effect(Verb.END, unit, run)
+        return run, Wait.DRIVER, f"stopping: {run.stop_reason}" if run.stop_reason else ""
+    stage = min(rank.stage for rank in ranks)
+    if stage is Stage.UNCLAIMED:
+        if run.generation != step.accepted.generation:
+            return follow(step, run, "its spec was replaced")
+        if step.situation.missing:
+            return run, Wait.PERSON, lacking(step)
+        step.effect = Effect(Verb.DELIVER, unit, run)
+        return run, Wait.DRIVER, ""
+    run = step.put_run(run, delivered=True, status=Status.RUNNING if stage is Stage.RUNNING else Status.STARTING)
+    if stage is Stage.RUNNING:
+        return run, Wait.NODES, ""
+    # Ranks on one host see each other get ready. Others need the driver to tell them.
+    need_telling = len({unit.nodes[node].host for node in run.ranks}) > 1
+    if stage is Stage.READY and need_telling:
+        step.effect = Effect(Verb.RELEASE, unit, run)
+    if stage is Stage.SETUP and step.manifest.setup:
+        return run, Wait.DRIVER if need_telling else Wait.NODES, "running setup"
+    return run, Wait.DRIVER, ""
+
+
+def _judged(run: Run, ranks: Sequence[Rank]) -> Run:
+    if all(rank.ending is Ending.OK for rank in ranks):
+        return replace(run, status=Status.SUCCEEDED, exit_code=0)
+    if run.stop_reason:
+        return replace(run, status=Status.CANCELLED, message=run.stop_reason)
+    # When a node goes, the ranks that talk to it fail too. That is the node's fault, not theirs.
+    lost = [index for index, rank in enumerate(ranks) if rank.ending is Ending.LOST]
+    faults = [index for index, rank in enumerate(ranks) if rank.ending in _OWN_FAULTS]
+    if lost or not faults:
+        which = f"the node of rank {lost[0]}" if lost and len(lost) < len(ranks) else "its node"
+        return replace(run, status=Status.LOST, message=f"{which} was lost")
+    first = min(faults, key=lambda index: ranks[index].ended_at)
+    rank, failed = ranks[first], replace(run, status=Status.FAILED, failed_rank=first)
+    where = f" on rank {first}" if len(ranks) > 1 else ""
+    match rank.ending:
+        case Ending.TIMEOUT:
+            return replace(
+                failed, exit_code=TIMEOUT_EXIT_CODE, message="timed out: it ran past its `timeout`", final=True
+            )
+        case Ending.AUTOSTOP:
+            return replace(failed, message="autostop ended it, as `wait_for` is `none`", final=True)
+        case Ending.FAILED_SETUP:
+            message = f"setup exited with code {rank.exit_code}{where}"
+            return replace(failed, status=Status.FAILED_SETUP, exit_code=rank.exit_code, message=message, final=True)
+    return replace(failed, exit_code=rank.exit_code, message=f"run exited with code {rank.exit_code}{where}")
+
+
+def collect(step: Step, run: Run) -> None:
+    view = step.view(run.unit)
+    if isinstance(view, Present) and any(view.reports[node] for node in run.ranks):
+        step.effect = Effect(Verb.COLLECT, step.world.units[run.unit], run)
+    else:
+        step.put_run(run, collected=True)

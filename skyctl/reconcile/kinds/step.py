@@ -1,0 +1,128 @@
+"""What a step is given, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any
+
+from skyctl.model.observed import Absent, Unknown, View
+from skyctl.model.resource import Progress, Resource, Status, Wait
+from skyctl.model.unit import Marks, Run, Unit
+from skyctl.model.world import World
+from skyctl.placement.allocate import Answer, Ask
+
+# How long `apply` waits for a provider that cannot be read, before it leaves that to a person.
+PATIENCE_SECONDS = 5
+_LONGEST_BACKOFF = 60
+_HEALTHY_SECONDS = 600
+
+
+class Verb(StrEnum):
+    CREATE = "create its nodes"
+    DELETE = "delete its nodes"
+    HALT = "stop its nodes"
+    WAKE = "start its nodes"
+    ARM = "set its autostop"
+    DELIVER = "start its run"
+    RELEASE = "release its ranks"
+    END = "end its run"
+    COLLECT = "keep its log"
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """Carried out only after the step's writes are committed."""
+
+    verb: Verb
+    unit: Unit
+    run: Run | None = None
+
+    @property
+    def subject(self) -> str:
+        return self.run.id if self.run else self.unit.id
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    now: float
+    resource: Resource
+    world: World
+    views: Mapping[str, View]  # each newer than the last effect on this resource
+    marks: Marks  # for a unit made in this step
+    missing: Sequence[str] = ()  # the secrets that the driver has no value for
+    orphan: str = ""  # a unit that state does not know, with this address on it
+    answer: Answer | None = None  # to the ask that this same situation led to
+
+
+class Step:
+    def __init__(self, situation: Situation) -> None:
+        self.situation = situation
+        self.now = situation.now
+        self.world = situation.world
+        self.resource = resource = situation.resource
+        self.accepted = resource.accepted
+        self.manifest = resource.accepted.content.manifest
+        self.progress = _carried_over(resource)
+
+        self.units: dict[str, Unit] = {}
+        self.runs: dict[str, Run] = {}
+        self.effect: Effect | None = None
+        self.ask: Ask | None = None
+        self.forget = False
+
+    def view(self, unit: str) -> View:
+        return self.situation.views[unit] if unit in self.world.units else Absent()
+
+    def note(self, **changes: Any) -> None:
+        self.progress = replace(self.progress, **changes)
+
+    def say(self, status: Status, wait: Wait, message: str = "") -> None:
+        changed_at = self.resource.progress.changed_at
+        if status is not self.resource.progress.status or not changed_at:
+            changed_at = self.now
+        self.note(status=status, wait=wait, message=message, changed_at=changed_at)
+
+    def conclude(self, outcome: Status, message: str = "") -> None:
+        self.note(outcome=outcome, outcome_message=message, ended_at=self.now)
+
+    def back_off(self, since: float, message: str) -> None:
+        """Something that was started at `since` must start again: at once if it had long been well, else ever later."""
+        setbacks = 1 if self.now - since > _HEALTHY_SECONDS else self.progress.setbacks + 1
+        delay = min(2 ** min(setbacks - 1, 10), _LONGEST_BACKOFF)
+        self.note(setbacks=setbacks, not_before=self.now + delay, outcome_message=message)
+
+    def put_unit(self, unit: Unit, **changes: Any) -> Unit:
+        unit = self.units[unit.id] = replace(unit, **changes)
+        return unit
+
+    def put_run(self, run: Run, **changes: Any) -> Run:
+        run = self.runs[run.id] = replace(run, **changes)
+        return run
+
+    def is_blind(self) -> bool:
+        """Where something of this resource could not be looked at, nothing is launched or deleted (P4)."""
+        address = self.resource.address
+        units = [unit.id for unit in self.world.units_of(address)] + [run.unit for run in self.world.runs_of(address)]
+        for view in map(self.view, units):
+            if isinstance(view, Unknown):
+                self.cannot_look(view.reason)
+                return True
+        return False
+
+    def cannot_look(self, reason: str) -> None:
+        outcome = self.progress.outcome
+        if self.resource.kind == "job" and outcome and not self.accepted.deleting:
+            self.say(outcome, Wait.PERSON, f"its nodes could not be released: {reason}")
+            return
+        self.say(Status.UNKNOWN, Wait.DRIVER, reason)
+        if self.now - self.progress.changed_at > PATIENCE_SECONDS:
+            self.note(wait=Wait.PERSON)
+
+
+def _carried_over(resource: Resource) -> Progress:
+    """A new generation or a `retry` starts afresh. Attempts count on through a retry, as they name the runs."""
+    old, generation, retries = resource.progress, resource.accepted.generation, resource.orders.retries
+    if (old.generation, old.retries) == (generation, retries):
+        return replace(old, revision=resource.revision, wakes=())
+    attempts = old.attempts if old.generation == generation else 0
+    return Progress(revision=resource.revision, generation=generation, retries=retries, attempts=attempts)

@@ -1,0 +1,78 @@
+"""Getting a unit and giving it back, for any kind."""
+
+import re
+from dataclasses import replace
+
+from skyctl.model.observed import Present
+from skyctl.model.resource import Status, Wait
+from skyctl.model.unit import Phase, Unit
+from skyctl.placement.allocate import Ask, Impossible, Machine, Queued, Seats, Unsure
+from skyctl.placement.fit import room_for_jobs
+from skyctl.reconcile.kinds.step import Effect, Step, Verb
+
+
+def basic_ask(step: Step) -> Ask:
+    return Ask(
+        step.resource.address, step.manifest.resources.candidates, step.manifest.num_nodes, step.resource.revision
+    )
+
+
+def granted(step: Step, ask: Ask, waiting: Status, impossible: Status) -> Machine | Seats | None:
+    """The capacity, once it is granted. Until then the step asks, or says why it has none."""
+    match answer := step.situation.answer:
+        case None:
+            step.ask = ask
+        case Queued(message, on_group):
+            step.say(waiting, Wait.DEPENDENCY if on_group else Wait.QUEUE, message)
+        case Unsure(message):
+            step.cannot_look(message)
+        case Impossible(message):
+            step.conclude(impossible, message)
+            step.say(impossible, Wait.NOTHING, message)
+        case _:
+            return answer
+    return None
+
+
+def create(step: Step, machine: Machine) -> None:
+    marks, offer = replace(step.situation.marks, spec_hash=step.accepted.identity), machine.offer
+    slug = re.sub(r"[^a-z0-9]+", "-", step.manifest.name.lower())[:30].strip("-")
+    unit = Unit(
+        id=f"{slug}-{marks.token[:10]}",
+        address=step.resource.address,
+        provider=offer.provider,
+        infra=offer.infra,
+        scope=offer.scope,
+        marks=marks,
+        shares=machine.shares,
+        room=room_for_jobs(machine.shares, offer),
+        generation=step.accepted.generation,
+        hardware=step.accepted.hardware,
+        created_at=step.now,
+        hourly_cost=offer.hourly_cost and offer.hourly_cost * len(machine.shares),
+    )
+    step.effect = Effect(Verb.CREATE, step.put_unit(unit))
+
+
+def arrived(step: Step, unit: Unit) -> Unit | None:
+    """The unit, once a sweep has shown it. Until then its create is repeated: it may have been made, and be late."""
+    if unit.phase is not Phase.CREATING:
+        return unit
+    view = step.view(unit.id)
+    if isinstance(view, Present):
+        return step.put_unit(unit, phase=Phase.READY, nodes=view.unit.nodes)
+    step.effect = Effect(Verb.CREATE, unit)
+    return None
+
+
+def is_broken(step: Step, unit: Unit) -> bool:
+    view = step.view(unit.id)
+    return unit.phase is not Phase.CREATING and not (isinstance(view, Present) and view.is_whole)
+
+
+def release(step: Step, unit: Unit) -> None:
+    """One step of deleting it. It is forgotten only when the delete has returned and a later sweep agrees (P5)."""
+    if unit.phase is Phase.DELETED and not isinstance(step.view(unit.id), Present):
+        step.put_unit(unit, phase=Phase.GONE)
+    else:
+        step.effect = Effect(Verb.DELETE, step.put_unit(unit, phase=Phase.DELETING))

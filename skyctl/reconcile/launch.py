@@ -1,0 +1,98 @@
+"""Puts a run's bundle together from what was accepted (P7), and from the secrets as they are now."""
+
+import json
+import posixpath
+from dataclasses import dataclass, replace
+
+from skyctl.errors import SkyctlError
+from skyctl.model.codec import encode
+from skyctl.model.resource import Accepted
+from skyctl.model.tree import Blobs, read_tree
+from skyctl.model.unit import Run, Unit
+from skyctl.node.bundle import Bundle, Mount
+from skyctl.node.control import autostop_script
+from skyctl.reconcile.secrets import local_path
+from skyctl.reconcile.session import Session
+from skyctl.reconcile.snapshot import LocalFiles
+from skyctl.spec.infra import split_infra
+from skyctl.spec.manifest import Job
+from skyctl.spec.mounts import WORKDIR, GitSource, place_on_node
+from skyctl.spec.values import seconds_in
+from skyctl.state.lease import actor
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """Enough to take a run back into state, if state is lost."""
+
+    accepted: Accepted
+    run: Run
+
+
+def bundle_for(session: Session, blobs: Blobs, accepted: Accepted, unit: Unit, run: Run) -> Bundle:
+    content, task = accepted.content, accepted.content.manifest
+    secrets, missing = session.secrets.values(run.address, content)
+    if missing:
+        raise SkyctlError(f"it lacks {missing[0]}")
+    is_job, is_guest = isinstance(task, Job), unit.address != run.address
+    # Jobs that share a Cluster must not overwrite each other's files, or the Cluster's.
+    has_own_files = task.workdir or any(not target.startswith(("~", "/")) for target in task.file_mounts)
+    workdir = f"~/sky_jobs/{task.name}-{run.id.rpartition('-')[0]}" if is_guest and has_own_files else WORKDIR
+    mounts = [
+        Mount(
+            place_on_node("." if key == "workdir" else key.removeprefix("file_mounts."), workdir),
+            read_tree(blobs, tree),
+            blobs,
+        )
+        for key, tree in content.files.items()
+    ]
+    private = LocalFiles()
+    for target, path in content.private_mounts.items():
+        tree = private.trees[private.take(local_path(session.project.root, path))]
+        mounts.append(Mount(place_on_node(target, workdir), tree, private, is_private=True))
+    nodes = tuple(unit.nodes[index] for index in run.ranks)
+    autostop = None if is_job else task.resources.candidates[0].autostop
+    return Bundle(
+        run_id=run.id,
+        nodes=nodes,
+        workdir=place_on_node(workdir),
+        mounts=tuple(sorted(mounts, key=lambda mount: len(posixpath.normpath(f"/{mount.path}")))),  # outer ones first
+        setup=task.setup,
+        run=None if run.setup_only else task.run,
+        envs=tuple(_envs(accepted, unit, run, rank) for rank in range(len(nodes))),
+        secrets=secrets,
+        timeout=seconds_in(task.timeout) if isinstance(task, Job) and task.timeout else None,
+        is_job=is_job,
+        halt_when_done=is_job and not is_guest,
+        confined=session.providers[unit.provider].shares_hosts,
+        autostop_script=autostop_script(nodes, autostop) if autostop else None,
+        receipt=encode(Receipt(replace(accepted, secret_digests={}), run)) + "\n",
+    )
+
+
+def _envs(accepted: Accepted, unit: Unit, run: Run, rank: int) -> dict[str, str]:
+    task, place, gpus = accepted.content.manifest, split_infra(unit.infra), run.shares[rank].gpus
+    number = accepted.task_id.rpartition("_")[2].partition("-")[0]
+    per_phase = {
+        "NODE_RANK": rank,
+        "NODE_IPS": "\n".join(unit.nodes[index].address for index in run.ranks),
+        "NUM_GPUS_PER_NODE": len(gpus),
+    }
+    skypilot = {
+        **per_phase,
+        **{f"SETUP_{name}": value for name, value in per_phase.items()},
+        "NUM_NODES": len(run.ranks),
+        "USER": actor().rpartition("@")[0],
+        "CLUSTER_INFO": json.dumps({"cluster_name": unit.address.partition("/")[2], **place._asdict()}),
+        "TASK_ID": accepted.task_id,
+        "INTERNAL_JOB_ID": run.attempt,
+    }
+    if isinstance(task, Job):
+        skypilot |= {"TASK_IDS": accepted.task_id, "MANAGED_JOB_ID": number, "JOB_RANK": 0, "NUM_JOBS": 1}
+        skypilot |= {"JOBGROUP_NAME": accepted.group} if accepted.group else {}
+    envs = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.id for gpu in gpus), "SKYCTL_ATTEMPT": str(run.attempt)}
+    if isinstance(task.workdir, GitSource):
+        envs |= {"GIT_URL": task.workdir.url, "GIT_COMMIT_HASH": accepted.content.commit}
+    envs |= {name: value for name, value in task.envs.items() if value is not None}
+    envs |= {f"SKYPILOT_{name}": str(value) for name, value in skypilot.items()}
+    return {name: value for name, value in envs.items() if name not in task.secrets}

@@ -1,0 +1,95 @@
+"""Operators' orders. Each is written to state, for whoever drives to carry out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from skyctl.errors import SkyctlError
+from skyctl.model.resource import Orders, Resource, Status
+from skyctl.model.world import World
+from skyctl.reconcile.session import Session, find
+from skyctl.spec.manifest import Cluster, Job
+from skyctl.state.writer import Overtaken
+
+Rule = Callable[[Resource, World], dict[str, Orders]]
+
+
+def give_order(session: Session, text: str, verb: str, rule: Rule) -> tuple[str, World]:
+    """The address that was meant, and the world as the order found it."""
+    session.existing_store()
+    store = session.writer()
+    while True:
+        world = store.world()
+        resource = find(world, text)
+        if resource.accepted.deleting:
+            raise SkyctlError(f"{resource.address} is being deleted", "Run `skyctl apply` to finish that.")
+        try:
+            store.order(rule(resource, world), world.revision, verb)
+        except Overtaken:
+            continue
+        return resource.address, world
+
+
+def retry(resource: Resource, world: World) -> dict[str, Orders]:
+    address, manifest = resource.address, resource.accepted.content.manifest
+    if isinstance(manifest, Job) and resource.outcome is Status.SUCCEEDED:
+        raise SkyctlError(f"{address} has succeeded", f"To run it again: `skyctl apply --replace {address}`.")
+    run_failed = resource.outcome is Status.UP and resource.progress.outcome_message
+    scheduled = isinstance(manifest, Job) and resource.orders.cancelled and not resource.outcome
+    if not (run_failed or (resource.outcome and resource.outcome.failed)):
+        state = "still being cancelled" if scheduled else f"{resource.status}, and has not failed"
+        raise SkyctlError(f"{address} is {state}", "`skyctl apply` drives it on.")
+    # The helpers of a group were stopped with it, so they start again with it.
+    helpers = [other for other in world.group_of(resource) if other.outcome and not _is_primary(other)]
+    return {
+        item.address: replace(item.orders, retries=item.orders.retries + 1, cancelled=False)
+        for item in (resource, *helpers)
+    }
+
+
+def _is_primary(resource: Resource) -> bool:
+    manifest = resource.accepted.content.manifest
+    return not isinstance(manifest, Job) or manifest.group is None or manifest.group.primary
+
+
+def cancel(resource: Resource, world: World) -> dict[str, Orders]:
+    if resource.kind != "job":
+        raise SkyctlError(f"{resource.address} is not a Job", f"Use `skyctl stop {resource.address}`.")
+    return {} if resource.outcome else {resource.address: replace(resource.orders, cancelled=True)}
+
+
+def stop(resource: Resource, world: World, force: bool) -> dict[str, Orders]:
+    _check_is_cluster(resource, "cancel")
+    runs = [run for unit in world.units_of(resource.address) for run in world.runs_on(unit.id) if run.is_live]
+    if not force and (guests := sorted(run.address for run in runs if run.address != resource.address)):
+        cause = f"{', '.join(guests)} was running on {resource.address} when last seen"
+        raise SkyctlError(
+            cause, "Wait with `skyctl apply`, or pass --force: a stopped Job starts over with its Cluster."
+        )
+    return {resource.address: replace(resource.orders, stopped=True)}
+
+
+def start(resource: Resource, world: World) -> dict[str, Orders]:
+    _check_is_cluster(resource, "retry")
+    manifest = resource.accepted.content.manifest
+    if isinstance(manifest, Cluster) and manifest.stopped:
+        raise SkyctlError(f"{resource.address} was applied with `stopped: true`", "Remove that, and apply.")
+    if resource.outcome is Status.FAILED:
+        raise SkyctlError(f"{resource.address} has failed", f"Use `skyctl retry {resource.address}`.")
+    return {resource.address: replace(resource.orders, stopped=False, starts=resource.orders.starts + 1)}
+
+
+def _check_is_cluster(resource: Resource, instead: str) -> None:
+    if resource.kind != "cluster":
+        raise SkyctlError(f"{resource.address} is not a Cluster", f"Use `skyctl {instead} {resource.address}`.")
+
+
+def downstream(world: World, address: str) -> set[str]:
+    """A resource, its group and all that waits for them."""
+    found: set[str] = set()
+    pending = [world.resources[address]]
+    while pending:
+        resource = pending.pop()
+        if resource.address not in found:
+            found.add(resource.address)
+            pending += (*world.dependents_of(resource.address), *world.group_of(resource))
+    return found

@@ -1,0 +1,199 @@
+"""The planner: desired, accepted and observed go in, and changes come out. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from graphlib import TopologicalSorter
+
+from skyctl.errors import SkyctlError
+from skyctl.model.change import Action, Change
+from skyctl.model.observed import View
+from skyctl.model.resource import Accepted, Resource
+from skyctl.model.world import World
+from skyctl.reconcile.compare import Comparison, Impact, compare, identity_of
+from skyctl.reconcile.diff import ReadTree, stated_fields
+from skyctl.reconcile.disruption import disruption_of, drift_of
+from skyctl.reconcile.request import Desired, Request
+from skyctl.reconcile.targets import selected
+
+
+def plan_changes(
+    request: Request, world: World, views: Mapping[str, View], read_tree: ReadTree, now: float
+) -> list[Change]:
+    """In the order that they take effect. Raises SkyctlError for what must not be done without a further word."""
+    planner = _Planner(request, world, views, read_tree, now)
+    chosen = selected(request, world)
+    changes = []
+    for batch in _in_order({key: item for key, item in request.desired.items() if chosen is None or key in chosen}):
+        changes += planner.converge(batch)
+    moved = {change.moved_from for change in changes}
+    removed = [
+        resource
+        for address, resource in sorted(world.resources.items())
+        if address not in request.desired
+        and address not in moved
+        and (chosen is None or address in chosen)
+        and (request.destroy or resource.accepted.deleting or not resource.accepted.one_off)
+    ]
+    if not (request.desired or request.destroy or request.allow_empty) and any(
+        not r.accepted.deleting for r in removed
+    ):
+        cause = f"the project has no manifests, so this would delete everything ({len(removed)} in all)"
+        raise SkyctlError(cause, "If that is meant, pass --allow-empty, or run `skyctl destroy`.")
+    changes += map(planner.delete, removed)
+    if planner.protected:
+        cause = "\n".join(planner.protected)
+        fix = "To lift it, apply the manifest with `lifecycle.prevent_destroy: false` and no other change."
+        raise SkyctlError(cause, fix)
+    return changes
+
+
+def _in_order(desired: Mapping[str, Desired]) -> Iterator[list[str]]:
+    """Dependencies first. The Jobs of a group come as one batch."""
+    batches = defaultdict(list)
+    key_of = {address: item.group or address for address, item in desired.items()}
+    edges: dict[str, list[str]] = defaultdict(list)
+    for address in sorted(desired):
+        batches[key_of[address]].append(address)
+        edges[key_of[address]] += (key_of[need] for need in desired[address].needs if need in key_of)
+    return (batches[key] for key in TopologicalSorter(edges).static_order())
+
+
+@dataclass
+class _Planner:
+    request: Request
+    world: World
+    views: Mapping[str, View]
+    read_tree: ReadTree
+    now: float
+    identities: dict[str, str] = field(default_factory=dict)
+    patient: set[str] = field(default_factory=set)  # re-run Jobs whose change lets a running attempt end
+    protected: list[str] = field(default_factory=list)
+
+    def converge(self, batch: list[str]) -> list[Change]:
+        olds = {address: self._accepted_as(address) for address in batch}
+        compared = {address: self._compare(address, old) for address, old in olds.items() if old}
+        restarting = [key for key in batch if key not in compared or compared[key].impact >= Impact.RERUN]
+        changes = []
+        for address, old in olds.items():
+            if old is None:
+                changes.append(self._create(address))
+                continue
+            result = compared[address]
+            if restarting and address not in restarting:
+                content, why = self.request.desired[address].content, f"it starts together with {restarting[0]}"
+                interrupts = any(key not in compared or compared[key].interrupts for key in restarting)
+                result = Comparison(Impact.RERUN, content, (why,), result.diff, interrupts)
+            if change := self._alter(address, old, result):
+                changes.append(change)
+        return changes
+
+    def _accepted_as(self, address: str) -> Resource | None:
+        desired = self.request.desired[address]
+        old = self.world.resources.get(address)
+        if old and not old.accepted.deleting and old.accepted.one_off != desired.one_off:
+            if desired.one_off:
+                raise SkyctlError(f"{address} belongs to a manifest", "Choose another name with --name.")
+            raise SkyctlError(
+                f"{address} is in use by a one-off", f"Run `skyctl down {address}`, or rename the manifest."
+            )
+        if old is None and desired.renamed_from:
+            old = self.world.resources.get(desired.renamed_from)
+        return None if old is None or old.accepted.deleting else old
+
+    def _upstream(self, address: str) -> dict[str, str]:
+        needs = self.request.desired[address].needs if address.startswith("job/") else ()
+        return {need: self._identity(need) for need in needs if need.startswith("job/")}
+
+    def _identity(self, address: str) -> str:
+        if address in self.identities:
+            return self.identities[address]
+        if address not in self.world.resources:  # only a one-off can name what has not been checked
+            raise SkyctlError(f"there is no {address} in state", "Apply it first.")
+        return self.world.resources[address].accepted.identity
+
+    def _compare(self, address: str, old: Resource) -> Comparison:
+        desired = self.request.desired[address]
+        result = compare(old.kind, old.accepted.content, desired, self.read_tree)
+        if address in self.request.replace:
+            impact = Impact.RERUN if old.kind == "job" else Impact.REBUILD
+            why = "it is run again" if desired.one_off else "--replace asks for it"
+            return Comparison(impact, desired.content, (why,), result.diff, interrupts=True)
+        upstream, before = self._upstream(address), old.accepted.upstream
+        if sorted(upstream.values()) != sorted(before.values()):
+            changed = [
+                need for need, identity in upstream.items() if identity not in before.values() and need in before
+            ]
+            reason = f"it depends on {', '.join(changed)}, which changed" if changed else "the Jobs before it changed"
+            reasons = (*result.reasons, reason) if result.impact is Impact.RERUN else (reason,)
+            interrupts = result.interrupts or not (changed and self.patient.issuperset(changed))
+            result = Comparison(Impact.RERUN, desired.content, reasons, result.diff, interrupts)
+        if result.impact is Impact.RERUN and (forced := desired.content.manifest.lifecycle.on_change):
+            result = replace(result, interrupts=forced == "replace")
+        return result
+
+    def _fresh(self, address: str, result: Comparison, before: Accepted | None) -> Accepted:
+        """A new generation. Accepting gives it a task id."""
+        desired, upstream = self.request.desired[address], self._upstream(address)
+        identity = self.identities[address] = identity_of(result.content, upstream)
+        after = Accepted(
+            result.content, desired.needs, identity, upstream, group=desired.group, one_off=desired.one_off
+        )
+        if before is None:
+            return after
+        generation = before.generation + 1
+        return replace(
+            after,
+            generation=generation,
+            stop_before=generation if result.interrupts else before.stop_before,
+            hardware=before.hardware + (result.impact is Impact.REBUILD),
+        )
+
+    def _create(self, address: str) -> Change:
+        desired, leaving = self.request.desired[address], self.world.resources.get(address)
+        result = Comparison(Impact.REBUILD, desired.content, interrupts=True)
+        after = self._fresh(address, result, leaving.accepted if leaving else None)
+        return Change(address, Action.CREATE, "it is new", after, diff=tuple(stated_fields(desired.content)))
+
+    def _alter(self, address: str, old: Resource, result: Comparison) -> Change | None:
+        moved_from = old.address if old.address != address else None
+        reasons = [f"renamed from {moved_from}", *result.reasons] if moved_from else list(result.reasons)
+        disruption = disruption_of(old, result.impact, result.interrupts, self.world, self.views, self.now)
+        if result.impact >= Impact.RERUN:
+            after = self._fresh(address, result, old.accepted)
+            action = Action.UPDATE if old.kind == "cluster" and result.impact is Impact.RERUN else Action.REPLACE
+            self.patient |= set() if result.interrupts else {address}
+            if result.impact is Impact.REBUILD:
+                self._check_unprotected(old, "replaced, and its disk lost")
+        else:
+            self.identities[address] = old.accepted.identity
+            drift = drift_of(old, self.world, self.views)
+            if not (reasons or drift):
+                return None
+            needs = tuple(result.content.manifest.needs)
+            after = replace(old.accepted, content=result.content, needs=needs, upstream=self._upstream(address))
+            action = Action.MOVE if moved_from else Action.UPDATE if reasons else Action.REPAIR
+            reasons += [drift] if drift else []
+            if old.kind == "cluster" and (drift or any(diff.path == "stopped" and diff.after for diff in result.diff)):
+                impact = Impact.REBUILD if drift else Impact.RERUN
+                disruption = disruption_of(old, impact, True, self.world, self.views, self.now)
+        cost = self._cost(old)
+        kept = cost if action is not Action.REPLACE else None
+        return Change(address, action, "; ".join(reasons), after, disruption, result.diff, moved_from, cost, kept)
+
+    def delete(self, old: Resource) -> Change:
+        if old.accepted.deleting:
+            reason = "its deletion has not been confirmed yet"
+        else:
+            self._check_unprotected(old, "deleted")
+            reason = "it is being destroyed" if self.request.destroy else "its manifest is gone"
+        disruption = disruption_of(old, Impact.REBUILD, True, self.world, self.views, self.now)
+        after = replace(old.accepted, deleting=True)
+        return Change(old.address, Action.DELETE, reason, after, disruption, cost_before=self._cost(old))
+
+    def _check_unprotected(self, old: Resource, fate: str) -> None:
+        if old.accepted.content.manifest.lifecycle.prevent_destroy:
+            self.protected.append(f"{old.address} would be {fate}, but it was applied with `prevent_destroy`")
+
+    def _cost(self, resource: Resource) -> float | None:
+        return sum(unit.hourly_cost or 0 for unit in self.world.units_of(resource.address)) or None

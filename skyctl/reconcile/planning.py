@@ -1,0 +1,153 @@
+"""Gathers what the pure planner needs. Nothing here changes state or the world (P1)."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+
+from skyctl.errors import Problem, Rejected, SkyctlError
+from skyctl.model.change import Change, Plan
+from skyctl.model.observed import Observation, Unknown
+from skyctl.model.resource import Wait
+from skyctl.model.tree import Blobs, Tree, read_tree
+from skyctl.model.unit import Unit
+from skyctl.model.world import World
+from skyctl.reconcile.desired import Snapshotter
+from skyctl.reconcile.observe import all_views, observe_all
+from skyctl.reconcile.planner import plan_changes
+from skyctl.reconcile.request import Request
+from skyctl.reconcile.session import Session, resolve_address
+from skyctl.reconcile.support import Support, refusals_of_kind
+from skyctl.spec.loader import Revision
+from skyctl.spec.variables import Accepted
+
+
+@dataclass(frozen=True)
+class Proposal:
+    plan: Plan
+    request: Request
+    world: World
+    state_id: str  # empty if there is no state yet
+    blobs: Blobs  # has each snapshot that state lacks
+    orphans: tuple[Unit, ...]
+
+    @property
+    def unfinished(self) -> list[str]:
+        """Work that was accepted before, and is not at rest."""
+        waiting = (Wait.NOTHING, Wait.DEPENDENCY)
+        return sorted(address for address, item in self.world.resources.items() if item.wait not in waiting)
+
+
+def propose(
+    session: Session,
+    options: Request,
+    load: Callable[[Accepted], Revision],
+    refresh: bool = True,
+    one_off: bool = False,
+) -> Proposal:
+    """Plans the revision that `load` gives. A destroy loads nothing, so that a broken manifest cannot block it."""
+    world = session.world()
+
+    def accepted_spec(address: str) -> Mapping[str, object] | None:
+        resource = world.resources.get(address)
+        return resource.accepted.content.manifest.normal_form() if resource else None
+
+    revision = Revision() if options.destroy else load(accepted_spec)
+    if refused := list(refusals_of_kind(revision.declared)):
+        raise Rejected(refused)
+    snapshotter = Snapshotter(session, revision, world)
+    support = Support(session.providers, revision.declared, world)
+    try:
+        desired = snapshotter.desired(one_off)
+    except Rejected as rejected:
+        new = (item for address, item in revision.declared.items() if address not in world.resources)
+        raise Rejected([*rejected.problems, *(p for item in new for p in support.refusals(item))]) from None
+    request = _resolved(replace(options, desired=desired), world, one_off)
+    proposal = plan_request(session, request, world, snapshotter.files, refresh)
+    starting = [revision.declared[change.address] for change in proposal.plan.changes if _may_start(change, world)]
+    if refused := [problem for item in starting for problem in support.refusals(item)]:
+        raise Rejected(refused)
+    notes = [*revision.warnings, *snapshotter.warnings, *_project_warnings(session)]
+    notes += (problem for item in revision.declared.values() for problem in support.warnings(item))
+    warnings = (*map(str, sorted(set(notes))), *proposal.plan.warnings)
+    return replace(proposal, plan=replace(proposal.plan, warnings=warnings))
+
+
+def _may_start(change: Change, world: World) -> bool:
+    old = world.resources.get(change.moved_from or change.address)
+    return change.starts_afresh or not (change.after.deleting or (old and old.outcome))
+
+
+def _resolved(request: Request, world: World, one_off: bool) -> Request:
+    if one_off:
+        # A one-off touches nothing else, and a Job that is run again does run again.
+        again = [address for address in request.desired if address.startswith("job/") and address in world.resources]
+        return replace(request, targets=tuple(request.desired), replace=tuple(again))
+    known = {*request.desired, *world.resources} if request.targets else set()
+    targets = tuple(resolve_address(text, known, "in the manifests or in state") for text in request.targets)
+    replaced = tuple(resolve_address(text, set(request.desired), "in the manifests") for text in request.replace)
+    return replace(request, targets=targets, replace=replaced)
+
+
+def _project_warnings(session: Session) -> Iterator[Problem]:
+    if session.project.budget:
+        yield session.project.problem(("budget",), "`budget` is not honoured by this version: nothing is capped")
+    for name in session.providers.configured:
+        if name not in session.providers:
+            yield session.project.problem(("providers", name), f"the provider `{name}` is not installed")
+
+
+def plan_request(session: Session, request: Request, world: World, blobs: Blobs, refresh: bool) -> Proposal:
+    store = session.store()
+    observations = observe_all(session, world) if refresh else {}
+    views = all_views(observations)
+    orphans = tuple(unit for observation in observations.values() for unit in observation.orphans)
+    if orphans or any(not isinstance(view, Unknown) for view in views.values()):
+        # A live driver may have made or released units during the look. That is neither loss nor drift.
+        later = session.store()
+        now = later.units() if later else {}
+        orphans = tuple(unit for unit in orphans if unit.id not in now)
+        views = {key: view for key, view in views.items() if key in now and not now[key].is_leaving}
+
+    @cache
+    def tree(name: str) -> Tree | None:
+        for source in (blobs, *([store.blobs] if store else [])):
+            try:
+                return read_tree(source, name)
+            except (KeyError, SkyctlError):
+                continue
+        return None
+
+    changes = plan_changes(request, world, views, tree, time.time())
+    warnings = _world_warnings(world, observations, orphans, changes)
+    if request.targets and not request.destroy and not any(item.one_off for item in request.desired.values()):
+        warnings.append("--target is in use, so other resources may have changes that are not shown")
+    return Proposal(
+        Plan(tuple(changes), tuple(warnings)), request, world, store.state_id if store else "", blobs, orphans
+    )
+
+
+def _world_warnings(
+    world: World, observations: Mapping[str, Observation], orphans: tuple[Unit, ...], changes: list[Change]
+) -> list[str]:
+    warnings = [
+        f"{name} cannot be read, so nothing is launched or deleted there: {observation.error}"
+        for name, observation in observations.items()
+        if observation.error
+    ]
+    for observation in observations.values():
+        for key, view in observation.views.items():
+            if isinstance(view, Unknown):
+                warnings.append(f"{world.units[key].address} is UNKNOWN: {view.reason}")
+    warnings += (
+        f"{unit.marks.address} has the unit {unit.id} on {unit.infra}, which state does not know. "
+        "It is left alone until `skyctl state recover` adopts it."
+        for unit in orphans
+    )
+    renewed = {change.address for change in changes if change.after.deleting or change.starts_afresh}
+    warnings += (
+        f"{address} is {resource.status}, and stays so until it changes or `skyctl retry {address}`"
+        for address, resource in sorted(world.resources.items())
+        if resource.progress.outcome and resource.status.failed and address not in renewed
+    )
+    return warnings

@@ -1,0 +1,118 @@
+"""Takes units that state has lost back into it, from their marks and from the receipts on their nodes."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from skyctl.errors import SkyctlError
+from skyctl.model.codec import decode
+from skyctl.model.resource import Accepted, Content, Orders, Progress, Resource, Status
+from skyctl.model.unit import Run, Unit
+from skyctl.node.control import read_receipts
+from skyctl.reconcile.accept import keep_snapshots, new_task_id
+from skyctl.reconcile.launch import Receipt
+from skyctl.reconcile.observe import observe_all
+from skyctl.reconcile.planning import Proposal
+from skyctl.reconcile.session import Session
+
+
+@dataclass(frozen=True)
+class Lost:
+    serial: int
+    resources: list[Resource]
+    units: list[Unit]
+    runs: list[Run]
+    notes: dict[str, str]  # how each was found, by address
+
+
+def find_lost(session: Session, fresh: Proposal | None) -> Lost:
+    """`fresh` is a plan of the manifests, if they can be planned."""
+    world = session.world()
+    observations = observe_all(session, world)
+    if errors := [observation.error for observation in observations.values() if observation.error]:
+        raise SkyctlError(errors[0], "Nothing was recovered. Put that right, and try again.")
+    orphans = [unit for observation in observations.values() for unit in observation.orphans]
+    units = _one_for_each_address(orphans, taken={unit.address for unit in world.units.values()})
+    latest: dict[str, Receipt] = {}
+    for receipt in sorted((r for unit in units for r in _receipts(session, unit)), key=lambda r: r.run.created_at):
+        latest[receipt.run.address] = receipt
+    units = [replace(unit, used=unit.address in latest) for unit in units]
+    resources, notes = {}, {}
+    for address, receipt in list(latest.items()):
+        known = world.resources.get(address)
+        if known and (known.accepted.generation > receipt.accepted.generation or world.runs_of(address)):
+            del latest[address]
+            continue
+        progress = Progress(generation=receipt.run.generation, attempts=receipt.run.attempt, ran=receipt.run.setup_only)
+        resources[address] = Resource(address, 0, receipt.accepted, Orders(), progress)
+        notes[address] = f"attempt {receipt.run.attempt}, on the unit {receipt.run.unit}"
+    for unit in units:
+        notes.setdefault(unit.address, f"the unit {unit.id}")
+        if unit.address not in resources and unit.address not in world.resources:
+            resources[unit.address] = _placeholder(unit)
+    planned = {change.address: change.after for change in fresh.plan.changes} if fresh else {}
+    for resource, after in _must_have_succeeded(resources, planned):
+        if resource.address not in world.resources:
+            resources[resource.address] = resource
+            notes[resource.address] = f"SUCCEEDED, as {after} was started after it"
+    return Lost(world.serial, list(resources.values()), units, [receipt.run for receipt in latest.values()], notes)
+
+
+def take_in(session: Session, lost: Lost, fresh: Proposal | None) -> None:
+    store = session.writer()
+    for resource in lost.resources:
+        with suppress(KeyError):  # its files have changed since, which the next plan shows
+            if fresh:
+                keep_snapshots(store, [resource.accepted], fresh.blobs)
+    store.adopt(lost.resources, lost.units, lost.runs, lost.serial)
+
+
+def _one_for_each_address(orphans: list[Unit], taken: set[str]) -> list[Unit]:
+    """A resource has one unit. Any other gets an address of its own, for the next plan to propose deleting."""
+    units = []
+    for unit in sorted(orphans, key=lambda unit: -unit.created_at):
+        kind = unit.marks.address.partition("/")[0]
+        address = f"{kind}/{unit.id}" if unit.marks.address in taken else unit.marks.address
+        taken.add(address)
+        units.append(replace(unit, address=address))
+    return units
+
+
+def _receipts(session: Session, unit: Unit) -> Iterator[Receipt]:
+    provider = session.providers[unit.provider]
+    for node in unit.nodes:
+        for line in read_receipts(provider.runner(node), node):
+            with suppress(ValueError):
+                receipt = decode(Receipt, line)
+                is_own = receipt.run.address.partition("/")[0] == unit.address.partition("/")[0]
+                if receipt.run.unit == unit.id:
+                    yield replace(receipt, run=replace(receipt.run, address=unit.address)) if is_own else receipt
+
+
+def _placeholder(unit: Unit) -> Resource:
+    """For a unit on which nothing ever ran, so that there is nothing to keep."""
+    kind, _, name = unit.address.partition("/")
+    content = Content(json.dumps({"kind": kind.title(), "name": name}))
+    accepted = Accepted(content, generation=unit.generation, hardware=unit.hardware, deleting=True)
+    return Resource(unit.address, 0, accepted)
+
+
+def _must_have_succeeded(found: Mapping[str, Resource], planned: Mapping[str, Accepted]) -> list[tuple[Resource, str]]:
+    """A Job starts only after those before it have succeeded, and its receipt says which specs those were."""
+    proven: dict[str, tuple[Resource, str]] = {}
+    pending = [(resource.address, resource.accepted) for resource in found.values()]
+    while pending:
+        later, accepted = pending.pop()
+        for address, identity in accepted.upstream.items():
+            if (
+                address not in found
+                and address not in proven
+                and address in planned
+                and planned[address].identity == identity
+            ):
+                after = replace(planned[address], task_id=new_task_id(address))
+                progress = Progress(Status.SUCCEEDED, generation=after.generation, outcome=Status.SUCCEEDED)
+                proven[address] = Resource(address, 0, after, Orders(), progress), later
+                pending.append((address, after))
+    return list(proven.values())

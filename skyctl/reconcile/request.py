@@ -1,0 +1,24 @@
+"""What a plan is asked to bring about. A saved plan keeps exactly this, to plan it again when it is applied."""
+
+from dataclasses import dataclass, field
+
+from skyctl.model.resource import Content
+
+
+@dataclass(frozen=True, slots=True)
+class Desired:
+    content: Content
+    needs: tuple[str, ...] = ()
+    group: str = ""
+    renamed_from: str | None = None
+    rotated: tuple[str, ...] = ()  # secrets whose value is not the accepted one
+    one_off: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    desired: dict[str, Desired] = field(default_factory=dict)
+    targets: tuple[str, ...] = ()
+    replace: tuple[str, ...] = ()
+    destroy: bool = False
+    allow_empty: bool = False

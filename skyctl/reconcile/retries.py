@@ -1,0 +1,45 @@
+"""Spaces out an effect that failed, or that has to be repeated."""
+
+from dataclasses import dataclass
+
+from skyctl.reconcile.kinds.step import Effect, Verb
+
+_FIRST_DELAY, _LONGEST_DELAY = 0.25, 30
+_FAILURES_BEFORE_GIVING_UP = 4
+
+
+@dataclass(slots=True)
+class _Record:
+    verb: Verb
+    tries: int = 0
+    failures: int = 0
+    not_before: float = 0
+    error: str = ""
+
+
+class Retries:
+    def __init__(self) -> None:
+        self._last: dict[str, _Record] = {}
+
+    def _matching(self, effect: Effect) -> _Record | None:
+        record = self._last.get(effect.subject)
+        return record if record and record.verb is effect.verb else None
+
+    def finished(self, effect: Effect, error: str, now: float) -> None:
+        record = self._last[effect.subject] = self._matching(effect) or _Record(effect.verb)
+        record.tries += 1
+        record.failures = record.failures + 1 if error else 0
+        record.error = error
+        record.not_before = now + min(_FIRST_DELAY * 2 ** min(record.tries - 1, 10), _LONGEST_DELAY)
+
+    def forget(self, subject: str) -> None:
+        self._last.pop(subject, None)
+
+    def is_due(self, effect: Effect, now: float) -> bool:
+        record = self._matching(effect)
+        return record is None or now >= record.not_before
+
+    def trouble(self, effect: Effect) -> tuple[str, bool]:
+        """The last error, and whether it has lasted long enough to need a person. Trying goes on either way."""
+        record = self._matching(effect)
+        return (record.error, record.failures >= _FAILURES_BEFORE_GIVING_UP) if record else ("", False)

@@ -1,0 +1,77 @@
+"""Reads secrets' values, which live only in this process's memory and on their way to a node (P9)."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from skyctl.errors import SkyctlError
+from skyctl.model.resource import Content
+from skyctl.spec.project import Project
+from skyctl.spec.secrets import SecretSource
+
+# Linux refuses to start a process with a longer variable.
+_LONGEST = 128 * 1024 - 1024
+
+
+def local_path(root: Path, path: str) -> Path:
+    return Path(os.path.realpath(root / os.path.expanduser(path)))
+
+
+@lru_cache(maxsize=4096)
+def salted_digest(salt: str, value: str) -> str:
+    """Slow to compute, so that a stolen state file is a poor way to guess a weak password."""
+    return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), salt.encode(), 20_000).hex()[:32]
+
+
+class Secrets:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self.inline: Mapping[str, Mapping[str, str]] | None = None  # by address; read from the manifests on first use
+
+    def values(self, address: str, content: Content) -> tuple[dict[str, str], list[str]]:
+        """The values that can be read, and a phrase for each that cannot."""
+        found, missing = {}, []
+        for name, source in content.manifest.secrets.items() if '"secrets"' in content.spec else ():
+            try:
+                found[name] = (
+                    self._inline(address, name) if name in content.inline_secrets else self._read(name, source)
+                )
+            except LookupError as why:
+                missing.append(f"the secret {name} ({why.args[0]})")
+        for path in content.private_mounts.values():
+            if not os.access(local_path(self._project.root, path), os.R_OK):
+                missing.append(f"the mount {path} (it cannot be read)")
+        return found, missing
+
+    def _read(self, name: str, source: SecretSource | None) -> str:
+        if source is None or source.env:
+            variable = (source and source.env) or name
+            if variable not in os.environ:
+                raise LookupError(f"${variable} is not set")
+            return os.environ[variable]
+        if source.file is None:
+            raise LookupError("this version cannot read it from there")
+        try:
+            with local_path(self._project.root, source.file).open("rb") as file:
+                data = file.read(_LONGEST + 1)
+        except OSError as error:
+            raise LookupError(f"{source.file}: {error.strerror}") from None
+        if b"\0" in data or len(data) > _LONGEST:
+            raise LookupError(f"{source.file} is binary, or too long for a variable")
+        # The line end that an editor or `echo` adds is no part of a token.
+        return os.fsdecode(data.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\n").removesuffix(b"\r"))
+
+    def _inline(self, address: str, name: str) -> str:
+        if self.inline is None:
+            from skyctl.spec.loader import load_revision
+            from skyctl.spec.variables import Inputs
+
+            with suppress(SkyctlError):
+                declared = load_revision(self._project, Inputs()).declared
+                self.inline = {key: item.inline_secrets for key, item in declared.items()}
+        if name not in (values := (self.inline or {}).get(address, {})):
+            raise LookupError("it was written in a manifest that no longer gives it")
+        return values[name]

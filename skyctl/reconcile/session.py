@@ -1,0 +1,93 @@
+"""A project's workspace, with the things that a command opens for it."""
+
+import os
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from skyctl.errors import SkyctlError, did_you_mean
+from skyctl.model.resource import Resource
+from skyctl.model.world import World
+from skyctl.reconcile.secrets import Secrets
+from skyctl.spec.project import Project
+
+if TYPE_CHECKING:
+    from skyctl.providers.registry import Providers
+    from skyctl.state.store import Store
+    from skyctl.state.writer import Writer
+
+
+class Session:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.secrets = Secrets(project)
+        self.cleanup = ExitStack()
+        self._store: Store | None = None
+        self._writer: Writer | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cleanup.close()
+
+    @cached_property
+    def providers(self) -> "Providers":
+        from skyctl.providers.registry import Providers
+
+        return Providers(self.project)
+
+    def store(self) -> "Store | None":
+        """State for reading, if there is any."""
+        path = self.project.state_path
+        if self._store is None and os.path.lexists(path):
+            from skyctl.state.store import Store
+
+            self._store = Store.open(path, self.project.name, self.project.workspace)
+            if self._store:
+                self.cleanup.callback(self._store.close)
+        return self._store
+
+    def existing_store(self) -> "Store":
+        if (store := self.store()) is None:
+            raise SkyctlError(f"there is no state at {self.project.state_path}", "Run `skyctl apply` first.")
+        return store
+
+    def world(self) -> World:
+        store = self.store()
+        return store.world() if store else World()
+
+    def check_may_create_state(self) -> None:
+        in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+        if in_ci and self.project.uses_default_state and not self.project.state_path.exists():
+            cause = "$CI is set, and a new state file in the checkout would vanish with the runner"
+            raise SkyctlError(cause, "Set $SKYCTL_STATE, or `state:` in skyctl.yaml, to a path that outlives it.")
+
+    def writer(self) -> "Writer":
+        """State for writing. This is what creates or migrates it."""
+        if self._writer is None:
+            from skyctl.state.writer import Writer
+
+            self.check_may_create_state()
+            path = self.project.state_path
+            self._store = self._writer = Writer.create(path, self.project.name, self.project.workspace)
+            self.cleanup.callback(self._writer.close)
+        return self._writer
+
+
+def find(world: World, text: str) -> Resource:
+    """The resource at an address, or with a name that only one has."""
+    return world.resources[resolve_address(text, world.resources, "in state")]
+
+
+def resolve_address(text: str, known: "dict[str, Resource] | set[str]", where: str) -> str:
+    kind, slash, name = text.partition("/")
+    if slash and f"{kind.lower()}/{name}" in known:
+        return f"{kind.lower()}/{name}"
+    named = sorted(address for address in known if address.partition("/")[2] == text)
+    if len(named) == 1:
+        return named[0]
+    if named:
+        raise SkyctlError(f"`{text}` could be {' or '.join(named)}", "Give the whole address.")
+    fix = did_you_mean(text if slash else f"job/{text}", known)
+    raise SkyctlError(f"there is no {text} {where}", fix or "`skyctl status` lists what has been applied.")

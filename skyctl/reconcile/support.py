@@ -1,0 +1,149 @@
+"""Holds manifests against what this version and its providers can do. Nothing is dropped in silence (P11)."""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from skyctl.errors import Problem
+from skyctl.model.world import World
+from skyctl.placement.allocate import Ask, Host, Impossible, Machine, Supply, Unsure, take
+from skyctl.placement.fit import room_for_jobs
+from skyctl.providers.registry import Providers, installed
+from skyctl.reconcile.kinds import RUNNABLE_KINDS
+from skyctl.spec.draft import Declared
+from skyctl.spec.infra import split_infra
+from skyctl.spec.manifest import Job, Task
+from skyctl.spec.mounts import is_url, place_on_node
+from skyctl.spec.resources import NO_RESOURCES, Candidate
+
+# The keys of `resources` that work on every provider. Each provider names the others that it honours.
+_ALWAYS_HONOURED = {"infra", "accelerators", "cpus", "memory", "autostop", "job_recovery", "priority"}
+_UNHONOURED_KEYS = ("config", "event_callback", "managed_secrets", "inputs", "outputs")
+_SHELL_OWNED = frozenset({"UID", "EUID", "PPID", "BASHOPTS", "SHELLOPTS", "BASH_VERSINFO"})
+_DEFAULT = Candidate.model_construct()
+
+
+def refusals_of_kind(declared: Mapping[str, Declared]) -> Iterator[Problem]:
+    for address, item in declared.items():
+        if address.partition("/")[0] not in RUNNABLE_KINDS:
+            cause = f"{address}: this version reads a {item.manifest.kind}, but cannot run one"
+            yield item.problem(("kind",), cause, "List the file under `exclude` in skyctl.yaml.")
+
+
+class Support:
+    def __init__(self, providers: Providers, declared: Mapping[str, Declared], world: World) -> None:
+        self._providers = providers
+        self._declared = declared
+        self._world = world
+
+    @cached_property
+    def _supply(self) -> Supply:
+        offers = [offer for provider in self._providers.values() for offer in provider.offers()]
+        return Supply(offers, self._providers.unnamed)
+
+    def _clouds(self, candidate: Candidate) -> list[str]:
+        cloud = split_infra(candidate.infra).cloud
+        return [cloud] if cloud else self._providers.unnamed
+
+    def _host_of(self, task: Task) -> Task:
+        """The task whose nodes this one runs on."""
+        if isinstance(task, Job) and task.runs_on:
+            if task.runs_on in self._declared and isinstance(host := self._declared[task.runs_on].manifest, Task):
+                return host
+            if task.runs_on in self._world.resources:
+                return self._world.resources[task.runs_on].accepted.content.manifest
+        return task
+
+    def refusals(self, item: Declared) -> Iterator[Problem]:
+        """Why a resource that is about to start could never run as it is written."""
+        task = item.manifest
+        assert isinstance(task, Task)
+        address, host = task.address, self._host_of(task)
+        for need in task.needs:
+            if need not in self._declared and need not in self._world.resources:
+                yield item.problem(("depends_on",), f"{address}: there is no {need} in state", "Apply it first.")
+        for path, what in _unrunnable(task):
+            yield item.problem(path, f"{address}: this version reads {what}, but cannot run that", "Remove it.")
+        clouds = {cloud for candidate in host.resources.candidates for cloud in self._clouds(candidate)}
+        usable = [self._providers[cloud] for cloud in clouds if cloud in self._providers]
+        if not usable:
+            yield from [self._missing_provider(item, sorted(clouds))] if host is task else ()
+            return
+        for target in task.file_mounts if all(provider.shares_hosts for provider in usable) else ():
+            if place_on_node(target).startswith(("/", "../")) or place_on_node(target) == "..":
+                cause = f"{address}: {target} is outside the node's home, and its machine is shared"
+                yield item.problem(("file_mounts", target), cause, f"Mount it at `~/{posixpath.basename(target)}`.")
+        if why := self._never_fits(task, host):
+            yield item.problem(("resources",), f"{address} can never run: {why}", "Ask for less, or run it elsewhere.")
+
+    def _missing_provider(self, item: Declared, clouds: list[str]) -> Problem:
+        cause = f"{item.manifest.address} needs the provider {' or '.join(f'`{cloud}`' for cloud in clouds)}"
+        if installed().keys() & clouds:
+            return item.problem(
+                ("resources", "infra"), f"{cause}, which is not set up", "Add it to `providers` in skyctl.yaml."
+            )
+        fix = f"Set `resources.infra` to one that is: {', '.join(sorted(installed()))}."
+        return item.problem(("resources", "infra"), f"{cause}, which is not installed", fix)
+
+    def _never_fits(self, task: Task, host: Task) -> str:
+        if task.resources is NO_RESOURCES and host is task:
+            return ""
+        supply = self._supply.copy()
+        answer = take(Ask(host.address, host.resources.candidates, host.num_nodes), supply)
+        if host is not task:
+            if not isinstance(answer, Machine):
+                return ""  # the Cluster's own refusal says why
+            room = room_for_jobs(answer.shares, answer.offer)
+            supply.hosts[host.address] = Host(host.address, room, room)
+            answer = take(Ask(task.address, task.resources.candidates, task.num_nodes, host=host.address), supply)
+        return answer.message if isinstance(answer, Impossible | Unsure) else ""
+
+    def warnings(self, item: Declared) -> Iterator[Problem]:
+        task = item.manifest
+        assert isinstance(task, Task)
+        found = [((key,), f"`{key}` is not honoured by this version") for key in _UNHONOURED_KEYS if getattr(task, key)]
+        for name in _SHELL_OWNED.intersection([*task.envs, *task.secrets]):
+            found.append((("envs", name), f"`{name}` is not honoured, as bash sets it itself"))  # type: ignore[arg-type]
+        if isinstance(task, Job) and task.max_parallel:
+            found.append((("max_parallel",), "`max_parallel` is not honoured, as there are no trials"))
+        for path, cause in found:
+            yield item.problem(path, f"{task.address}: {cause}")
+        if task.resources is not NO_RESOURCES:
+            for key, cause in dict.fromkeys(self._unhonoured_resources(task)):
+                yield item.problem(("resources", key), f"{task.address}: {cause}")
+
+    def _unhonoured_resources(self, task: Task) -> Iterator[tuple[str, str]]:
+        is_guest = self._host_of(task) is not task
+        for candidate in task.resources.candidates:
+            stated = {key for key in candidate.model_fields_set if getattr(candidate, key) != getattr(_DEFAULT, key)}
+            if is_guest:
+                for key in stated - (_ALWAYS_HONOURED - {"infra", "autostop"}):
+                    yield key, f"`resources.{key}` is not honoured, as it runs on a Cluster's nodes"
+            for cloud in () if is_guest else self._clouds(candidate):
+                if cloud not in self._providers:
+                    yield "infra", f"its candidates on `{cloud}` are passed over, as there is no such provider here"
+                    continue
+                for key in stated - _ALWAYS_HONOURED - self._providers[cloud].honours:
+                    yield key, f"`resources.{key}` is not honoured on {cloud}"
+            if "job_recovery" in stated and not isinstance(task, Job):
+                yield "job_recovery", "`resources.job_recovery` is not honoured, as only a Job is restarted"
+            if "autostop" in stated and candidate.autostop and candidate.autostop.hook and isinstance(task, Job):
+                yield "autostop", "`autostop.hook` is not honoured, as a Job's nodes go when it ends"
+            if any(count % 1 for count in (candidate.accelerators or {}).values()):
+                yield "accelerators", "a part of a GPU is not honoured: it is given a whole one"
+
+
+def _unrunnable(task: Task) -> Iterator[tuple[tuple[str, ...], str]]:
+    """What a task cannot run without, so that a warning would not do."""
+    for target, source in task.file_mounts.items():
+        if not isinstance(source, str) or is_url(source):
+            yield ("file_mounts", target), f"the bucket at {target}"
+    if task.volumes:
+        yield ("volumes",), "`volumes`"
+    for name, secret in task.secrets.items():
+        if secret and (secret.aws or secret.kubernetes):
+            yield ("secrets", name), f"a secret from {'AWS' if secret.aws else 'Kubernetes'}"
+    if isinstance(task, Job):
+        for key, is_used in (("matrix", task.matrix), ("num_jobs", task.num_jobs > 1), ("schedule", task.schedule)):
+            if is_used:
+                yield (key,), f"`{key}`"

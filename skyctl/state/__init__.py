@@ -1,0 +1,1 @@
+"""What was accepted, what exists and what happened, kept in SQLite."""

@@ -1,0 +1,136 @@
+"""One workspace of a state file, and every way to read it. The ways to write it are in `writer`."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from sqlalchemy import Connection, Row, select
+
+from skyctl.model.codec import decode
+from skyctl.model.resource import Accepted, Orders, Progress, Resource
+from skyctl.model.unit import Run, Unit
+from skyctl.model.world import Event, LogEnd, World
+from skyctl.state import tables
+from skyctl.state.blobs import BlobStore
+from skyctl.state.database import Database, StateError, corrupt, open_database
+from skyctl.state.lease import Lease
+
+
+@dataclass(frozen=True, slots=True)
+class Acceptance:
+    serial: int
+    time: float
+    actor: str
+    digest: str
+    changes: list[dict[str, Any]]
+
+
+class Store:
+    def __init__(self, database: Database, workspace: str) -> None:
+        self.database = database
+        self.workspace = workspace
+        self.blobs = BlobStore(database)
+        self.lease = Lease(database, workspace)
+        with self.reading() as db:
+            identity = db.execute(select(tables.identity)).one()
+        self.state_id: str = identity.state_id
+        self.project: str = identity.project
+        self.salt: str = identity.salt
+
+    @classmethod
+    def open(cls, path: Path, project: str, workspace: str, writable: bool = False) -> Self | None:
+        database = open_database(path, writable)
+        if database is None:
+            return None
+        store = cls(database, workspace)
+        if store.project != project:
+            database.close()
+            cause = f"the state file {path} belongs to the project `{store.project}`, not to `{project}`"
+            raise StateError(cause, f"Give `{project}` a state file of its own, or change the name back.")
+        return store
+
+    def close(self) -> None:
+        self.database.close()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        try:
+            with self.database.transaction() as db:
+                yield db
+        except (ValueError, zlib.error):
+            raise corrupt(self.database.path, "a record cannot be read") from None
+
+    def _own(self, table: Any) -> Any:
+        return select(table).where(table.c.workspace == self.workspace)
+
+    def _counters(self, db: Connection) -> Row[*tuple[Any, ...]] | None:
+        return db.execute(select(tables.workspaces).where(tables.workspaces.c.name == self.workspace)).first()
+
+    def revision(self) -> int:
+        with self.reading() as db:
+            return row.revision if (row := self._counters(db)) else 0
+
+    def observed_at(self) -> float | None:
+        """When a driver last looked at the providers."""
+        with self.reading() as db:
+            return row.observed_at if (row := self._counters(db)) else None
+
+    def world(self) -> World:
+        with self.reading() as db:
+            counters = self._counters(db)
+            return World(
+                map(_resource, db.execute(self._own(tables.resources)).all()),
+                map(_unit, db.execute(self._own(tables.units)).all()),
+                map(_run, db.execute(self._own(tables.runs).where(~tables.runs.c.collected)).all()),
+                serial=counters.serial if counters else 0,
+                revision=counters.revision if counters else 0,
+            )
+
+    def units(self) -> dict[str, Unit]:
+        """With the tombstones."""
+        with self.reading() as db:
+            return {row.id: _unit(row) for row in db.execute(self._own(tables.units)).all()}
+
+    def runs(self, address: str | None = None) -> list[Run]:
+        """Oldest first."""
+        query = self._own(tables.runs)
+        with self.reading() as db:
+            rows = db.execute(query.where(tables.runs.c.address == address) if address else query).all()
+            return sorted(map(_run, rows), key=lambda run: (run.generation, run.attempt, run.created_at))
+
+    def log_end(self, run: str, rank: int) -> LogEnd | None:
+        with self.reading() as db:
+            row = db.execute(select(tables.logs).where(tables.logs.c.run == run, tables.logs.c.rank == rank)).first()
+            return LogEnd(run, rank, row.skipped, zlib.decompress(row.data)) if row else None
+
+    def events(self, address: str | None = None, after: int = 0, last: int | None = None) -> list[Event]:
+        column = tables.events.c
+        query = self._own(tables.events).where(column.id > after).order_by(column.id.desc()).limit(last)
+        with self.reading() as db:
+            rows = db.execute(query.where(column.address == address) if address else query).all()
+        return [Event(row.time, row.address, row.status, row.message, row.id) for row in reversed(rows)]
+
+    def history(self) -> list[Acceptance]:
+        with self.reading() as db:
+            rows = db.execute(self._own(tables.history).order_by(tables.history.c.serial)).all()
+            return [Acceptance(row.serial, row.time, row.actor, row.digest, json.loads(row.changes)) for row in rows]
+
+
+def _resource(row: Row[*tuple[Any, ...]]) -> Resource:
+    _, address, revision, accepted, orders, progress = row
+    return Resource(address, revision, decode(Accepted, accepted), decode(Orders, orders), decode(Progress, progress))
+
+
+# A rename changes only the address column, so that it cannot clash with the driver's writes to the record.
+def _unit(row: Row[*tuple[Any, ...]]) -> Unit:
+    unit = decode(Unit, row.record)
+    return unit if unit.address == row.address else replace(unit, address=row.address)
+
+
+def _run(row: Row[*tuple[Any, ...]]) -> Run:
+    run = decode(Run, row.record)
+    return run if run.address == row.address else replace(run, address=row.address)

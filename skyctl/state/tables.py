@@ -1,0 +1,112 @@
+"""The tables. Any change here needs a migration.
+
+A value that is only ever read whole is one JSON column, whose shape is a dataclass of `skyctl.model`.
+"""
+
+from sqlalchemy import BigInteger, Table
+from sqlmodel import Field, SQLModel
+
+
+class IdentityRow(SQLModel, table=True):
+    __tablename__ = "identity"
+
+    state_id: str = Field(primary_key=True)
+    project: str
+    salt: str
+
+
+class WorkspaceRow(SQLModel, table=True):
+    __tablename__ = "workspace"
+
+    name: str = Field(primary_key=True)
+    serial: int
+    revision: int
+    observed_at: float | None
+    lease_token: int
+    lease_holder: str | None
+    lease_expires: float
+
+
+class ResourceRow(SQLModel, table=True):
+    __tablename__ = "resource"
+
+    workspace: str = Field(primary_key=True)
+    address: str = Field(primary_key=True)
+    revision: int
+    accepted: str
+    orders: str
+    progress: str
+
+
+class UnitRow(SQLModel, table=True):
+    __tablename__ = "unit"
+
+    id: str = Field(primary_key=True)
+    workspace: str
+    address: str = Field(index=True)
+    record: str
+
+
+class RunRow(SQLModel, table=True):
+    __tablename__ = "run"
+
+    id: str = Field(primary_key=True)
+    workspace: str
+    address: str = Field(index=True)
+    collected: bool = Field(index=True)
+    record: str
+
+
+class LogRow(SQLModel, table=True):
+    __tablename__ = "log"
+
+    run: str = Field(primary_key=True)
+    rank: int = Field(primary_key=True)
+    skipped: int = Field(sa_type=BigInteger)
+    data: bytes
+
+
+class EventRow(SQLModel, table=True):
+    __tablename__ = "event"
+
+    id: int | None = Field(default=None, primary_key=True)
+    workspace: str
+    address: str = Field(index=True)
+    time: float
+    status: str
+    message: str
+
+
+class HistoryRow(SQLModel, table=True):
+    __tablename__ = "history"
+
+    workspace: str = Field(primary_key=True)
+    serial: int = Field(primary_key=True)
+    time: float
+    actor: str
+    digest: str
+    changes: str
+
+
+class BlobRow(SQLModel, table=True):
+    __tablename__ = "blob"
+
+    digest: str = Field(primary_key=True)
+    piece: int = Field(primary_key=True)
+    data: bytes
+
+
+# Queries go through Core: building ORM objects would take most of a large plan's time.
+def _core(row: type[SQLModel]) -> Table:
+    return SQLModel.metadata.tables[str(row.__tablename__)]
+
+
+identity = _core(IdentityRow)
+workspaces = _core(WorkspaceRow)
+resources = _core(ResourceRow)
+units = _core(UnitRow)
+runs = _core(RunRow)
+logs = _core(LogRow)
+events = _core(EventRow)
+history = _core(HistoryRow)
+blobs = _core(BlobRow)

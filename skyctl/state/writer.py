@@ -1,0 +1,190 @@
+"""Every write to state, each one transaction behind its guard: the serial, the revision or the lease."""
+
+import json
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from sqlalchemy import Connection, Table, and_, bindparam, delete, insert, select, update
+
+from skyctl.model.change import Change, Plan
+from skyctl.model.codec import decode, encode
+from skyctl.model.resource import Accepted, Orders, Progress, Resource
+from skyctl.model.unit import Run, Unit
+from skyctl.model.world import Event, Writes
+from skyctl.state import tables
+from skyctl.state.database import StateError, create_database
+from skyctl.state.lease import actor
+from skyctl.state.store import Store
+
+
+class Overtaken(StateError):
+    """State changed between a read and the write that rested on it."""
+
+    def __init__(self) -> None:
+        super().__init__("state has changed since this was planned", "Nothing was applied. Plan again.")
+
+
+class Writer(Store):
+    @classmethod
+    def create(cls, path: Path, project: str, workspace: str) -> Self:
+        """Opens the state, making it first if there is none."""
+        create_database(path, project)
+        store = cls.open(path, project, workspace, writable=True)
+        if store is None:
+            raise StateError(f"the state file {path} was removed as soon as it was made", "Try again.")
+        return store
+
+    @contextmanager
+    def _amending(self, serial: int | None = None, revision: int | None = None) -> Iterator[tuple[Connection, int]]:
+        """A write from outside the driver. Gives the new revision, which tells the driver to read again."""
+        with self.database.transaction(write=True) as db:
+            row = self._counters(db)
+            if row is None:
+                zeros = dict.fromkeys(("serial", "revision", "lease_token", "lease_expires"), 0)
+                db.execute(insert(tables.workspaces), {"name": self.workspace, **zeros})
+            now_serial, now_revision = (row.serial, row.revision) if row else (0, 0)
+            if serial not in (None, now_serial) or revision not in (None, now_revision):
+                raise Overtaken
+            moved = {"serial": now_serial + (serial is not None), "revision": now_revision + 1}
+            db.execute(update(tables.workspaces).where(tables.workspaces.c.name == self.workspace).values(moved))
+            yield db, now_revision + 1
+
+    def accept(self, plan: Plan, serial: int) -> None:
+        """Makes the plan the accepted truth, if nothing else was accepted since `serial`."""
+        with self._amending(serial=serial) as (db, revision):
+            for change in plan.changes:
+                if change.moved_from:
+                    self._move(db, change.moved_from, change.address)
+            query = self._own(tables.resources).with_only_columns(
+                tables.resources.c.address, tables.resources.c.accepted, tables.resources.c.orders
+            )
+            before = {row.address: row for row in db.execute(query)}
+            new, changed = [], []
+            for change in plan.changes:
+                row = {"address": change.address, "revision": revision, "accepted": encode(change.after)}
+                if old := before.get(change.address):
+                    changed.append(row | {"orders": _orders_after(change, old.accepted, old.orders)})
+                elif not change.after.deleting:
+                    new.append(row | {"orders": encode(Orders()), "progress": encode(Progress())})
+            self._insert(db, tables.resources, new)
+            self._update(db, tables.resources, "address", changed)
+            self._add_history(db, serial + 1, plan.digest, [change.to_json() for change in plan.changes])
+            self._add_events(db, (_event(c.address, "ACCEPTED", f"{c.action}: {c.reason}") for c in plan.changes))
+
+    def order(self, orders: Mapping[str, Orders], revision: int, verb: str) -> None:
+        with self._amending(revision=revision) as (db, moved):
+            rows = [{"address": key, "revision": moved, "orders": encode(value)} for key, value in orders.items()]
+            self._update(db, tables.resources, "address", rows)
+            self._add_events(db, (_event(address, "ORDERED", f"{verb}, by {actor()}") for address in orders))
+
+    def add_secret_digests(self, accepted: Mapping[str, Accepted], revision: int) -> None:
+        """For secrets that could not be read when they were accepted. It changes no plan, so the serial stays."""
+        with self._amending(revision=revision) as (db, _):
+            rows = [{"address": address, "accepted": encode(value)} for address, value in accepted.items()]
+            self._update(db, tables.resources, "address", rows)
+
+    def adopt(self, resources: Sequence[Resource], units: Sequence[Unit], runs: Sequence[Run], serial: int) -> None:
+        with self._amending(serial=serial) as (db, revision):
+            rows = [
+                {"address": item.address, "revision": revision}
+                | {part: encode(getattr(item, part)) for part in ("accepted", "orders", "progress")}
+                for item in resources
+            ]
+            self._upsert(db, tables.resources, "address", rows)
+            self._put(db, units, runs)
+            addresses = sorted({item.address for item in resources} | {unit.address for unit in units})
+            self._add_history(db, serial + 1, "", [{"address": key, "action": "recover"} for key in addresses])
+            self._add_events(db, (_event(address, "RECOVERED", f"by {actor()}") for address in addresses))
+
+    def remove(self, addresses: Sequence[str], serial: int) -> None:
+        """Forgets resources, and leaves what they run alone."""
+        with self._amending(serial=serial) as (db, _):
+            for address in addresses:
+                self._forget(db, address)
+                db.execute(delete(tables.units).where(self._at(tables.units, address)))
+            self._add_history(db, serial + 1, "", [{"address": key, "action": "forget"} for key in addresses])
+            self._add_events(db, (_event(address, "FORGOTTEN", f"by {actor()}") for address in addresses))
+
+    def record(self, writes: Writes, revision: int | None) -> None:
+        """The driver's write. Decisions give the revision that they rest on. Results are facts, and give none."""
+        with self.database.transaction(write=True) as db:
+            self.lease.check(db)
+            counters = self._counters(db)
+            if counters is None or revision not in (None, counters.revision):
+                raise Overtaken
+            rows = [{"address": address, "progress": encode(value)} for address, value in writes.progress.items()]
+            self._update(db, tables.resources, "address", rows)
+            self._put(db, writes.units.values(), writes.runs.values(), may_add=revision is not None)
+            for log in writes.logs:
+                db.execute(delete(tables.logs).where(tables.logs.c.run == log.run, tables.logs.c.rank == log.rank))
+                row = {"run": log.run, "rank": log.rank, "skipped": log.offset, "data": zlib.compress(log.data)}
+                db.execute(insert(tables.logs), row)
+            self._add_events(db, writes.events)
+            for address in writes.forgotten:
+                self._forget(db, address)
+            own = tables.workspaces.c.name == self.workspace
+            db.execute(update(tables.workspaces).where(own).values(observed_at=time.time()))
+
+    def _put(self, db: Connection, units: Iterable[Unit], runs: Iterable[Run], may_add: bool = True) -> None:
+        for table, items in ((tables.units, list(units)), (tables.runs, list(runs))):
+            rows: list[dict[str, Any]] = [
+                {"id": item.id, "record": encode(item)}
+                | ({"collected": item.collected} if isinstance(item, Run) else {})
+                | ({"address": item.address} if may_add else {})
+                for item in items
+            ]
+            (self._upsert if may_add else self._update)(db, table, "id", rows)
+
+    def _move(self, db: Connection, old: str, new: str) -> None:
+        for table in (tables.resources, tables.units, tables.runs, tables.events):
+            db.execute(update(table).where(self._at(table, old)).values(address=new))
+
+    def _forget(self, db: Connection, address: str) -> None:
+        its_runs = select(tables.runs.c.id).where(self._at(tables.runs, address))
+        db.execute(delete(tables.logs).where(tables.logs.c.run.in_(its_runs)))
+        for table in (tables.runs, tables.resources):
+            db.execute(delete(table).where(self._at(table, address)))
+
+    def _add_history(self, db: Connection, serial: int, digest: str, changes: list[dict[str, Any]]) -> None:
+        row = {"serial": serial, "time": time.time(), "actor": actor(), "digest": digest}
+        self._insert(db, tables.history, [row | {"changes": json.dumps(changes)}])
+
+    def _add_events(self, db: Connection, events: Iterable[Event]) -> None:
+        rows = [{"time": e.time, "address": e.address, "status": e.status, "message": e.message} for e in events]
+        self._insert(db, tables.events, rows)
+
+    def _at(self, table: Table, address: str) -> Any:
+        return and_(table.c.workspace == self.workspace, table.c.address == address)
+
+    def _insert(self, db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            db.execute(insert(table), [{"workspace": self.workspace, **row} for row in rows])
+
+    def _update(self, db: Connection, table: Table, key: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            statement = update(table).where(table.c.workspace == self.workspace, table.c[key] == bindparam("key"))
+            db.execute(statement, [{"key" if name == key else name: row[name] for name in row} for row in rows])
+
+    def _upsert(self, db: Connection, table: Table, key: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            statement = delete(table).where(table.c.workspace == self.workspace, table.c[key] == bindparam("key"))
+            db.execute(statement, [{"key": row[key]} for row in rows])
+            self._insert(db, table, rows)
+
+
+def _event(address: str, status: str, message: str) -> Event:
+    return Event(time.time(), address, status, message)
+
+
+def _orders_after(change: Change, accepted: str, orders: str) -> str:
+    """A cancel was meant for the spec that it saw, and a stop for a Cluster that has not been deleted since."""
+    before = decode(Accepted, accepted)
+    if before.generation == change.after.generation:
+        return orders
+    old = decode(Orders, orders)
+    return encode(replace(old, cancelled=False, stopped=old.stopped and not before.deleting))

@@ -1,0 +1,29 @@
+"""Every Jinja template. A value goes into a shell script only through the `sh` filter, which quotes it."""
+
+import shlex
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader("skyctl"),
+        undefined=StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        comment_start_string="{##",  # bash has `${#name}`
+    )
+    environment.filters["sh"] = lambda value: shlex.quote(str(value))
+    return environment
+
+
+def render(template: str, /, **values: Any) -> str:
+    return _environment().get_template(f"{template}.j2").render(values)
