@@ -54,7 +54,7 @@ class LocalFiles:
             if not stat.S_ISREG((found := source.stat()).st_mode):
                 raise SkyctlError(f"{source} is neither a file nor a folder", "Check the path.")
             return {"": found}
-        files = {}
+        files: dict[str, os.stat_result] = {}
         pending = [("", Ignored.at(source, repository))]
         while pending and len(files) <= limits.WORKDIR_FILES:
             folder, ignored = pending.pop()

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := SKYCTL_STATE=state/skyctl.db $(BIN)/skyctl -C examples/quickstart
+
+.PHONY: demo demo-clean test lint bench schemas
+
+demo: .venv/.installed
+	$(DEMO) plan
+	$(DEMO) apply --yes >/dev/null
+	$(DEMO) logs job/train
+	$(DEMO) logs job/evaluate
+	$(DEMO) status
+	@echo
+	@echo 'To go on from here, edit examples/quickstart/pipeline.yaml and:'
+	@echo '  source .venv/bin/activate && export SKYCTL_STATE=$$PWD/state/skyctl.db'
+	@echo '  skyctl -C examples/quickstart plan'
+	@echo 'The cluster stops itself in two minutes. `make demo-clean` deletes it.'
+
+demo-clean: .venv/.installed
+	$(DEMO) destroy --yes
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -n 4 -q
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed
+	$(BIN)/python benchmarks/run.py
+
+schemas: .venv/.installed
+	$(BIN)/skyctl schema manifest >schemas/manifest.schema.json
+	$(BIN)/skyctl schema project >schemas/project.schema.json
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "skyctl needs Python 3.11 or newer: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@ .venv/.installed

@@ -1,0 +1,124 @@
+"""Drives the real `skyctl` command against a project in a temporary folder."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+REPOSITORY = Path(__file__).parent.parent
+SKYCTL = [sys.executable, "-m", "skyctl"]
+
+
+def wait_until(condition, timeout=60):
+    """The condition's first true value. The timeout only ends a hang: no test measures speed."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return value
+
+
+def require(is_there, reason):
+    """What a laptop may lack, CI must have."""
+    if not is_there:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def processes_under(folder):
+    """The live processes of the nodes whose homes are under `folder`."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            environment = process.environ()
+            if "SKYCTL_NODE_ID" in environment and environment.get("HOME", "").startswith(f"{folder}/"):
+                found.append(process)
+    return found
+
+
+def kill_processes_under(folder):
+    while processes := processes_under(folder):
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+
+
+class Project:
+    def __init__(self, base):
+        self.base = base
+        self.root = base / "project"
+        self.home = base / "skyctl-home"
+        self.out = base / "out"  # for tasks to leave evidence in; `write` fills in @OUT@
+        self.state = self.root / "state/skyctl.db"
+        self.out.mkdir()
+        (base / "bin").mkdir()
+        self.env = {key: value for key, value in os.environ.items() if not key.startswith(("SKYCTL_", "CI", "CUDA_"))}
+        self.env |= {"SKYCTL_HOME": str(self.home), "PATH": f"{base / 'bin'}:{os.environ['PATH']}"}
+        self._spawned = []
+        self.write("skyctl.yaml", "project: test\n")
+
+    def write(self, path, text):
+        file = self.root / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(textwrap.dedent(text).lstrip("\n").replace("@OUT@", str(self.out)))
+        return file
+
+    def fake_gpus(self, *names):
+        """An `nvidia-smi` that lists these."""
+        rows = "".join(f"{index}, {name}, 81920, GPU-{index:08}\n" for index, name in enumerate(names))
+        (self.base / "bin/nvidia-smi").write_text(f"#!/bin/sh\ncat <<END\n{rows}END\n")
+        (self.base / "bin/nvidia-smi").chmod(0o755)
+
+    def spawn(self, *args, env=None, cwd=None, **options):
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(
+            [*SKYCTL, *map(str, args)], cwd=cwd or self.root, env=self.env | (env or {}), text=True, **streams | options
+        )
+        self._spawned.append(process)
+        return process
+
+    def run(self, *args, code=0, **options):
+        """Runs to the end, and checks the exit code unless `code` is None."""
+        process = self.spawn(*args, **options)
+        stdout, stderr = process.communicate(timeout=150)
+        assert "Traceback" not in stderr, stderr
+        assert code in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+
+    def json(self, *args, **options):
+        return json.loads(self.run(*args, "-o", "json", **options).stdout)
+
+    def apply(self, *args, **options):
+        return self.run("apply", "--yes", *args, **options)
+
+    def changes(self, *args, **options):
+        """The plan, as actions by address."""
+        return {change["address"]: change["action"] for change in self.json("plan", *args, **options)["changes"]}
+
+    def status(self, address, *args, **options):
+        return self.json("status", address, *args, **options)["resources"][0]
+
+    def lines(self, name):
+        """What tasks have written to @OUT@/name."""
+        file = self.out / name
+        return file.read_text().splitlines() if file.exists() else []
+
+    def processes(self):
+        return processes_under(self.base)
+
+    def units(self):
+        return sorted(file.stem for file in self.home.glob("local/*.json"))
+
+    def close(self):
+        for process in self._spawned:
+            process.kill()
+            process.wait()
+            for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
+                stream.close()
+        kill_processes_under(self.base)
