@@ -1,0 +1,111 @@
+"""The node's scripts, on a machine with few tools."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from skyctl.model.observed import Ending, Stage, Unknown
+from skyctl.model.provider import ProviderError
+from skyctl.model.unit import Node
+from skyctl.node import control
+from skyctl.node.bundle import Bundle, stream
+from skyctl.node.probe import probe
+from skyctl.providers.local.runner import LocalRunner
+from skyctl.spec.resources import Autostop
+from skyctl.templates import render
+from tests.harness import REPOSITORY, wait_until
+
+COREUTILS = "cat comm cp date dd head ln mkdir mv rm rmdir sleep tail tr wc"
+TEMPLATES = REPOSITORY / "skyctl/templates/node"
+
+
+class Recording(LocalRunner):
+    """Hides /proc from the scripts if asked, as macOS does."""
+
+    def __init__(self, without_proc=False):
+        super().__init__()
+        self.without_proc = without_proc
+
+    def run(self, script, stdin=()):
+        if self.without_proc:  # the same length, so that a tar stays valid
+            script = script.replace("/proc/self/stat", "/proc/self/none")
+            stdin = [piece.replace(b"/proc/self/stat", b"/proc/self/none") for piece in stdin]
+        return super().run(script, stdin)
+
+
+@pytest.fixture
+def node(project):
+    (project.base / "node/.skyctl").mkdir(parents=True)
+    return Node(f"node-{project.base.name}", "127.0.0.1", "local", str(project.base / "node"))
+
+
+def rank_of(runner, node):
+    return probe(runner, {node: ["r-1"]})[node].ranks["r-1"]
+
+
+@pytest.mark.parametrize("without_proc", [False, True])
+def test_bash_tar_and_coreutils_are_enough_to_end_a_whole_tree(project, node, monkeypatch, without_proc):
+    needs_ps = without_proc or sys.platform != "linux"
+    for tool in ["bash", "sh", "tar", *COREUTILS.split(), *["ps"] * needs_ps]:
+        (project.base / "bin" / tool).symlink_to(shutil.which(tool))
+    monkeypatch.setenv("PATH", str(project.base / "bin"))
+    runner = Recording(without_proc)
+    escape = "import os, time; os.fork() and os._exit(0); os.setsid(); print(1, flush=True); time.sleep(600)"
+    daemon = f"{sys.executable} -c '{escape}'"
+    bundle = Bundle(
+        "r-1", (node,), "sky_workdir", run=f'echo "$TOKEN"; {daemon}; sleep 600', secrets={"TOKEN": "hunter22"}
+    )
+    control.start(runner, bundle, 0)
+    wait_until(lambda: control.read_log(runner, node, "r-1", 0, 100, False)[1] == b"***\n1\n")
+    assert rank_of(runner, node).stage is Stage.RUNNING
+    control.stop(runner, node, "r-1", was_delivered=True)
+    assert (rank_of(runner, node).ending, rank_of(runner, node).over) == (Ending.STOPPED, True)
+    wait_until(lambda: not project.processes())
+    assert "not found" not in Path(node.home, ".skyctl/runs/r-1/controller.log").read_text()
+
+
+@pytest.mark.parametrize("kept", [0.001, 0.3, 0.6])
+def test_a_delivery_that_is_cut_short_starts_nothing(node, kept):
+    runner, bundle = LocalRunner(), Bundle("r-1", (node,), "sky_workdir", run="true")
+    whole = b"".join(stream(bundle, 0))
+    with pytest.raises(ProviderError):
+        runner.run(
+            render("node/deliver.sh", node=node, run_id="r-1"), [whole[: int(len(whole) * kept) // 512 * 512 + 2]]
+        )
+    assert rank_of(runner, node).stage is Stage.UNCLAIMED
+
+
+def test_a_reused_pid_does_not_keep_a_run_alive(node):
+    journal = Path(node.home, ".skyctl/runs/r-1/journal")
+    journal.parent.mkdir(parents=True)
+    journal.write_text("claimed 1 another-birth\nready\nrunning\n")
+    assert rank_of(LocalRunner(), node).ending is Ending.LOST
+
+
+def test_a_probe_that_fails_or_is_cut_short_is_unknown(node):
+    class Cut:
+        def run(self, script, stdin):
+            return LocalRunner().run(script, stdin).removesuffix(b"end\n")
+
+    assert isinstance(probe(Cut(), {node: ["r-1"]})[node], Unknown)
+
+
+def test_the_rendered_scripts_pass_shellcheck(node, tmp_path):
+    autostop = control.autostop_script([node], Autostop(idle_minutes=1, hook="true"))
+    bundle = Bundle("r-1", (node, node), "w", setup="a", run="b", timeout=5, autostop_script=autostop)
+    subprocess.run(
+        ["tar", "-xf", "-", "-C", tmp_path], input=b"".join(stream(bundle, 0)).partition(b"\0")[2], check=True
+    )
+    shellcheck = [Path(sys.executable).with_name("shellcheck"), "--shell=bash", "--severity=error"]
+    found = subprocess.run([*shellcheck, *tmp_path.glob("*.sh")], capture_output=True, text=True)
+    assert (found.returncode, found.stdout) == (0, "")
+
+
+def test_the_scripts_use_nothing_that_macos_lacks():
+    missing_there = r"\b(setsid|flock|mapfile|readarray|coproc|nproc|realpath)\b|readlink -f"
+    missing_there += r"|(declare|local) -[An]|wait -n|&>>|\|&|,,\}"
+    assert [file.name for file in TEMPLATES.iterdir() if re.search(missing_there, file.read_text())] == []

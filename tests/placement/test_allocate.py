@@ -1,0 +1,108 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from skyctl.model.capacity import Capacity, Gpu, Offer
+from skyctl.placement.allocate import Ask, Host, Impossible, Machine, Queued, Seats, Supply, Unsure, allocate
+from skyctl.placement.fit import gpu_matches
+from skyctl.spec.resources import read_resources
+
+BOX = Capacity(8, 32, tuple(Gpu(str(index), "NVIDIA A100-SXM4-80GB", 80) for index in range(4)))
+
+
+def supply(free=BOX, **fields):
+    return Supply([Offer("local", "local", "here", BOX, free, **fields)], ["local"])
+
+
+def ask(address, nodes=1, age=0, host=None, group="", group_size=1, **resources):
+    return Ask(address, read_resources(resources).candidates, nodes, age, host, group=group, group_size=group_size)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "name", "matches"),
+    [
+        ("A100", "NVIDIA A100-SXM4-80GB", True),
+        ("a100-80gb", "NVIDIA A100 80GB PCIe", True),
+        ("A100-80GB", "NVIDIA A100-SXM4-40GB", False),
+        ("A10", "NVIDIA A100-SXM4-80GB", False),
+        ("A10G", "NVIDIA A10G", True),
+        ("L4", "NVIDIA L40S", False),
+        ("T4", "Tesla T4", True),
+        ("RTX4090", "NVIDIA GeForce RTX 4090", True),
+        ("H100-SXM", "NVIDIA H100 80GB HBM3", True),
+        ("40GB+", "NVIDIA H100", True),
+        ("nvidia:80GB", "NVIDIA H100", True),
+        ("40GB", "NVIDIA H100", False),
+        ("amd:80GB+", "NVIDIA H100", False),
+    ],
+)
+def test_gpu_names(wanted, name, matches):
+    assert gpu_matches(wanted, Gpu("0", name, 79.6)) is matches
+
+
+@pytest.mark.parametrize(
+    ("resources", "nodes", "answer"),
+    [
+        ({}, 50, Machine),
+        ({"cpus": "1+"}, 1, Queued),
+        ({"cpus": "5"}, 2, Impossible),
+        ({"memory": "8x", "cpus": "8"}, 1, Impossible),
+        ({"accelerators": "A100:2"}, 2, Queued),
+        ({"accelerators": "H100"}, 1, Impossible),
+        ({"accelerators": ["H100", "A100"]}, 1, Queued),
+        ({"infra": "aws"}, 1, Impossible),
+    ],
+)
+def test_on_a_full_machine(resources, nodes, answer):
+    assert isinstance(allocate([ask("job/a", nodes, **resources)], supply(Capacity()))["job/a"], answer)
+
+
+def test_gpus_that_could_not_be_listed_are_not_missing():
+    answers = allocate([ask("job/a", accelerators="H100"), ask("job/b")], supply(gpu_error="no driver"))
+    assert answers["job/a"] == Unsure("no driver")
+    assert isinstance(answers["job/b"], Machine)
+
+
+def test_priority_then_age_decide_and_small_asks_fill_the_gaps():
+    asks = [
+        ask("job/new", age=2, cpus="3"),
+        ask("job/old", age=1, cpus="3"),
+        ask("job/urgent", age=3, cpus="4", priority=5),
+    ]
+    answers = allocate([*asks, ask("job/small", age=4, cpus="1")], supply())
+    assert {key for key, answer in answers.items() if isinstance(answer, Machine)} == {
+        "job/urgent",
+        "job/old",
+        "job/small",
+    }
+
+
+def test_a_group_gets_all_or_nothing():
+    group = [ask(name, group="g", group_size=2, accelerators="A100:2") for name in ("job/a", "job/b")]
+    three_free = Capacity(8, 32, BOX.gpus[:3])
+    answers = allocate([*group, ask("job/c", age=1, accelerators="A100:3")], supply(three_free))
+    assert [type(answers[key]) for key in ("job/a", "job/b", "job/c")] == [Queued, Queued, Machine]
+    assert isinstance(allocate(group[:1], supply())["job/a"], Queued)
+    assert [type(answer) for answer in allocate(group, supply()).values()] == [Machine, Machine]
+
+
+def test_seats_are_taken_on_the_nodes_that_have_room():
+    rooms = (Capacity(4, 8, BOX.gpus[:1]), Capacity(4, 8, BOX.gpus[1:2]))
+    shared = Supply([], [], {"u": Host("cluster/c", rooms, rooms)})
+    answers = allocate([ask(f"job/{n}", age=n, host="u", accelerators="A100") for n in range(3)], shared)
+    assert answers["job/1"] == Seats({1: Capacity(gpus=BOX.gpus[1:2])})
+    assert isinstance(answers["job/2"], Queued)
+
+
+@given(st.lists(st.tuples(st.integers(1, 3), st.integers(1, 3), st.integers(1, 5)), max_size=8))
+def test_nothing_is_granted_twice(wishes):
+    asks = [
+        ask(f"job/{n}", nodes, accelerators=f"A100:{gpus}", cpus=str(cpus))
+        for n, (nodes, gpus, cpus) in enumerate(wishes)
+    ]
+    shares = [
+        share for answer in allocate(asks, supply()).values() if isinstance(answer, Machine) for share in answer.shares
+    ]
+    ids = [gpu.id for share in shares for gpu in share.gpus]
+    assert len(ids) == len(set(ids))
+    assert sum(share.cpus for share in shares) <= BOX.cpus
