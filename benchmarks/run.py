@@ -54,7 +54,7 @@ def median(times: int, measure: Callable[[], Cost]) -> Cost:
 
 
 def compare(work: str, ours: Cost, peer: str, theirs: Cost) -> str:
-    ratios = f"{ours.wall / theirs.wall:6.2f} x wall {ours.cpu / theirs.cpu:6.2f} x CPU {ours.megabytes / theirs.megabytes:5.2f} x"
+    ratios = "{:6.2f} x wall {:6.2f} x CPU {:5.2f} x".format(*(a / b for a, b in zip(ours, theirs, strict=True)))
     return f"{work}\n  {'skyctl':<28}{ours}\n  {peer:<28}{theirs}\n  {'ratio':<28}{ratios}"
 
 
@@ -88,7 +88,7 @@ def bench_plan(folder: Path) -> Iterator[str]:
     once([sys.executable, __file__, "--accept"], root)
     again = median(3, lambda: once([SKYCTL, "plan", "--detailed-exitcode"], root))
     if not shutil.which("tofu"):
-        yield f"plan of {RESOURCES:,} Jobs (put OpenTofu's `tofu` on PATH for a peer)\n  all new    {first}\n  no change  {again}"
+        yield f"plan of {RESOURCES:,} Jobs (no peer: `tofu` is not on PATH)\n  all new   {first}\n  no change {again}"
         return
     inputs = ({"seed": number, "lr": "3e-4", "cpus": "1+", "run": "python train.py"} for number in range(RESOURCES))
     resources = {f"job-{number}": {"input": values} for number, values in enumerate(inputs)}

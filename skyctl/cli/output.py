@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, TextIO
 
 import typer
@@ -19,11 +20,16 @@ _STATUS_COLOURS = {"SUCCEEDED": "green", "UP": "green", "RUNNING": "cyan", "UNKN
 
 def inert(text: str) -> str:
     """Users' text must not move the cursor: it could hide a line of a plan from its reviewer."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return text if text.isprintable() else _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+@cache
+def _takes_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR")
 
 
 def paint(text: str, colour: str | None = None, bold: bool = False, stream: TextIO | None = None) -> str:
-    if not (colour or bold) or "NO_COLOR" in os.environ or not (stream or sys.stdout).isatty():
+    if not (_takes_colour(stream or sys.stdout) and (colour or bold)):
         return text
     return typer.style(text, fg=colour, bold=bold or None)
 

@@ -22,6 +22,8 @@ _COLOURS = {"+": "green", "-": "red", "~": "yellow"}
 _SHOWN_FILES = 20
 _FIRST = ("depends_on", "runs_on", "num_nodes", "resources", "workdir", "file_mounts", "envs", "secrets")
 _LAST = ("setup", "run")
+_PLACES = {section: place for place, section in enumerate((*_FIRST, "", *_LAST))}
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def plan_text(plan: Plan) -> str:
@@ -47,19 +49,13 @@ def _change(change: Change) -> Iterator[str]:
         yield from _field(diff, min(width, 32))
     files = [diff for diff in change.diff if diff.path.startswith(FILE)]
     for diff in files[:_SHOWN_FILES]:
-        yield _line(
-            _mark(diff),
-            f"file {diff.path.removeprefix(FILE)!r}" if "\n" in diff.path else f"file {diff.path.removeprefix(FILE)}",
-        )
+        yield _line(_mark(diff), f"file {diff.path.removeprefix(FILE)}")
     if len(files) > _SHOWN_FILES:
         yield f"      and {len(files) - _SHOWN_FILES:,} more files; -o json lists them all"
 
 
 def _place(diff: FieldDiff) -> int:
-    section = diff.path.partition(".")[0]
-    if section in _FIRST:
-        return _FIRST.index(section)
-    return len(_FIRST) + (1 + _LAST.index(section) if section in _LAST else 0)
+    return _PLACES.get(diff.path.partition(".")[0], _PLACES[""])
 
 
 def _mark(diff: FieldDiff) -> str:
@@ -67,25 +63,29 @@ def _mark(diff: FieldDiff) -> str:
 
 
 def _line(mark: str, text: str, indent: int = 4) -> str:
-    return " " * indent + f"{paint(mark, _COLOURS.get(mark))} {inert(text)}".rstrip()
+    one_line = inert(text).replace("\n", "\\n")
+    return f"{' ' * indent}{paint(mark, _COLOURS.get(mark))} {one_line}".rstrip()
 
 
 def _field(diff: FieldDiff, width: int) -> Iterator[str]:
-    mark, values = _mark(diff), [value for value in (diff.before, diff.after) if value is not None]
-    label = diff.path.replace("\n", "\\n").ljust(width)
-    if all(isinstance(value, str) for value in values) and any("\n" in value.rstrip("\n") for value in values):
-        yield _line(mark, f"{label} = |")
-        yield from _script(diff.before or "", diff.after or "")
+    before, after = diff.before, diff.after
+    label = diff.path.ljust(width)
+    if (_has_lines(before) or _has_lines(after)) and isinstance(before or "", str) and isinstance(after or "", str):
+        yield _line(_mark(diff), f"{label} = |")
+        yield from _script(before or "", after or "")
+    elif before is None or after is None:
+        value = after if before is None else before
+        yield _line(_mark(diff), f"{label} = {_value(value.rstrip() if diff.path in _LAST else value)}")
     else:
-        if len(values) == 1 and isinstance(values[0], str) and diff.path in _LAST:
-            values = [values[0].rstrip("\n")]
-        yield _line(mark, f"{label} = {' -> '.join(map(_value, values))}")
+        yield _line("~", f"{label} = {_value(before)} -> {_value(after)}")
+
+
+def _has_lines(value: Any) -> bool:
+    return isinstance(value, str) and "\n" in value.rstrip("\n")
 
 
 def _value(value: Any) -> str:
-    if isinstance(value, str) and value.startswith("(secret"):
-        return value.replace("\n", "\\n")
-    return json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) and value.startswith("(secret") else _to_json(value)
 
 
 def _script(before: str, after: str) -> Iterator[str]:
