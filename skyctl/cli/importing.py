@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,18 +35,14 @@ class Found:
 
 
 def survey(project: Project, source: Path) -> list[Found]:
-    try:
-        present = load_revision(project, Inputs())
-    except Rejected:  # a file that does not parse is reported below, with the rest
-        present = Revision()
-    taken = {item.manifest.name.lower() for item in present.declared.values()}
+    taken, has_manifest = _present(project)
     taken |= {file.stem.lower() for file in (project.root / _FOLDER).glob("*.yaml")}
     found = []
     for relative in discover(source, ["**/*.yaml", "**/*.yml"]):
         file = source / relative
         task = os.path.relpath(file, project.root)
         try:
-            if task not in present.manifest_files and _is_skypilot_file(file, task):
+            if task not in has_manifest and _is_skypilot_file(file, task):
                 found.append(_propose(project, source, file, taken))
         except Rejected as rejected:
             problems = (f"line {problem.line}: {problem.cause}. {problem.fix}" for problem in rejected.problems)
@@ -53,6 +50,20 @@ def survey(project: Project, source: Path) -> list[Found]:
                 Found(task, [*problems, "It got no manifest. Fix it and run this again, or list it under `exclude`."])
             )
     return found
+
+
+def _present(project: Project) -> tuple[set[str], set[str]]:
+    """The names that are taken, and the files that have a manifest."""
+    revisions = []
+    try:
+        revisions.append(load_revision(project, Inputs()))
+    except Rejected:  # one broken file must not make the others look new
+        for path in discover(project.root, project.settings.include, project.settings.exclude):
+            with suppress(Rejected):
+                if not _is_skypilot_file(project.root / path, path):
+                    revisions.append(load_file(project.root / path, project, Inputs()))
+    names = {item.manifest.name.lower() for revision in revisions for item in revision.declared.values()}
+    return names, {path for revision in revisions for path in revision.manifest_files}
 
 
 def _is_skypilot_file(file: Path, label: str) -> bool:

@@ -27,7 +27,7 @@ class GitSources:
 
     def pin(self, source: GitSource, root: Path, before: Content | None) -> tuple[str, str]:
         """The commit that `ref` names now, and its snapshot. A commit that state has is not fetched again."""
-        url = str(root / source.url) if ":" not in source.url else source.url
+        url = str(root / os.path.expanduser(source.url)) if ":" not in source.url else source.url
         key = url, source.ref or "HEAD"
         if key not in self._commits:
             self._commits[key] = _look_up(*key)

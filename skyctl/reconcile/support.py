@@ -106,6 +106,8 @@ class Support:
             found.append((("envs", name), f"`{name}` is not honoured, as bash sets it itself"))  # type: ignore[arg-type]
         if isinstance(task, Job) and task.max_parallel:
             found.append((("max_parallel",), "`max_parallel` is not honoured, as there are no trials"))
+        if task.lifecycle.triggers and not task.workdir:
+            found.append((("lifecycle",), "`lifecycle.triggers` is not honoured, as there is no `workdir`"))
         for path, cause in found:
             yield item.problem(path, f"{task.address}: {cause}")
         if task.resources is not NO_RESOURCES:

@@ -1,12 +1,12 @@
 """Builds manifests from documents: `task:` files and defaults go under, then variables, then validation."""
 
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
-from skyctl.errors import Problem, Rejected, choose_from
+from skyctl.errors import Rejected, choose_from
 from skyctl.spec.base import explain, shown
 from skyctl.spec.draft import Declared, Draft, Layer
 from skyctl.spec.manifest import KINDS, Task
@@ -34,6 +34,10 @@ def manifest_drafts(document: Document, folder: str, read: Callable[[str], list[
         return [own]
     drafts = _task_drafts(own, from_root(folder, task), read)
     for draft in drafts:
+        # One SkyPilot file is often both served and launched: the command decides there, and `kind` here.
+        for key in ("service", "pool") if str(own.data["kind"]).lower() in ("job", "cluster") else ():
+            if draft.data.pop(key, None) is not None:
+                draft.notes.append(draft.problem((key,), f"`{key}` is not honoured, as it is run as another kind"))
         below = anchor_paths(draft.data, from_root(folder, base_dir) if base_dir else ".")
         # The tasks of a pipeline keep their own names, and each but the first waits for the one before.
         kept = {key: below[key] for key in ("name", "depends_on") if key in below and len(drafts) > 1}
@@ -61,11 +65,16 @@ def _task_drafts(own: Draft, path: str, read: Callable[[str], list[Document]]) -
     return drafts
 
 
-def bare_drafts(documents: list[Document], path: str, folder: str, name: str | None = None) -> list[Draft]:
+def bare_drafts(
+    documents: list[Document], path: str, folder: str, name: str | None, envs: Mapping[str, str]
+) -> list[Draft]:
     """Drafts for a SkyPilot file that was named on the command line."""
     drafts = read_tasks(documents, stem_of(path), name)
     for draft in drafts:
         draft.data = {"kind": infer_kind(draft.data)} | anchor_paths(draft.data, folder)
+        own = draft.data.get("envs") or {}
+        if envs and isinstance(own, dict):  # as in SkyPilot, --env may add one
+            draft.data["envs"] = own | dict(envs)
     return drafts
 
 
@@ -83,15 +92,17 @@ def finish(draft: Draft, project: Project | None, inputs: Inputs) -> Declared:
     kind = _KIND_BY_FOLDED.get(str(written).lower())
     if kind is None:
         fix = choose_from(str(written), KINDS) + " If this file is another tool's, list it under `exclude`."
-        raise Rejected([draft.problem(("kind",), f"unknown kind {shown(written)}", fix)])
+        raise Rejected([draft.problem(("kind",), f"unknown kind {shown(written)}", fix), *draft.flaws])
     model = KINDS[kind]
     if project and project.settings.defaults:
-        defaults = {key: value for key, value in project.settings.defaults.items() if key in model.model_fields}
+        # A Volume's `config` is another thing than a task's.
+        keys = model.model_fields.keys() - (() if issubclass(model, Task) else ("config",))
+        defaults = {key: value for key, value in project.settings.defaults.items() if key in keys}
         draft.data = overlay(defaults, draft.data)
         draft.layers.append(Layer(project.document, ("defaults",)))
     draft.data["kind"] = kind
     inline_secrets = take_inline_secrets(draft)
-    problems: list[Problem] = []
+    problems = list(draft.flaws)
     if issubclass(model, Task):
         problems += settle_envs(draft, address_of(draft.data), inputs)
         problems += expand_references(draft, planning=inputs.accepted is not None)

@@ -1,9 +1,10 @@
 """What every model shares: strict keys, and errors that say how to fix them."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
@@ -15,6 +16,10 @@ from skyctl.spec.yaml_reader import KeyPath, typed
 def invalid(cause: str, fix: str, at: KeyPath = ()) -> PydanticCustomError:
     """An error for a validator to raise. `at` points below the value that is being checked."""
     return PydanticCustomError("skyctl", "{cause}", {"cause": cause, "fix": fix, "at": at})
+
+
+class Unresolved(str):
+    """Text that names a required env with no value yet, so that only a plan can check it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +36,10 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     key_hints: ClassVar[dict[str, str]] = {}
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        # Models never change, and pydantic would otherwise copy each default for each manifest.
+        return self
 
     @classmethod
     def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -60,6 +69,8 @@ def one_of(*choices: str) -> BeforeValidator:
     by_folded = {choice.lower(): choice for choice in choices}
 
     def read(value: Any) -> str:
+        if isinstance(value, Unresolved):
+            return value
         if not isinstance(value, str) or value.lower() not in by_folded:
             raise invalid(f"{shown(value)} is not a known value", choose_from(str(value), choices))
         return by_folded[value.lower()]
@@ -71,15 +82,18 @@ def one_of(*choices: str) -> BeforeValidator:
 def shown(value: Any) -> str:
     if isinstance(value, dict | list):
         return "a map" if isinstance(value, dict) else "a list"
-    text = "null" if value is None else str(value)
+    text = "null" if value is None else str(value).encode(errors="backslashreplace").decode()
     return f"`{text[:60]}…`" if len(text) > 60 else f"`{text}`"
 
 
 # Picks a union's member by the value's shape, so that an error speaks of that member alone.
-TEXT, MAP = "<text>", "<map>"
+TEXT, MAP, LIST = "<text>", "<map>", "<list>"
 ByShape = Discriminator(lambda value: MAP if isinstance(value, dict | BaseModel) else TEXT)
 
 FreeForm = Annotated[dict[str, Any], BeforeValidator(typed)]
+
+# What is written under these keys may be a credential, so no message repeats it.
+_PRIVATE = frozenset({"secrets", "envs", "headers", "auth"})
 
 _EXPECTED = {
     "int": ("a whole number", "Write one like `2`."),
@@ -96,21 +110,28 @@ _EXPECTED = {
 def explain(error: ValidationError) -> Iterable[tuple[KeyPath, str, str]]:
     """The path, cause and fix of each error."""
     for detail in error.errors(include_url=False):
-        path = tuple(step for step in detail["loc"] if step not in (TEXT, MAP, "[key]"))
+        path = tuple(step for step in detail["loc"] if step not in (TEXT, MAP, LIST, "[key]"))
         path += detail.get("ctx", {}).get("at", ())
+        private = not _PRIVATE.isdisjoint(path)
+        name = dotted(tuple(map(_without_value, path)) if private else path)
         if isinstance(detail["input"], _UnknownKey):
-            yield path, f"unknown key `{dotted(path)}`", detail["input"].fix
+            yield path, f"unknown key `{name}`", detail["input"].fix
         elif detail["type"] == "missing":
-            yield path, f"`{dotted(path)}` is missing", f"Add `{path[-1]}:`."
+            yield path, f"`{name}` is missing", f"Add `{path[-1]}:`."
         else:
-            cause, fix = _cause_and_fix(detail, secret=path[:1] == ("secrets",))
-            yield path, f"{dotted(path)}: {cause}" if path else cause, fix
+            cause, fix = _cause_and_fix(detail, private)
+            yield path, f"{name}: {cause}" if path else cause, fix
 
 
-def _cause_and_fix(detail: ErrorDetails, secret: bool) -> tuple[str, str]:
+def _without_value(step: str | int) -> str | int:
+    """`{TOKEN=abc}` and `{TOKEN:abc}` are keys to YAML, but the end of each was meant as a value."""
+    return re.sub(r"(?s)([=:\s]).+", r"\1…", step) if isinstance(step, str) else step
+
+
+def _cause_and_fix(detail: ErrorDetails, private: bool) -> tuple[str, str]:
     if detail["type"] == "skyctl":
         return detail["ctx"]["cause"], detail["ctx"]["fix"]
-    found = "the value" if secret else shown(detail["input"])
+    found = "the value" if private else shown(detail["input"])
     if expected := _EXPECTED.get(detail["type"].partition("_")[0]):
         return f"{found} is not {expected[0]}", expected[1]
     return f"{found} is not allowed here", detail["msg"].replace("Input", "It", 1) + "."

@@ -21,6 +21,7 @@ class Draft:
     data: dict[str, Any]
     layers: list[Layer]  # topmost first
     notes: list[Problem] = field(default_factory=list)
+    flaws: list[Problem] = field(default_factory=list)  # errors that do not stop the search for more
 
     def problem(self, path: KeyPath, cause: str, fix: str = "") -> Problem:
         return _locate(self.layers, path, cause, fix)

@@ -2,9 +2,10 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from skyctl.errors import Problem, Rejected, SkyctlError, choose_from, did_you_mean
@@ -18,7 +19,7 @@ from skyctl.spec.references import check_references
 from skyctl.spec.skypilot import looks_like_task
 from skyctl.spec.text import read_text
 from skyctl.spec.variables import Inputs
-from skyctl.spec.yaml_reader import Document, read_documents
+from skyctl.spec.yaml_reader import Document, Seq, read_documents
 
 _DEFAULTABLE = {key for model in KINDS.values() for key in model.model_fields} - {"kind", "name"}
 
@@ -37,6 +38,8 @@ def load_revision(project: Project, inputs: Inputs) -> Revision:
     loader.check_defaults()
     for path in paths:
         loader.load_file(path)
+    loader.check_vars()
+    loader.check_unreadable()
     loader.check_strays()
     loader.join_pipelines()
     loader.problems += check_references(loader.revision.declared, loader.broken)
@@ -64,9 +67,25 @@ def load_file(
             loader.revision.manifest_files.add(path)
             # As in SkyPilot, its paths start where the command was run.
             folder = os.path.relpath(Path.cwd(), root) if inputs.accepted else "."
-            drafts = bare_drafts(documents, path, folder, str(loader.overrides.pop("name", "")) or None)
+            drafts = bare_drafts(documents, path, folder, str(loader.overrides.pop("name", "")) or None, inputs.envs)
             loader.declare(drafts, use_defaults=inputs.accepted is not None)
     return loader.result()
+
+
+def _is_kind(value: object) -> bool:
+    return isinstance(value, str) and value.capitalize() in KINDS
+
+
+def _unlisted(documents: list[Document]) -> list[Document]:
+    """A list of manifests, which is what `render -o json` prints, counts as a document for each."""
+    found = []
+    for document in documents:
+        items = document.data
+        if isinstance(items, Seq) and any(isinstance(item, dict) and _is_kind(item.get("kind")) for item in items):
+            found += [replace(document, line=line, data=item) for line, item in zip(items.lines, items, strict=True)]
+        else:
+            found.append(document)
+    return found
 
 
 class _Loader:
@@ -79,8 +98,10 @@ class _Loader:
         self.problems: list[Problem] = []
         self.broken: set[str] = set()
         self.rendered: dict[str, str | Problem] = {}
+        self.template_text = ""
         self.task_files: dict[str, list[Document]] = {}
         self.strays: list[tuple[str, Document]] = []
+        self.unreadable: dict[str, list[Problem]] = {}
         self.pipelines: dict[str, list[str]] = {}
         self.overrides: dict[str, object] = {}  # from the command line
 
@@ -92,7 +113,7 @@ class _Loader:
             self.problems += rejected.problems
 
     def text(self, path: str) -> str:
-        return read_text(self.root / os.path.expanduser(path), self.labels.get(path, path))
+        return read_text(os.path.join(self.root, os.path.expanduser(path)), self.labels.get(path, path))
 
     def render_templates(self, paths: Iterable[str]) -> None:
         sources = {}
@@ -107,16 +128,17 @@ class _Loader:
 
             variables = {**(self.project.vars if self.project else {}), **self.inputs.vars}
             self.rendered |= render_templates(sources, variables)
+            self.template_text += "\n".join(sources.values())
 
     def read(self, path: str) -> list[Document]:
         if not path.endswith(".j2"):
-            return read_documents(self.text(path), self.labels.get(path, path))
+            return _unlisted(read_documents(self.text(path), self.labels.get(path, path)))
         if path not in self.rendered:
             self.render_templates([path])
         text = self.rendered[path]
         if isinstance(text, Problem):
             raise Rejected([text])
-        return read_documents(text, f"{self.labels.get(path, path)} (rendered)")
+        return _unlisted(read_documents(text, f"{self.labels.get(path, path)} (rendered)"))
 
     def read_task(self, path: str) -> list[Document]:
         if path not in self.task_files:
@@ -125,13 +147,17 @@ class _Loader:
         return self.task_files[path]
 
     def load_file(self, path: str) -> None:
-        with self.collecting():
-            for document in self.read(path):
-                data = document.data
-                if not isinstance(data, dict) or "kind" not in data:
-                    self.strays.append((path, document))
-                elif "apiVersion" not in data:
-                    self.load_manifest(path, document)
+        try:
+            documents = self.read(path)
+        except Rejected as rejected:
+            self.unreadable[path] = rejected.problems
+            return
+        for document in documents:
+            data = document.data
+            if not isinstance(data, dict) or "kind" not in data:
+                self.strays.append((path, document))
+            elif "apiVersion" not in data:
+                self.load_manifest(path, document)
 
     def load_manifest(self, path: str, document: Document) -> None:
         self.revision.manifest_files.add(path)
@@ -170,15 +196,31 @@ class _Loader:
             fix = choose_from(key, _DEFAULTABLE)
             self.problems.append(self.project.problem(("defaults", key), f"unknown key `defaults.{key}`", fix))
 
+    def check_vars(self) -> None:
+        assert self.project
+        for name in self.inputs.vars.keys() - self.project.vars.keys():
+            if not re.search(rf"\b{re.escape(name)}\b", self.template_text):
+                fix = did_you_mean(name, self.project.vars)
+                self.revision.warnings.append(Problem(f"--var {name}", 0, "no template names it", fix))
+
+    def check_unreadable(self) -> None:
+        """A file that does not parse may have held manifests, so only its owner can say that it does not matter."""
+        for path, problems in self.unreadable.items():
+            is_ours = path in self.revision.manifest_files
+            for problem in problems:
+                hint = (
+                    "" if is_ours or "exclude" in problem.fix else " If it is another tool's, list it under `exclude`."
+                )
+                self.problems.append(replace(problem, fix=problem.fix + hint))
+
     def check_strays(self) -> None:
         """Documents with no `kind` never run. One that was meant to would be deleted, so say so."""
         warned = set()
         for path, document in self.strays:
             if path in self.task_files or not isinstance(document.data, dict) or "apiVersion" in document.data:
                 continue
-            kinds = {kind.lower() for kind in KINDS}
             for key, value in document.data.items():
-                if str(value).lower() in kinds and "name" in document.data and did_you_mean(key, ["kind"]):
+                if _is_kind(value) and "name" in document.data and did_you_mean(key, ["kind"]):
                     self.problems.append(document.problem((key,), f"unknown key `{key}`", "Did you mean `kind`?"))
                     break
             else:
@@ -190,6 +232,9 @@ class _Loader:
     def join_pipelines(self) -> None:
         """Depending on a pipeline or a group means depending on all its Jobs."""
         declared = self.revision.declared
+        for address in self.pipelines.keys() & declared.keys():
+            cause = f"duplicate name: {address} is also the name of a pipeline or a group"
+            self.problems.append(declared[address].problem(("name",), cause, "Rename one of them."))
         for address, item in declared.items() if self.pipelines else ():
             needs = {member for need in item.manifest.depends_on for member in self.pipelines.get(need, [need])}
             manifest = item.manifest.model_copy(update={"depends_on": sorted(needs)})

@@ -10,15 +10,18 @@ from pydantic import AfterValidator, Field, model_validator
 from skyctl.errors import did_you_mean
 from skyctl.spec import limits
 from skyctl.spec.base import FreeForm, Model, invalid, one_of, shown, spelled
+from skyctl.spec.config import Config
 from skyctl.spec.infra import InfraText
-from skyctl.spec.mounts import WORKDIR, FileMount, NamedVolume, Source, Store, Workdir
+from skyctl.spec.mounts import WORKDIR, FileMount, NamedVolume, Sources, Store, Workdir
 from skyctl.spec.resources import NO_RESOURCES, Resources, WrittenResources, read_resources
 from skyctl.spec.scaling import PoolSettings, ServiceSettings
+from skyctl.spec.schedule import Schedule
 from skyctl.spec.secrets import Secrets
 from skyctl.spec.values import Duration, EnvName, Gigabytes, Name, Scalar, Text, as_list, is_name
 from skyctl.spec.yaml_reader import typed
 
 _KIND_WORDS = ("cluster", "job", "service", "pool", "volume", "bucket")
+_DOCKER_LOGIN = frozenset(f"SKYPILOT_DOCKER_{part}" for part in ("USERNAME", "PASSWORD", "SERVER"))
 
 
 def _read_address(text: str) -> str:
@@ -32,6 +35,12 @@ def _read_address(text: str) -> str:
 def _read_env_value(value: Any) -> Any:
     # SkyPilot passes a list or a map on as Python prints it.
     return str(typed(value)) if isinstance(value, list | dict) else value
+
+
+def _check_nodes(count: int) -> int:
+    if count > limits.NODES:
+        raise invalid(f"it is more than the limit of {limits.NODES:,} nodes", "Ask for fewer.")
+    return count
 
 
 def _sorted_set(items: list[str]) -> list[str]:
@@ -57,6 +66,7 @@ class Manifest(Model):
     key_hints: ClassVar[dict[str, str]] = {
         "working_dir": "Use `workdir`.",
         "storage_mounts": "Use `file_mounts`.",
+        "user": "Remove it: it belongs to Oumi's format, not to SkyPilot's.",
         "env": "Did you mean `envs`?",
         "command": "Use `run`.",
         **dict.fromkeys(("accelerators", "cpus", "memory", "use_spot", "autostop"), "Move it under `resources`."),
@@ -112,7 +122,7 @@ class Manifest(Model):
 
 
 class Task(Manifest):
-    num_nodes: Annotated[int, Field(ge=1, le=limits.NODES)] = 1
+    num_nodes: Annotated[int, Field(ge=1), AfterValidator(_check_nodes)] = 1
     resources: Annotated[Resources, spelled(read_resources, WrittenResources)] = NO_RESOURCES
     workdir: Workdir | None = None
     file_mounts: dict[Text, FileMount] = Field(default={})
@@ -121,7 +131,7 @@ class Task(Manifest):
     secrets: Secrets = Field(default={})
     setup: _Script = None
     run: _Script = None
-    config: FreeForm = Field(default={})
+    config: Config = Field(default={})
     event_callback: _Script = None
     api_server_access: bool = True
     managed_secrets: Annotated[list[Any], spelled(typed, list[Any])] | None = None
@@ -133,8 +143,7 @@ class Task(Manifest):
         for target in self.file_mounts:
             if not target.strip() or (self.workdir and target.rstrip("/") in (WORKDIR, ".")):
                 raise invalid("`workdir` is already there", "Mount it somewhere else.", at=("file_mounts", target))
-        names = {f"SKYPILOT_DOCKER_{part}" for part in ("USERNAME", "PASSWORD", "SERVER")}
-        if 0 < len(missing := names - self.envs.keys() - self.secrets.keys()) < len(names):
+        if 0 < len(missing := _DOCKER_LOGIN.difference(self.envs, self.secrets)) < len(_DOCKER_LOGIN):
             raise invalid("the registry login is incomplete", f"Add {' and '.join(sorted(missing))}.", at=("envs",))
         return self
 
@@ -142,13 +151,6 @@ class Task(Manifest):
 class Cluster(Task):
     kind: Literal["Cluster"]
     stopped: bool = False
-
-
-class Schedule(Model):
-    cron: str
-    timezone: str = "UTC"
-    overlap: str | None = None
-    catch_up: bool = False
 
 
 class Group(Model):
@@ -213,7 +215,7 @@ class Volume(Manifest):
 class Bucket(Manifest):
     kind: Literal["Bucket"]
     store: Store | None = None
-    source: Source | list[Source] | None = None
+    source: Sources | None = None
     use_existing: bool = False
 
 

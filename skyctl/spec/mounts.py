@@ -4,11 +4,11 @@ import posixpath
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, Tag, model_validator
+from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from skyctl.errors import choose_from
-from skyctl.spec.base import MAP, TEXT, ByShape, FreeForm, Model, invalid, one_of, spelled
-from skyctl.spec.values import Count, Gigabytes, Text
+from skyctl.spec.base import LIST, MAP, TEXT, ByShape, FreeForm, Model, invalid, one_of, spelled
+from skyctl.spec.values import Count, Gigabytes, Text, as_list
 
 WORKDIR = "~/sky_workdir"
 STORE_OF_SCHEME = {"s3": "s3", "gs": "gcs", "https": "azure", "r2": "r2", "cos": "ibm", "cw": "coreweave"} | {
@@ -37,7 +37,17 @@ def _check_source(source: str) -> str:
     return source
 
 
+def _check_folder(path: str) -> str:
+    if is_url(path):
+        raise invalid("it is a URL, not a folder", "For git, write `{url: URL}`. For a bucket, use `file_mounts`.")
+    return _check_source(path)
+
+
 Source = Annotated[Text, AfterValidator(_check_source)]
+Sources = Annotated[
+    Annotated[Source, Tag(TEXT)] | Annotated[list[Source], Tag(LIST)],
+    Discriminator(lambda value: LIST if isinstance(value, list) else TEXT),
+]
 
 
 class GitSource(Model):
@@ -46,6 +56,8 @@ class GitSource(Model):
 
     @model_validator(mode="after")
     def _check(self) -> "GitSource":
+        if not self.url.strip():
+            raise invalid("it is empty", "Write the repository's URL.", at=("url",))
         if re.match(r"(?:https?://[^/]*|\w+://[^/]*:[^/]*)@", self.url):
             raise invalid("it holds a login, which would be stored", "Remove that, and export GIT_TOKEN.", at=("url",))
         return self
@@ -53,7 +65,7 @@ class GitSource(Model):
 
 class MountOptions(Model):
     read_only: bool = False
-    hf_mount_args: str | list[str] | None = None
+    hf_mount_args: Annotated[list[str], spelled(as_list, str | list[str])] | None = None
 
 
 class CacheOptions(Model):
@@ -80,7 +92,7 @@ class BucketOptions(Model):
 
 class BucketMount(Model):
     name: Text | None = None
-    source: Source | list[Source] | None = None
+    source: Sources | None = None
     store: Store | None = None
     mode: Annotated[str, one_of("MOUNT", "COPY", "MOUNT_CACHED")] = "MOUNT"
     persistent: bool = True
@@ -104,7 +116,7 @@ class BucketMount(Model):
             (("config", "mount_cached"), options.mount_cached, "MOUNT_CACHED"),
             (("config", "mount"), options.mount, "MOUNT"),
         ):
-            if used and self.mode != mode:
+            if used and self.mode != mode and "$" not in self.mode:
                 raise invalid(f"it applies only to `mode: {mode}`", "Change the mode, or remove it.", at=key)
         return self
 
@@ -126,7 +138,8 @@ class VolumeMount(Model):
         return self
 
 
-Workdir = Annotated[Annotated[Source, Tag(TEXT)] | Annotated[GitSource, Tag(MAP)], ByShape]
+_Folder = Annotated[Text, AfterValidator(_check_folder)]
+Workdir = Annotated[Annotated[_Folder, Tag(TEXT)] | Annotated[GitSource, Tag(MAP)], ByShape]
 FileMount = Annotated[Annotated[Source, Tag(TEXT)] | Annotated[BucketMount, Tag(MAP)], ByShape]
 NamedVolume = Annotated[
     VolumeMount, spelled(lambda value: {"name": value} if isinstance(value, str) else value, str | VolumeMount)

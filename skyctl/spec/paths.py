@@ -6,6 +6,8 @@ from typing import Any
 
 from skyctl.spec.mounts import is_url
 
+_HOLD_PATHS = frozenset({"workdir", "source", "file_mounts", "secrets", "service"})
+
 
 class Anchored(str):
     """A path that remembers its folder through overlays and `$VAR` expansion."""
@@ -40,6 +42,9 @@ def resolve_paths(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _map_paths(data: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    if _HOLD_PATHS.isdisjoint(data):
+        return dict(data)
+
     def move(value: Any) -> Any:
         if isinstance(value, list):
             return [move(item) for item in value]
@@ -51,10 +56,16 @@ def _map_paths(data: dict[str, Any], change: Callable[[str], str]) -> dict[str, 
         return section | {key: move(section[key]) for key in keys if key in section}
 
     result: dict[str, Any] = move_keys(data, "workdir", "source")
+    if isinstance(git := data.get("workdir"), dict) and ":" not in str(git.get("url")):
+        result["workdir"] = move_keys(git, "url")
     if isinstance(mounts := data.get("file_mounts"), dict):
         result["file_mounts"] = {target: move(move_keys(source, "source")) for target, source in mounts.items()}
     if isinstance(secrets := data.get("secrets"), dict):
         result["secrets"] = {name: move_keys(source, "file") for name, source in secrets.items()}
-    if isinstance(service := data.get("service"), dict) and "tls" in service:
-        result["service"] = service | {"tls": move_keys(service["tls"], "keyfile", "certfile")}
+    if isinstance(service := data.get("service"), dict):
+        service = result["service"] = dict(service)
+        if "tls" in service:
+            service["tls"] = move_keys(service["tls"], "keyfile", "certfile")
+        if isinstance(gateway := service.get("gateway"), dict) and "auth" in gateway:
+            service["gateway"] = gateway | {"auth": move_keys(gateway["auth"], "file")}
     return result

@@ -1,6 +1,7 @@
 """`resources`: what each node needs, read into a flat list of candidates."""
 
 import hashlib
+import json
 import re
 from itertools import product
 from typing import Annotated, Any, ClassVar
@@ -147,14 +148,20 @@ class _Entry(Candidate):
 
     @property
     def place(self) -> Infra:
-        return split_infra(self.infra) if self.infra else Infra(self.cloud, self.region, self.zone)
+        return split_infra(self.infra) if self.infra else Infra(self.cloud, _part(self.region), _part(self.zone))
+
+
+def _part(text: str | None) -> str | None:
+    return None if text is None or text.strip() in ("", "*") else text.strip()
 
 
 ALIASES = {"gpus": "accelerators", "spot_recovery": "job_recovery"}
 
 
 def _read_cloud(value: Any) -> str | None:
-    infra = split_infra(str(value))
+    if not isinstance(value, str):
+        raise invalid(f"{shown(value)} is not a cloud", "Name one, like `aws`. For several, use `any_of`.")
+    infra = split_infra(value.strip())
     if infra.region:
         raise invalid(f"{shown(value)} is more than a cloud", "Use `infra` for it.")
     return infra.cloud and check_cloud(infra.cloud)
@@ -179,15 +186,29 @@ class Resources(Model):
         return self.any_of or self.ordered or []
 
 
-NO_RESOURCES = Resources.model_construct(any_of=[Candidate.model_construct()])
+_ANYTHING = Candidate.model_construct()
+NO_RESOURCES = Resources.model_construct(any_of=[_ANYTHING])
+_NO_ENTRY = _Entry.model_construct()
+
+# By the text of what was written. Most manifests of a large project share a few, and models never change.
+_READ: dict[str, Resources] = {}
 
 
 def read_resources(value: Any) -> Resources:
     if isinstance(value, Resources):
         return value
+    key = repr(value)
+    if (resources := _READ.get(key)) is None:
+        if len(_READ) >= 1024:
+            _READ.clear()
+        resources = _READ[key] = _flatten(value)
+    return resources
+
+
+def _flatten(value: Any) -> Resources:
     written = WrittenResources.model_validate(value)
     options, by_preference = written.accelerators or Choice([], ordered=False)
-    entries = written.any_of or written.ordered or [_Entry.model_construct()]
+    entries = written.any_of or written.ordered or [_NO_ENTRY]
     if written.any_of and written.ordered:
         raise invalid("it cannot be used with `any_of`", "Keep one of them.", at=("ordered",))
     if len(options) > 1 and (written.ordered or (written.any_of and by_preference)):
@@ -201,7 +222,7 @@ def read_resources(value: Any) -> Resources:
             raise invalid(f"the candidates differ in `{key}`", "Set it once, beside the list.")
     if len(merged) == 1:
         return Resources.model_construct(any_of=merged)
-    unique = {repr(sorted(candidate.model_dump().items())): candidate for candidate in merged}
+    unique = {json.dumps(candidate.model_dump(), sort_keys=True): candidate for candidate in merged}
     if len(unique) > 1 and (written.ordered or (by_preference and len(options) > 1)):
         return Resources.model_construct(ordered=list(unique.values()))
     return Resources.model_construct(any_of=[unique[key] for key in sorted(unique)])
@@ -219,8 +240,13 @@ def _merge(outer: WrittenResources, entry: _Entry, accelerator: Accelerator) -> 
             raise invalid(f"`{cloud}` has no TPUs", "Use `infra: gcp` or `infra: kubernetes`.", at=("accelerators",))
     if cloud == "kubernetes" and zone:
         raise invalid("Kubernetes has contexts, not zones", "Remove it.", at=("zone",))
+    if "/" in (zone or "") or (cloud != "kubernetes" and "/" in (region or "")):
+        raise invalid("only a Kubernetes context may hold `/`", "Use `infra` for the whole place.", at=("region",))
+    image = fields.get("image_id")
+    if cloud == "kubernetes" and isinstance(image, str) and not image.startswith(("docker:", "skypilot:")):
+        fields["image_id"] = f"docker:{image}"
     if cloud == "ssh" and region and not (entry.infra or outer.infra):
         region = region.removeprefix("ssh-")
     fields["infra"] = str(Infra(cloud, region, zone)) or None
     fields["labels"] = dict(sorted((outer.labels | entry.labels).items()))
-    return Candidate.model_construct(**{key: item for key, item in fields.items() if key in Candidate.model_fields})
+    return _ANYTHING.model_copy(update={key: fields[key] for key in fields.keys() & Candidate.model_fields.keys()})

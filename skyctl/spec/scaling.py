@@ -5,33 +5,34 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, Tag, model_validator
 
-from skyctl.spec.base import MAP, TEXT, ByShape, FreeForm, Model, invalid, one_of, spelled
-from skyctl.spec.values import Count, Port, Positive, Text
+from skyctl.spec.base import MAP, TEXT, ByShape, FreeForm, Model, Unresolved, invalid, one_of, spelled
+from skyctl.spec.secrets import SecretSource
+from skyctl.spec.values import Count, Duration, Port, Positive, Seconds, Text
 
 
 def _read_post_data(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return json.loads(value)
+        return json.loads(value, parse_constant=int)  # which refuses NaN
     except (ValueError, RecursionError):
         raise invalid("it is not JSON", "Write it as a map, or as JSON text.") from None
 
 
+def _read_path(value: Any) -> Any:
+    if isinstance(value, str) and not isinstance(value, Unresolved) and not value.startswith("/"):
+        raise invalid("the path must start with `/`", "Write it like `/health`.")
+    return value
+
+
 class Probe(Model):
-    path: Text
-    initial_delay_seconds: Count = 1200
+    path: Annotated[Text, spelled(_read_path, str)]
+    initial_delay_seconds: Seconds = 1200
     timeout_seconds: Positive = 15
     endpoint_probe_interval_seconds: Positive = 10
-    consecutive_failure_threshold_timeout: Count = 180
+    consecutive_failure_threshold_timeout: Seconds = 180
     post_data: Annotated[FreeForm | None, spelled(_read_post_data, str | dict[str, Any])] = None
     headers: dict[str, Text] = Field(default={})
-
-    @model_validator(mode="after")
-    def _check(self) -> "Probe":
-        if not self.path.startswith("/"):
-            raise invalid("the path must start with `/`", f"Write `/{self.path}`.", at=("path",))
-        return self
 
 
 _Qps = Annotated[Annotated[Positive, Tag(TEXT)] | Annotated[dict[str, Positive], Tag(MAP)], ByShape]
@@ -47,8 +48,8 @@ class ReplicaPolicy(Model):
     min_replicas: Count
     max_replicas: Count | None = None
     target_qps_per_replica: _Qps | None = None
-    upscale_delay_seconds: Count = 300
-    downscale_delay_seconds: Count = 1200
+    upscale_delay_seconds: Seconds = 300
+    downscale_delay_seconds: Seconds = 1200
     num_overprovision: Count = 0
     base_ondemand_fallback_replicas: Count = 0
     dynamic_ondemand_fallback: bool = False
@@ -75,6 +76,25 @@ class Tls(Model):
     certfile: Text
 
 
+class Update(Model):
+    strategy: Annotated[str, one_of("rolling", "blue_green")] = "rolling"
+    max_surge: Count = 1
+    max_unavailable: Count = 0
+    drain: Duration = "30s"
+
+    @model_validator(mode="after")
+    def _check(self) -> "Update":
+        if self.strategy == "rolling" and not (self.max_surge or self.max_unavailable):
+            raise invalid("no replica could be replaced", "Raise it, or `max_unavailable`.", at=("max_surge",))
+        return self
+
+
+class Gateway(Model):
+    type: Annotated[str, one_of("builtin", "haproxy")] = "builtin"
+    port: Port | None = None
+    auth: SecretSource | None = None  # the token that callers must send
+
+
 class ServiceSettings(Model):
     readiness_probe: Annotated[
         Probe, spelled(lambda value: {"path": value} if isinstance(value, str) else value, str | Probe)
@@ -87,6 +107,8 @@ class ServiceSettings(Model):
     )
     load_balancer: LoadBalancer = LoadBalancer.model_construct()
     tls: Tls | None = None
+    update: Update = Update.model_construct()
+    gateway: Gateway = Gateway.model_construct()
 
     @model_validator(mode="after")
     def _normalise(self) -> "ServiceSettings":
@@ -106,8 +128,8 @@ class PoolSettings(Model):
     min_workers: Count | None = None
     max_workers: Count | None = None
     queue_length_threshold: Count | None = None
-    upscale_delay_seconds: Count | None = None
-    downscale_delay_seconds: Count | None = None
+    upscale_delay_seconds: Seconds | None = None
+    downscale_delay_seconds: Seconds | None = None
 
     @model_validator(mode="after")
     def _normalise(self) -> "PoolSettings":

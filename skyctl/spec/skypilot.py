@@ -1,16 +1,19 @@
 """Reads a SkyPilot file, which has no `kind`: one task, a pipeline or a job group."""
 
+from collections import Counter
 from itertools import pairwise
 from typing import Annotated, Any
 
 from pydantic import Field, Tag, ValidationError
 
-from skyctl.errors import Rejected, choose_from
+from skyctl.errors import Rejected, choose_from, did_you_mean
 from skyctl.spec.base import MAP, TEXT, ByShape, Model, explain, one_of
 from skyctl.spec.draft import Draft, Layer
 from skyctl.spec.overlay import overlay
+from skyctl.spec.resources import JobRecovery
+from skyctl.spec.secrets import references_as_map
 from skyctl.spec.values import Duration, name_from
-from skyctl.spec.yaml_reader import FALSE, TRUE, Document, Unquoted
+from skyctl.spec.yaml_reader import DUPLICATE, FALSE, TRUE, Document, Unquoted
 
 _VOLUME_TYPES = ("k8s-pvc", "k8s-hostpath", "runpod-network-volume")
 _INTERNAL_KEYS = ("file_mounts_mapping", "volume_mounts", "_metadata")
@@ -57,44 +60,73 @@ def modernise(draft: Draft) -> None:
         draft.notes.append(draft.problem(("experimental",), cause, "Rename it."))
         config = {"config": data.pop("experimental").get("config_overrides")}
         data |= overlay(config, {"config": data.get("config")})
-    resources = data.get("resources")
-    if isinstance(resources, dict):
-        lists = [resources[key] for key in ("any_of", "ordered") if isinstance(resources.get(key), list)]
-        entries = [resources, *(entry for entries in lists for entry in entries)]
-        if any(isinstance(entry, dict) and "spot_recovery" in entry for entry in entries):
-            cause = "`spot_recovery` is an old spelling, read as `job_recovery`"
-            draft.notes.append(draft.problem(("resources", "spot_recovery"), cause, "Rename it."))
+    if isinstance(resources := data.get("resources"), dict):
+        data["resources"] = _modern_resources(draft, resources)
+    if isinstance(references := data.get("secrets"), list):
+        data["secrets"] = references_as_map(references)
+        if any("." in str(reference) for reference in references):
+            cause = "a secret's scope is not honoured: its value is read from the environment"
+            draft.notes.append(draft.problem(("secrets",), cause))
     service = data.get("service")
-    if isinstance(service, dict) and service.keys() == {"pool"} and data.get("pool") is None:
+    if isinstance(service, dict) and isinstance(service.get("pool"), dict) and data.get("pool") is None:
         data["pool"] = data.pop("service")["pool"]
+        for key in service.keys() - {"pool"}:
+            draft.notes.append(draft.problem(("service", key), f"`service.{key}` is not honoured in a Pool"))
+    for key in ("service", "pool", "experimental"):
+        if key in data and data[key] is None:
+            del data[key]
     for key in _INTERNAL_KEYS:
         if key in data and data.pop(key):
             draft.notes.append(draft.problem((key,), f"`{key}` is SkyPilot's own bookkeeping, and is not honoured"))
 
 
+def _modern_resources(draft: Draft, resources: dict[str, Any]) -> dict[str, Any]:
+    if "spot_recovery" in resources:
+        cause = "`spot_recovery` is an old spelling, read as `job_recovery`"
+        draft.notes.append(draft.problem(("resources", "spot_recovery"), cause, "Rename it."))
+    if isinstance(recovery := resources.get("job_recovery"), dict):
+        # SkyPilot leaves other keys to its plug-ins. One that is nearly ours stays, to be reported as misspelt.
+        known = JobRecovery.model_fields
+        foreign = {key for key in recovery if key not in known and not did_you_mean(key, known)}
+        for key in foreign:
+            path = ("resources", "job_recovery", key)
+            draft.notes.append(draft.problem(path, f"`job_recovery.{key}` is not honoured", choose_from(key, known)))
+        resources = resources | {"job_recovery": {key: item for key, item in recovery.items() if key not in foreign}}
+    for key in ("any_of", "ordered"):
+        if isinstance(entries := resources.get(key), list):
+            modern = [_modern_resources(draft, entry) if isinstance(entry, dict) else entry for entry in entries]
+            resources = resources | {key: modern}
+    return resources
+
+
 def read_tasks(documents: list[Document], stem: str, name: str | None = None) -> list[Draft]:
     """A draft for each task. `name` renames the whole, and `stem` names what has no name."""
-    problems = [flaw for document in documents for flaw in document.flaws]
-    problems += [
+    flaws = [flaw for document in documents for flaw in document.flaws]
+    problems = [
         document.problem((), "a task must be a map", "Write it as `key: value` lines.")
         for document in documents
         if not isinstance(document.data, dict)
     ]
     if problems:
-        raise Rejected(problems)
+        raise Rejected(problems + flaws)
     first = documents[0]
     has_header = len(documents) > 1 and (first.data.keys() == {"name"} or "execution" in first.data)
     drafts = [_draft(document) for document in documents[has_header:]]
     header = _read_header(first, drafts[0]) if has_header else _Header(name=stem)
+    for flaw in flaws:
+        # SkyPilot lets the last of two equal keys win in a job group, and only there.
+        is_allowed = header.execution == "parallel" and flaw.cause.startswith(DUPLICATE)
+        (drafts[0].notes if is_allowed else drafts[0].flaws).append(flaw)
     if len(drafts) == 1 and header.execution == "serial":
         own = header.name if has_header else drafts[0].data.get("name") or stem
         drafts[0].data["name"] = name or (name_from(own) if isinstance(own, str) else own)
         return drafts
     whole = name or name_from(header.name)
     tasks = [str(draft.data.get("name") or index) for index, draft in enumerate(drafts)]
+    uses = Counter(tasks)
     for index, (draft, task) in enumerate(zip(drafts, tasks, strict=True)):
         # A pipeline may use a name twice; its place tells them apart.
-        part = f"{task}-{index}" if tasks.count(task) > 1 and header.execution == "serial" else task
+        part = f"{task}-{index}" if uses[task] > 1 and header.execution == "serial" else task
         keeps_name = not name and draft.data.get("name")
         draft.data |= {"kind": "Job", "name": name_from(part if keeps_name else f"{whole}-{part}")}
     if header.execution == "parallel":

@@ -16,10 +16,10 @@ _MARKS = (
 _CONFLICT = re.compile(r"^(?:<{7}|>{7})(?: |$)", re.MULTILINE)
 
 
-def read_text(path: Path, label: str) -> str:
+def read_text(path: str | Path, label: str) -> str:
     """The file's text with Unix line ends. `label` names it in errors."""
     try:
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             data = file.read(64 * 1024)
             if len(data) == 64 * 1024:
                 data += file.read(limits.FILE_BYTES)

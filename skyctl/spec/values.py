@@ -29,6 +29,8 @@ def _amount(value: Any, what: str, examples: str) -> tuple[float, str, str]:
     match = _AMOUNT.fullmatch(str(value).strip()) if isinstance(value, str | int | float) else None
     if not match or match[2].lower() not in _GB_PER_UNIT:
         raise invalid(f"{shown(value)} is not {what}", f"Write it like {examples}.")
+    if float(match[1]) * _GB_PER_UNIT[match[2].lower()] >= 1e12:
+        raise invalid(f"{shown(value)} is too large", f"Write it like {examples}.")
     return float(match[1]), match[2].lower(), (match[3] or "").lower()
 
 
@@ -58,7 +60,10 @@ def seconds_in(value: Any, bare_unit: str = "s") -> int:
         text += bare_unit
     if not re.fullmatch(r"(?:[0-9]{1,9}(?:\.[0-9]{1,9})?[wdhms])+", text):
         raise invalid(f"{shown(value)} is not a duration", "Write it like `90s`, `30m`, `2h` or `1d12h`.")
-    return round(sum(float(count) * _SECONDS_PER_UNIT[unit] for count, unit in re.findall(r"([0-9.]+)(.)", text)))
+    seconds = sum(float(count) * _SECONDS_PER_UNIT[unit] for count, unit in re.findall(r"([0-9.]+)(.)", text))
+    if seconds >= 1e9:
+        raise invalid(f"{shown(value)} is longer than 30 years", "Shorten it, or remove it.")
+    return round(seconds)
 
 
 def duration_text(seconds: int) -> str:
@@ -121,6 +126,7 @@ EnvName = Annotated[str, AfterValidator(_check_env_name)]
 Text = Annotated[str, AfterValidator(_check_text)]
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), PlainSerializer(whole_if_it_is)]
+Seconds = Annotated[float, Field(ge=0, le=1e9), PlainSerializer(whole_if_it_is)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Gigabytes = Annotated[int, spelled(read_gigabytes, int | str)]
 Duration = Annotated[str, spelled(lambda value: duration_text(seconds_in(value)), int | str)]

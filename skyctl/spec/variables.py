@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from skyctl.errors import Problem
+from skyctl.spec.base import Unresolved
 from skyctl.spec.draft import Draft
 from skyctl.spec.paths import Anchored
 from skyctl.spec.secrets import references_as_map
@@ -77,7 +78,7 @@ def expand_references(draft: Draft, planning: bool) -> list[Problem]:
     secrets = data["secrets"] if isinstance(data.get("secrets"), dict) else {}
     problems = []
     for section in sections:
-        data[section] = _expand(data[section], envs)
+        data[section] = _expand(data[section], envs if planning else envs | dict.fromkeys(secrets))
         used = {"".join(groups) for groups in _REFERENCE.findall(repr(data[section]))}
         if planning and section != "service":
             problems += [
@@ -104,4 +105,7 @@ def _expand(value: Any, envs: Mapping[str, Any]) -> Any:
         return found if isinstance(found, str) else match[0]
 
     text = _REFERENCE.sub(value_of, value)
-    return value.with_text(text) if isinstance(value, Anchored) else text
+    if isinstance(value, Anchored):
+        return value.with_text(text)
+    waits = any(envs.get("".join(groups), "") is None for groups in _REFERENCE.findall(text))
+    return Unresolved(text) if waits else text

@@ -6,11 +6,13 @@ Working from events keeps every scalar as it was typed, gives each key its line,
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 from _ruamel_yaml import CParser  # type: ignore[import-not-found]
 from ruamel.yaml import YAML, events
-from ruamel.yaml.error import YAMLError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
 
 from skyctl.errors import Problem, Rejected
 from skyctl.spec import limits
@@ -21,8 +23,16 @@ TRUE = frozenset({"true", "True", "TRUE", "yes", "Yes", "YES", "on", "On", "ON"}
 FALSE = frozenset({"false", "False", "FALSE", "no", "No", "NO", "off", "Off", "OFF"})
 _BOOLEANS = TRUE | FALSE
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?(e[-+][0-9]{2})?")
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _MERGE = object()
+_PLAIN_TAGS = tuple(f"{mark}{name}" for mark in ":!" for name in ("str", "int", "float", "bool", "map", "seq", "set"))
+DUPLICATE = "duplicate key"
+
+# A colon inside a word, as in `[A100:8]` or `{x: s3://b/c}`, and a private-use character to stand in for it.
+_INNER_COLON = re.compile(r"""(?<=[^\s"'\]}]):(?=[^\s,\[\]{}])""")
+_STAND_IN = "\U0010fffd"
+_PURE_PARSER_CHARACTERS = 256 * 1024  # which take it a few seconds
 
 
 class Unquoted(str):
@@ -78,30 +88,59 @@ def typed(value: Any) -> Any:
     if isinstance(value, Unquoted):
         if value in _BOOLEANS:
             return value in TRUE
-        return float(value) if "." in value else int(value)
+        return float(value) if "." in value or "e" in value else int(value)
     return value
 
 
 def read_documents(text: str, file: str) -> list[Document]:
     """The documents of a file, without the empty ones."""
-    try:
-        return _Builder(file).documents(iter(CParser(text).get_event, None))
-    except (YAMLError, UnicodeError):
-        pass  # The C parser is ten times faster, but refuses `[A100:8]` and `{x: s3://b/c}`.
-    try:
-        return _Builder(file).documents(iter(YAML(typ="safe", pure=True).parse(text)))
-    except (YAMLError, ValueError, AssertionError) as error:
-        raise Rejected([_syntax_problem(error, text, file)]) from None
+    parsers = [_fast_events, _fast_events_with_colons]
+    if len(text) <= _PURE_PARSER_CHARACTERS:
+        parsers.append(_pure_events)
+    for parse in parsers:
+        try:
+            return _Builder(file).documents(parse(text))
+        except (YAMLError, ValueError, AssertionError, OverflowError) as error:
+            failure = error
+    raise Rejected([_syntax_problem(failure, text, file)])
+
+
+def _fast_events(text: str) -> Iterator[Any]:
+    return iter(CParser(text).get_event, None)
+
+
+def _fast_events_with_colons(text: str) -> Iterator[Any]:
+    """The C parser refuses a colon inside a word between brackets, so it is not shown any."""
+    if _STAND_IN in text or "\\u0010fffd" in text.lower():
+        yield from _fast_events(text)
+        return
+    for event in _fast_events(_INNER_COLON.sub(_STAND_IN, text)):
+        if type(event) is events.ScalarEvent:
+            event.value = event.value.replace(_STAND_IN, ":")
+        yield event
+
+
+def _pure_events(text: str) -> Iterator[Any]:
+    """Far slower, but it takes a little more, and explains errors better."""
+    for event in YAML(typ="safe", pure=True).parse(text):
+        if type(event) is events.ScalarEvent and event.style == '"':
+            # JSON writes an emoji as two escapes.
+            try:
+                event.value = event.value.encode("utf-16", "surrogatepass").decode("utf-16")
+            except UnicodeError:
+                raise MarkedYAMLError(None, None, "an escape is half a Unicode pair", event.start_mark) from None
+        yield event
 
 
 def _syntax_problem(error: Exception, text: str, file: str) -> Problem:
     # The parser's own message quotes the line, which may hold a secret.
-    if (position := getattr(error, "position", None)) is not None:
-        cause = f"has the control character U+{ord(text[position]):04X}"
-        return Problem(file, text.count("\n", 0, position) + 1, cause, "Remove it.")
+    if isinstance(error, ReaderError) and (control := _CONTROL.search(text)):
+        cause = f"has the control character U+{ord(control[0]):04X}"
+        return Problem(file, text.count("\n", 0, control.start()) + 1, cause, "Remove it.")
     mark = getattr(error, "problem_mark", None)
     line = mark.line if mark else 0
     found = str(getattr(error, "problem", None) or "it cannot be parsed")
+    found = re.sub(r"(tag handle) .*", r"\1", found)
     source = "".join(text.split("\n")[line : line + 1])
     indent = source[: len(source) - len(source.lstrip())]
     if "\t" in indent or "'\\t'" in found:
@@ -126,6 +165,7 @@ class _Builder:
         self.aliased_bytes = 0
 
     def documents(self, stream: Iterator[Any]) -> list[Document]:
+        stream = chain(islice(stream, limits.FILE_VALUES), self.refuse_more(stream))
         self.next = stream.__next__
         found = []
         for event in stream:
@@ -137,6 +177,12 @@ class _Builder:
                 self.anchors.clear()
                 self.flaws.clear()
         return found
+
+    def refuse_more(self, stream: Iterator[Any]) -> Iterator[Any]:
+        for event in stream:
+            cause = f"has more than the limit of {limits.FILE_VALUES:,} keys, values and brackets for one file"
+            raise self.refuse(event, cause, "Split it, or list it under `exclude` in skyctl.yaml.")
+        yield from ()
 
     def value(self, event: Any, depth: int) -> Any:
         kind = type(event)
@@ -155,6 +201,8 @@ class _Builder:
             result = self.mapping(depth + 1)
         else:
             result = self.sequence(depth + 1)
+        if kind is not events.ScalarEvent and not event.implicit:
+            self.check_tag(event)
         if event.anchor:
             self.anchors[event.anchor] = result
         return result
@@ -171,21 +219,23 @@ class _Builder:
             value = self.value(self.next(), depth)
             line = event.start_mark.line + 1
             if key is _MERGE:
-                merged += value if isinstance(value, list) else [value]
-                if not all(isinstance(source, Map) for source in merged):
+                sources = value if isinstance(value, list) else [value]
+                merged += sources
+                if not all(isinstance(source, Map) for source in sources):
                     raise self.refuse(event, "`<<` can only merge maps", "Give it an alias of a map.")
                 continue
             if not isinstance(key, str):
                 fix = "Quote a value that starts with `{{`, or name the file *.yaml.j2 if it is a template."
                 raise self.refuse(event, "has a key that is not text", fix)
             if key in result:
-                cause = f"duplicate key `{key}` (also on line {lines[key]})"
+                cause = f"{DUPLICATE} `{key}` (also on line {lines[key]})"
                 self.flaws.append(Problem(self.file, line, cause, "Keep one of them."))
             result[key] = value
             lines[key] = line
         for source in merged:
-            for key in source.keys() - result.keys():
-                result[key], lines[key] = source[key], source.lines[key]
+            for key in source:
+                if key not in result:
+                    result[key], lines[key] = source[key], source.lines[key]
         return result
 
     def sequence(self, depth: int) -> Seq:
@@ -217,7 +267,7 @@ class _Builder:
         return self.anchors[event.anchor]
 
     def check_tag(self, event: Any) -> None:
-        if not str(event.tag).endswith((":str", ":int", ":float", ":bool", "!!str", "!!int", "!!float", "!!bool")):
+        if not str(event.tag).endswith(_PLAIN_TAGS):
             cause = "has a YAML tag, which skyctl does not read"
             self.flaws.append(Problem(self.file, event.start_mark.line + 1, cause, "Quote the value."))
 

@@ -1,0 +1,61 @@
+"""A Job's `schedule`."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from skyctl.errors import did_you_mean
+from skyctl.spec.base import Model, invalid, one_of, shown
+
+_MACROS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_FIELDS: tuple[tuple[str, range, tuple[str, ...]], ...] = (
+    ("minute", range(60), ()),
+    ("hour", range(24), ()),
+    ("day", range(1, 32), ()),
+    ("month", range(1, 13), ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")),
+    ("weekday", range(8), ("sun", "mon", "tue", "wed", "thu", "fri", "sat")),
+)
+_TERM = re.compile(r"(?:\*|(\w+)(?:-(\w+))?)(?:/0*[1-9][0-9]?)?", re.ASCII)
+_FIX = "Write minute, hour, day, month and weekday, like `30 2 * * mon-fri`, or `@daily`."
+
+
+def _read_cron(text: str) -> str:
+    fields = _MACROS.get(text.strip().lower(), text).lower().split()
+    if len(fields) != len(_FIELDS):
+        raise invalid(f"{shown(text)} does not have five fields", did_you_mean(text, _MACROS) or _FIX)
+    for field, (what, numbers, names) in zip(fields, _FIELDS, strict=True):
+        known = {*names, *map(str, numbers), *(f"{number:02}" for number in numbers)}
+        for term in field.split(","):
+            match = _TERM.fullmatch(term)
+            if not match or not known.issuperset(filter(None, match.groups())):
+                raise invalid(f"{shown(term)} is not a valid {what}", _FIX)
+    return " ".join(fields)
+
+
+def _check_timezone(name: str) -> str:
+    if name == "UTC":  # known even on a machine with no zone database
+        return name
+    from zoneinfo import ZoneInfo, available_timezones
+
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        fix = did_you_mean(name, available_timezones()) or "Write it like `Europe/Paris`."
+        raise invalid(f"{shown(name)} is not a known time zone", fix) from None
+    return name
+
+
+class Schedule(Model):
+    cron: Annotated[str, AfterValidator(_read_cron)]
+    timezone: Annotated[str, AfterValidator(_check_timezone)] = "UTC"
+    overlap: Annotated[str, one_of("skip", "queue", "replace", "allow")] = "skip"
+    catch_up: bool = False

@@ -1,0 +1,95 @@
+"""init, validate, render, graph and schema, through the real command."""
+
+import json
+
+from ruamel.yaml import YAML
+
+from tests.harness import REPOSITORY
+
+
+def test_init_makes_a_project_that_plans_and_that_editors_can_check(project):
+    fresh = project.base / "my project"
+    project.run("init", fresh)
+    assert project.changes(cwd=fresh) == {"job/hello": "create"}
+    assert (fresh / ".gitignore").read_text() == "/state/\n"
+    for name in ("skyctl.yaml", "hello.yaml"):
+        schema = (fresh / name).read_text().splitlines()[0].partition("$schema=")[2]
+        assert "$defs" in json.loads((fresh / schema).read_text())
+    assert "exists" in project.run("init", fresh, code=1).stderr
+
+
+def test_init_from_wraps_skypilot_files_once_and_lists_what_is_undecided(project):
+    project.write("a/train.yaml", "workdir: src\nenvs: {TOKEN: }\nresources: {cloud: vast}\nrun: python x.py")
+    project.write("a/src/x.py", "")
+    project.write("b/train.yaml", "name: p\n---\nrun: a\n---\nrun: b")
+    project.write("serve.yaml", "service: {replicas: 2}\nrun: serve")
+    project.write("twice.yaml", "run: a\nrun: b")
+    project.write("hparams.yaml", "lr: 0.1\nrun: 3")
+    broken = project.write("broken.yaml", "run: [")
+    said = project.run("init", "--from", ".").stdout
+    for part in ("needs a value for TOKEN", "provider `vast`", "reads a Service", "duplicate key", "broken.yaml"):
+        assert part in said
+    assert "Wrote" not in project.run("init", "--from", ".").stdout
+    broken.unlink()
+    found = {form["name"]: form for form in project.json("render")}
+    assert sorted(found) == ["b-train-0", "b-train-1", "serve", "train"]
+    assert found["train"]["workdir"] == "a/src"
+
+
+def test_validate_reports_every_error_with_its_place(project):
+    project.write("a.yaml", "kind: Job\nname: a\nresouces: {}\nnum_nodes: many")
+    reply = project.run("validate", "-o", "json", code=1)
+    assert [(error["file"], error["line"]) for error in json.loads(reply.stdout)["errors"]] == [
+        ("a.yaml", 3),
+        ("a.yaml", 4),
+    ]
+    assert "error: a.yaml:3: unknown key `resouces`\n  Did you mean `resources`?" in reply.stderr
+
+
+def test_files_need_no_project_provider_path_or_value(project):
+    (project.out / "é sky.yaml").write_text("workdir: gone\nenvs: {A: }\nresources: {cloud: gcp}\nrun: echo 🚀\n")
+    first = project.run("render", "é sky.yaml", cwd=project.out).stdout
+    (project.out / "again.yaml").write_text(first)
+    assert project.run("render", "again.yaml", cwd=project.out).stdout == first
+    assert project.run("validate", "é sky.yaml", "again.yaml", cwd=project.out).stdout == "Valid: 2 manifests.\n"
+    assert "skyctl init" in project.run("validate", cwd=project.out, code=1).stderr
+
+
+def test_env_var_and_workspace(project):
+    project.write("skyctl.yaml", "project: test\nvars: {size: s, n: 1}\nworkspaces: {prod: {vars: {size: l}}}")
+    project.write("a.yaml.j2", "kind: Job\nname: a\nenvs: {SEED: }\nrun: echo {{ size }} {{ n + 1 }}")
+    [form] = project.json("-w", "prod", "render", "--var", "n=4", "--env", "SEED=010")
+    assert (form["run"], form["envs"]) == ("echo l 5", {"SEED": "010"})
+    assert "Did you mean `SEED`?" in project.run("render", "--env", "SEEED=1", code=1).stderr
+    assert "a.yaml.j2 (rendered):3: job/a needs a value for SEED" in project.run("plan", code=1).stderr
+
+
+def test_graph(project):
+    project.write(
+        "a.yaml",
+        "kind: Cluster\nname: c\n---\nkind: Job\nname: a\nruns_on: cluster/c\n---\nkind: Job\nname: b\ndepends_on: job/a\ngroup: g",
+    )
+    assert project.run("graph").stdout.splitlines() == [
+        "flowchart LR",
+        '  n0["cluster/c"]',
+        '  n1["job/a"]',
+        '  subgraph g1 ["g"]',
+        '    n2["job/b"]',
+        "  end",
+        "  n0 -.-> n1",
+        "  n1 --> n2",
+    ]
+    assert '"job/a" -> "job/b";' in project.run("graph", "-o", "dot").stdout
+
+
+def test_schema_prints_the_committed_file(project):
+    assert json.loads(project.run("schema").stdout) == json.loads(
+        (REPOSITORY / "schemas/manifest.schema.json").read_text()
+    )
+
+
+def test_the_pre_commit_hook_validates_the_project(project):
+    [hook] = YAML(typ="safe").load(REPOSITORY / ".pre-commit-hooks.yaml")
+    project.write("a.yaml", "kind: Job\nname: a\ndepends_on: job/gone")
+    assert (hook["entry"], hook["pass_filenames"]) == ("skyctl", False)
+    assert "there is no job/gone" in project.run(*hook["args"], code=1).stderr

@@ -1,0 +1,52 @@
+"""P11: a field is honoured, or the plan says that it is not."""
+
+
+def test_plan_names_a_missing_provider(project):
+    project.write("a.yaml", "kind: Job\nname: a\nresources:\n  infra: vast\nrun: x")
+    assert "a.yaml:4: job/a needs the provider `vast`" in project.run("plan", code=1).stderr
+
+
+def test_plan_warns_of_each_field_that_is_not_honoured(project):
+    project.write(
+        "a.yaml",
+        """
+        kind: Job
+        name: a
+        resources:
+          use_spot: true
+          image_id: docker:python
+          disk_size: 512
+          labels: {team: a}
+          any_of: [{infra: local}, {infra: vast}]
+        config: {docker: {run_options: --privileged}}
+        event_callback: echo
+        managed_secrets: [A]
+        inputs: {s3://b: 1}
+        max_parallel: 2
+        lifecycle: {triggers: ["*.py"]}
+        run: x
+        """,
+    )
+    warnings = "\n".join(project.json("plan")["warnings"])
+    keys = "use_spot image_id disk_size labels vast config event_callback managed_secrets inputs max_parallel triggers"
+    assert [key for key in keys.split() if f"{key}`" not in warnings] == []
+
+
+def test_plan_refuses_what_it_can_read_but_not_run(project):
+    kinds = ["Service\nservice: {}", "Pool\npool: {workers: 1}", "Volume", "Bucket"]
+    project.write("a.yaml", "\n---\n".join(f"name: a\nkind: {kind}" for kind in kinds))
+    assert project.run("plan", code=1).stderr.count("but cannot run one") == 4
+    project.write(
+        "a.yaml",
+        """
+        kind: Job
+        name: a
+        matrix: {A: [1]}
+        num_jobs: 2
+        schedule: {cron: "@daily"}
+        file_mounts: {data: {name: bucket}}
+        volumes: {/v: v}
+        secrets: {S: {aws: name}}
+        """,
+    )
+    assert project.run("plan", code=1).stderr.count("but cannot run that") == 6
