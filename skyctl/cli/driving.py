@@ -68,7 +68,7 @@ def _report_trouble(session: Session, report: Report) -> None:
         if index < _SHOWN_FAILURES:
             _show_log_end(session, resource)
     for resource in report.stuck:
-        output.error(_summary(resource))
+        output.error(_summary(resource), _advice(session, resource))
     if report.held_up:
         output.note()
     for resource in report.held_up[:_SHOWN_UNFINISHED]:
@@ -78,6 +78,14 @@ def _report_trouble(session: Session, report: Report) -> None:
 def _summary(resource: Resource) -> str:
     message = resource.progress.message
     return f"{resource.address} is {resource.status}" + (f": {message}" if message else "")
+
+
+def _advice(session: Session, resource: Resource) -> str:
+    """For a resource that is stuck."""
+    message = resource.progress.message
+    if "the secret " in message and (holder := session.writer().lease.holder()):
+        return f"Secrets are read by the skyctl that drives ({holder}). Interrupt that one, and apply again."
+    return "" if "`skyctl " in message else "Once that is put right, `skyctl apply` goes on from here."
 
 
 def _show_log_end(session: Session, resource: Resource) -> None:

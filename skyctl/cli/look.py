@@ -79,12 +79,15 @@ def events(
     from dataclasses import asdict
 
     from skyctl.reconcile.session import find
+    from skyctl.spec.manifest import KINDS
 
     with open_session(context) as session:
         store = session.store()
         # A deleted resource has left state, but its events have not.
-        if address and not (store and store.events(address, last=1)):
-            address = find(session.world(), address).address
+        if address:
+            spellings = [address] if "/" in address else [f"{kind.lower()}/{address}" for kind in KINDS]
+            known = [key for key in spellings if store and store.events(key, last=1)]
+            address = known[0] if len(known) == 1 else find(session.world(), address).address
         found = store.events(address, last=last) if store else []
     if style is Format.JSON:
         output.print_json({"format_version": 1, "events": [asdict(event) for event in found]})

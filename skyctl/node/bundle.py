@@ -86,6 +86,8 @@ def _secrets_preamble(secrets: Mapping[str, str]) -> bytes:
     """A line of the texts to hide in the log, then the exports, then NUL."""
     lines = {line.strip() for value in secrets.values() for line in value.replace("\r", "\n").split("\n")}
     masks = sorted((line for line in lines if len(line) >= SHORTEST_MASK), key=len, reverse=True)
+    # A secret inside a longer one may be hidden before the rest of that has been written.
+    masks += [outer.replace(inner, "***") for outer in masks for inner in masks if inner != outer and inner in outer]
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in secrets.items())
     return _bytes(f"{shlex.join(masks)}\n{exports}\0")
 

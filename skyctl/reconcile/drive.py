@@ -10,6 +10,7 @@ from typing import Protocol
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.world import World
 from skyctl.reconcile.driver import Driver
+from skyctl.reconcile.kinds.gates import is_let_through
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.workers import Workers, holding
 from skyctl.state.lease import LeaseLost
@@ -93,7 +94,8 @@ def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callabl
         onlooker.following(str(holder or "another skyctl"))
         onlooker.update(world := store.world())
         # The driver may be between two of its writes, so one look is not enough.
-        agreeing = agreeing + 1 if goal.is_reached(world) else 0
+        is_between = any(is_let_through(resource, world) for resource in world.resources.values())
+        agreeing = agreeing + 1 if goal.is_reached(world) and not is_between else 0
         end = End.REACHED if agreeing > 2 else must_leave()
         time.sleep(0 if end else _FOLLOW_SECONDS)
     return _report(end, world, goal, old_failures)

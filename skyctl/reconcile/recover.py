@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 from skyctl.errors import SkyctlError
 from skyctl.model.codec import decode
+from skyctl.model.observed import Absent
 from skyctl.model.resource import Accepted, Content, Orders, Progress, Resource, Status
 from skyctl.model.unit import Run, Unit
 from skyctl.node.control import read_receipts
 from skyctl.reconcile.accept import keep_snapshots, new_task_id
 from skyctl.reconcile.launch import Receipt
-from skyctl.reconcile.observe import observe_all
+from skyctl.reconcile.observe import all_views, observe_all
 from skyctl.reconcile.planning import Proposal
 from skyctl.reconcile.session import Session
 
@@ -52,10 +53,16 @@ def find_lost(session: Session, fresh: Proposal | None) -> Lost:
         if unit.address not in resources and unit.address not in world.resources:
             resources[unit.address] = _placeholder(unit)
     planned = {change.address: change.after for change in fresh.plan.changes} if fresh else {}
-    for resource, after in _must_have_succeeded(resources, planned):
-        if resource.address not in world.resources:
-            resources[resource.address] = resource
-            notes[resource.address] = f"SUCCEEDED, as {after} was started after it"
+    planned |= {address: known.accepted for address, known in world.resources.items()}
+    views = all_views(observations)
+    for address, after in _must_have_succeeded(resources, planned).items():
+        # A backup may be from before it ended. If its nodes are still there, they will tell.
+        known = world.resources.get(address)
+        is_gone = all(isinstance(views.get(run.unit, Absent()), Absent) for run in world.runs_of(address))
+        if is_gone and not (known and known.outcome):
+            new = Resource(address, 0, replace(planned[address], task_id=new_task_id(address)))
+            resources[address] = _succeeded(known or new)
+            notes[address] = f"SUCCEEDED, as {after} was started after it"
     return Lost(world.serial, list(resources.values()), units, [receipt.run for receipt in latest.values()], notes)
 
 
@@ -98,21 +105,24 @@ def _placeholder(unit: Unit) -> Resource:
     return Resource(unit.address, 0, accepted)
 
 
-def _must_have_succeeded(found: Mapping[str, Resource], planned: Mapping[str, Accepted]) -> list[tuple[Resource, str]]:
-    """A Job starts only after those before it have succeeded, and its receipt says which specs those were."""
-    proven: dict[str, tuple[Resource, str]] = {}
+def _must_have_succeeded(found: Mapping[str, Resource], specs: Mapping[str, Accepted]) -> dict[str, str]:
+    """A Job starts only after those before it have succeeded, and its receipt says which specs those were.
+
+    Gives each such Job, and the one that proves it.
+    """
+    proven: dict[str, str] = {}
     pending = [(resource.address, resource.accepted) for resource in found.values()]
     while pending:
         later, accepted = pending.pop()
         for address, identity in accepted.upstream.items():
-            if (
-                address not in found
-                and address not in proven
-                and address in planned
-                and planned[address].identity == identity
-            ):
-                after = replace(planned[address], task_id=new_task_id(address))
-                progress = Progress(Status.SUCCEEDED, generation=after.generation, outcome=Status.SUCCEEDED)
-                proven[address] = Resource(address, 0, after, Orders(), progress), later
-                pending.append((address, after))
-    return list(proven.values())
+            is_open = address not in found and address not in proven
+            if is_open and address in specs and specs[address].identity == identity:
+                proven[address] = later
+                pending.append((address, specs[address]))
+    return proven
+
+
+def _succeeded(resource: Resource) -> Resource:
+    generation, retries = resource.accepted.generation, resource.orders.retries
+    progress = Progress(Status.SUCCEEDED, generation=generation, retries=retries, outcome=Status.SUCCEEDED)
+    return replace(resource, progress=replace(progress, attempts=resource.progress.attempts))

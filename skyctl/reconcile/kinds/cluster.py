@@ -38,7 +38,7 @@ def advance(step: Step) -> None:
     elif _is_held(step) or _halted(step, ready):
         if _drained(step, ready, "its Cluster was stopped"):
             step.effect = Effect(Verb.HALT, step.units[ready.id])
-        step.say(Status.INIT, Wait.DRIVER, "stopping")
+        _say_going_down(step, Status.INIT, "stopping")
     else:
         _keep_up(step, step.put_unit(ready, phase=Phase.READY))
 
@@ -81,7 +81,15 @@ def _say_leaving(step: Step, reason: str = "") -> None:
     if step.accepted.deleting:
         step.say(Status.DELETING, Wait.DRIVER)
     else:
-        step.say(Status.PENDING, Wait.DRIVER, reason or step.resource.progress.message)
+        _say_going_down(step, Status.PENDING, reason or step.resource.progress.message)
+
+
+def _say_going_down(step: Step, status: Status, message: str) -> None:
+    """One that stopped itself is stopped already, though a driver has yet to tidy up after it."""
+    if step.progress.idle and step.progress.outcome and _rests(step):
+        step.note(wait=Wait.DRIVER)
+    else:
+        step.say(status, Wait.DRIVER, message)
 
 
 def _without_unit(step: Step) -> None:

@@ -1,6 +1,7 @@
 """What must be true before a resource starts anything, or is taken away."""
 
 from skyctl.model.resource import Resource, Status, Wait
+from skyctl.model.world import World
 from skyctl.reconcile.kinds.step import Step
 
 
@@ -50,8 +51,26 @@ def _why_not(other: Resource) -> str:
 
 def may_delete(step: Step) -> bool:
     """What depends on a resource goes first."""
-    for other in step.world.dependents_of(step.resource.address):
-        if other.accepted.deleting and (step.world.units_of(other.address) or step.world.runs_of(other.address)):
-            step.say(Status.DELETING, Wait.DEPENDENCY, f"waiting for {other.address} to be deleted")
-            return False
-    return True
+    if first := _goes_first(step.resource, step.world):
+        step.say(Status.DELETING, Wait.DEPENDENCY, f"waiting for {first} to be deleted")
+    return not first
+
+
+def _goes_first(resource: Resource, world: World) -> str:
+    for other in world.dependents_of(resource.address):
+        if other.accepted.deleting and (world.units_of(other.address) or world.runs_of(other.address)):
+            return other.address
+    return ""
+
+
+def is_let_through(resource: Resource, world: World) -> bool:
+    """Whether what it is recorded as waiting for has happened since, so that its next step moves it on."""
+    if resource.wait is not Wait.DEPENDENCY:
+        return False
+    if resource.accepted.deleting:
+        return not _goes_first(resource, world)
+    members = world.group_of(resource) or [resource]
+    needs = (world.resources.get(need) for member in members for need in member.accepted.needs)
+    return all(member.wait is Wait.DEPENDENCY for member in members) and all(
+        other and not other.accepted.deleting and _is_ready(other) for other in needs
+    )

@@ -70,6 +70,8 @@ def _say_live(step: Step, run: Run, wait: Wait, message: str) -> None:
         blocked = step.situation.missing and run.generation < step.accepted.stop_before
         message = gates.lacking(step) if blocked else "the new spec starts when this run ends"
         step.say(run.status, Wait.PERSON if blocked else wait, message)
+    elif not run.stop_reason and runs.has_lost_a_node(step, run):
+        step.say(Status.RECOVERING, wait, "a node was lost")
     else:
         step.say(run.status, wait, message or (f"attempt {run.attempt}" if run.attempt > 1 else ""))
 
@@ -89,7 +91,7 @@ def _reason_to_stop(step: Step, run: Run) -> str:
 
 
 def _take_result(step: Step, run: Run) -> None:
-    if run.generation != step.accepted.generation:
+    if run.generation != step.accepted.generation or step.progress.outcome:
         return
     recovery = step.manifest.resources.candidates[0].job_recovery
     may_restart = run.status is Status.FAILED and not run.final

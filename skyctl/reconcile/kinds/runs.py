@@ -45,6 +45,10 @@ def ranks_of(step: Step, run: Run) -> list[Rank]:
     return ranks
 
 
+def has_lost_a_node(step: Step, run: Run) -> bool:
+    return any(rank.ending is Ending.LOST for rank in ranks_of(step, run))
+
+
 def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]:
     """One step of a live run. Gives the run as it now is, what it waits for, and a message."""
     ranks = ranks_of(step, run)
