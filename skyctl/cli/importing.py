@@ -94,7 +94,7 @@ def _propose(project: Project, source: Path, file: Path, taken: set[str]) -> Fou
     if paths and base != project.root:
         manifest["base_dir"] = os.path.relpath(base, here)
     decisions = [
-        f"{path} was not found. Set `base_dir` to the folder that it starts from."
+        f"The path `{path}` was not found. Set `base_dir` to the folder that it starts from."
         for path in paths
         if not (base / path).exists()
     ]

@@ -48,6 +48,8 @@ class GitSources:
         if (folder / ".gitmodules").exists():
             _git("-C", str(folder), "remote", "add", "--", "origin", url)
             _git("-C", str(folder), "submodule", "--quiet", "update", "--init", "--recursive")
+        if not os.path.lexists(rules := folder / ".skyignore"):
+            rules.write_text("/.skyignore\n")  # sets .gitignore aside: a committed file belongs, even if it matches
         return _git("-C", str(folder), "rev-parse", "HEAD").strip(), self._files.take(folder)
 
 

@@ -18,7 +18,7 @@ from skyctl.spec.resources import NO_RESOURCES, Candidate
 
 # The keys of `resources` that work on every provider. Each provider names the others that it honours.
 _ALWAYS_HONOURED = {"infra", "accelerators", "cpus", "memory", "autostop", "job_recovery", "priority"}
-_UNHONOURED_KEYS = ("config", "event_callback", "managed_secrets", "inputs", "outputs")
+_UNHONOURED_KEYS = ("config", "event_callback", "api_server_access", "managed_secrets", "inputs", "outputs")
 _SHELL_OWNED = frozenset({"UID", "EUID", "PPID", "BASHOPTS", "SHELLOPTS", "BASH_VERSINFO"})
 _DEFAULT = Candidate.model_construct()
 
@@ -27,7 +27,7 @@ def refusals_of_kind(declared: Mapping[str, Declared]) -> Iterator[Problem]:
     for address, item in declared.items():
         if address.partition("/")[0] not in RUNNABLE_KINDS:
             cause = f"{address}: this version reads a {item.manifest.kind}, but cannot run one"
-            yield item.problem(("kind",), cause, "List the file under `exclude` in skyctl.yaml.")
+            yield item.problem(("kind",), cause, "Remove its manifest, or list that under `exclude` in skyctl.yaml.")
 
 
 class Support:
@@ -69,7 +69,8 @@ class Support:
         if not usable:
             yield from [self._missing_provider(item, sorted(clouds))] if host is task else ()
             return
-        for target in task.file_mounts if all(provider.shares_hosts for provider in usable) else ():
+        copied = [target for target, source in task.file_mounts.items() if _is_local(source)]
+        for target in copied if all(provider.shares_hosts for provider in usable) else ():
             if place_on_node(target).startswith(("/", "../")) or place_on_node(target) == "..":
                 cause = f"{address}: {target} is outside the node's home, and its machine is shared"
                 yield item.problem(("file_mounts", target), cause, f"Mount it at `~/{posixpath.basename(target)}`.")
@@ -135,10 +136,14 @@ class Support:
                 yield "accelerators", "a part of a GPU is not honoured: it is given a whole one"
 
 
+def _is_local(source: object) -> bool:
+    return isinstance(source, str) and not is_url(source)
+
+
 def _unrunnable(task: Task) -> Iterator[tuple[tuple[str, ...], str]]:
     """What a task cannot run without, so that a warning would not do."""
     for target, source in task.file_mounts.items():
-        if not isinstance(source, str) or is_url(source):
+        if not _is_local(source):
             yield ("file_mounts", target), f"the bucket at {target}"
     if task.volumes:
         yield ("volumes",), "`volumes`"

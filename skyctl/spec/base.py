@@ -52,9 +52,12 @@ class Model(BaseModel):
         if not isinstance(data, dict):
             return data
         known = _keys_of(cls)
+        data = cls.respell(data)
+        if known.issuperset(data) and None not in data.values():
+            return data
         return {
             key: value if key in known else _UnknownKey(cls.key_hints.get(key) or choose_from(key, known))
-            for key, value in cls.respell(data).items()
+            for key, value in data.items()
             if value is not None or key not in known
         }
 

@@ -21,6 +21,7 @@ from skyctl.spec.values import Duration, EnvName, Gigabytes, Name, Scalar, Text,
 from skyctl.spec.yaml_reader import typed
 
 _KIND_WORDS = ("cluster", "job", "service", "pool", "volume", "bucket")
+_SORTED_JSON = json.JSONEncoder(sort_keys=True)
 _DOCKER_LOGIN = frozenset(f"SKYPILOT_DOCKER_{part}" for part in ("USERNAME", "PASSWORD", "SERVER"))
 
 
@@ -80,7 +81,7 @@ class Manifest(Model):
     kind: str
     name: Name
     depends_on: Annotated[list[Address], spelled(as_list, str | list[str]), AfterValidator(_sorted_set)] = Field(
-        default=[]
+        default_factory=list
     )
     lifecycle: Lifecycle = Lifecycle.model_construct()
 
@@ -99,7 +100,7 @@ class Manifest(Model):
 
     def canonical(self) -> str:
         """JSON that is the same for equal manifests. It leaves defaults out, so a new field changes no old hash."""
-        return json.dumps(self.model_dump(mode="json", exclude_defaults=True) | {"kind": self.kind}, sort_keys=True)
+        return _SORTED_JSON.encode(self.model_dump(mode="json", exclude_defaults=True) | {"kind": self.kind})
 
     @model_validator(mode="after")
     def _check_lifecycle(self) -> "Manifest":
@@ -125,15 +126,15 @@ class Task(Manifest):
     num_nodes: Annotated[int, Field(ge=1), AfterValidator(_check_nodes)] = 1
     resources: Annotated[Resources, spelled(read_resources, WrittenResources)] = NO_RESOURCES
     workdir: Workdir | None = None
-    file_mounts: dict[Text, FileMount] = Field(default={})
-    volumes: dict[Text, NamedVolume] = Field(default={})
-    envs: dict[EnvName, _EnvValue] = Field(default={})
-    secrets: Secrets = Field(default={})
+    file_mounts: dict[Text, FileMount] = Field(default_factory=dict)
+    volumes: dict[Text, NamedVolume] = Field(default_factory=dict)
+    envs: dict[EnvName, _EnvValue] = Field(default_factory=dict)
+    secrets: Secrets = Field(default_factory=dict)
     setup: _Script = None
     run: _Script = None
-    config: Config = Field(default={})
+    config: Config = Field(default_factory=dict)
     event_callback: _Script = None
-    api_server_access: bool = True
+    api_server_access: bool | None = None
     managed_secrets: Annotated[list[Any], spelled(typed, list[Any])] | None = None
     inputs: FreeForm | None = None
     outputs: FreeForm | None = None
@@ -170,7 +171,7 @@ class Job(Task):
     ] = None
     num_jobs: Annotated[int, Field(ge=1)] = 1
     matrix: Annotated[dict[EnvName, list[Text]], spelled(lambda value: value, dict[str, list[Scalar]])] = Field(
-        default={}
+        default_factory=dict
     )
     max_parallel: Annotated[int, Field(ge=1)] | None = None
     schedule: Schedule | None = None
@@ -208,8 +209,8 @@ class Volume(Manifest):
     infra: InfraText = None
     size: Gigabytes | None = None
     use_existing: bool = False
-    labels: dict[str, Text] = Field(default={})
-    config: FreeForm = Field(default={})
+    labels: dict[str, Text] = Field(default_factory=dict)
+    config: FreeForm = Field(default_factory=dict)
 
 
 class Bucket(Manifest):

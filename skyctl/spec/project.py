@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
 from skyctl.errors import Problem, Rejected, SkyctlError, choose_from
-from skyctl.spec.base import Model, explain, spelled
+from skyctl.spec.base import Model, explain, invalid, shown, spelled
 from skyctl.spec.overlay import overlay
 from skyctl.spec.text import read_text
 from skyctl.spec.values import Count, Name, Positive, Text, as_list
@@ -18,7 +18,14 @@ PROJECT_FILE = "skyctl.yaml"
 DEFAULT_STATE = "state/skyctl.db"
 DEFAULT_WORKSPACE = "default"
 
-_Patterns = Annotated[list[Text], spelled(as_list, str | list[str])]
+
+def _check_pattern(pattern: str) -> str:
+    if pattern.strip() in ("", "!") or pattern.rstrip().endswith("\\"):
+        raise invalid(f"{shown(pattern)} is not a pattern", "Write it like `jobs/**/*.yaml`, with forward slashes.")
+    return pattern
+
+
+_Patterns = Annotated[list[Annotated[Text, AfterValidator(_check_pattern)]], spelled(as_list, str | list[str])]
 
 
 class Budget(Model):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field, Tag, ValidationError
 
 from skyctl.errors import Rejected, choose_from, did_you_mean
-from skyctl.spec.base import MAP, TEXT, ByShape, Model, explain, one_of
+from skyctl.spec.base import MAP, TEXT, ByShape, Model, explain, one_of, shown
 from skyctl.spec.draft import Draft, Layer
 from skyctl.spec.overlay import overlay
 from skyctl.spec.resources import JobRecovery
@@ -119,7 +119,9 @@ def read_tasks(documents: list[Document], stem: str, name: str | None = None) ->
         (drafts[0].notes if is_allowed else drafts[0].flaws).append(flaw)
     if len(drafts) == 1 and header.execution == "serial":
         own = header.name if has_header else drafts[0].data.get("name") or stem
-        drafts[0].data["name"] = name or (name_from(own) if isinstance(own, str) else own)
+        given = drafts[0].data["name"] = name or (name_from(own) if isinstance(own, str) else own)
+        if not name and own not in (given, stem):
+            drafts[0].notes.append(first.problem(("name",), f"{shown(own)} is not a valid name, so it is `{given}`"))
         return drafts
     whole = name or name_from(header.name)
     tasks = [str(draft.data.get("name") or index) for index, draft in enumerate(drafts)]

@@ -19,10 +19,7 @@ _CONFLICT = re.compile(r"^(?:<{7}|>{7})(?: |$)", re.MULTILINE)
 def read_text(path: str | Path, label: str) -> str:
     """The file's text with Unix line ends. `label` names it in errors."""
     try:
-        with open(path, "rb") as file:
-            data = file.read(64 * 1024)
-            if len(data) == 64 * 1024:
-                data += file.read(limits.FILE_BYTES)
+        data = _read_bytes(path)
     except OSError as error:
         raise Rejected([Problem(label, 0, f"cannot be read: {error.strerror}", "Check the path.")]) from None
     if len(data) > limits.FILE_BYTES:
@@ -34,6 +31,15 @@ def read_text(path: str | Path, label: str) -> str:
         raise Rejected([Problem(label, line, "has a merge-conflict marker", "Finish resolving the merge.")])
     # A script at the end of the file must not depend on whether the editor adds a last line end.
     return text if text.endswith("\n") else text + "\n"
+
+
+def _read_bytes(path: str | Path) -> bytes:
+    """Stops soon after the limit, since a pipe or a device has no size to ask for."""
+    data = bytearray()
+    with open(path, "rb", buffering=0) as file:
+        while len(data) <= limits.FILE_BYTES and (piece := file.read(16 * 1024)):
+            data += piece
+    return bytes(data)
 
 
 def _decode(data: bytes, label: str) -> str:

@@ -1,6 +1,7 @@
 """Scalars with several spellings. Each reader gives the one normal form."""
 
 import re
+import unicodedata
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, PlainSerializer
@@ -94,6 +95,7 @@ def is_name(text: str) -> bool:
 
 def name_from(text: str) -> str:
     """The nearest valid name."""
+    text = "".join(letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
     return text if is_name(text) else re.sub(r"[^A-Za-z0-9]+", "-", text)[:NAME_LENGTH].strip("-") or "task"
 
 

@@ -141,7 +141,8 @@ def _syntax_problem(error: Exception, text: str, file: str) -> Problem:
     line = mark.line if mark else 0
     found = str(getattr(error, "problem", None) or "it cannot be parsed")
     found = re.sub(r"(tag handle) .*", r"\1", found)
-    source = "".join(text.split("\n")[line : line + 1])
+    lines = text.split("\n")
+    source = "".join(lines[line : line + 1])
     indent = source[: len(source) - len(source.lstrip())]
     if "\t" in indent or "'\\t'" in found:
         return Problem(file, line + 1, "has a tab where YAML allows only spaces", "Replace the tab with spaces.")
@@ -150,6 +151,11 @@ def _syntax_problem(error: Exception, text: str, file: str) -> Problem:
     fix = "Check the indentation, and quote values that hold `: ` or start with a symbol."
     if "{{" in source or "{%" in source:
         fix = "If this is a Jinja template, name the file *.yaml.j2."
+    if source.startswith("```"):
+        return Problem(file, line + 1, "has a Markdown code fence", "Remove that line.")
+    for number, near in list(enumerate(lines[: line + 1], 1))[-3:]:
+        if ":\xa0" in near:
+            return Problem(file, number, "has a no-break space after a colon", "Replace it with a plain space.")
     start = getattr(error, "context_mark", None)
     if start and ("end of stream" in found or "expected ':'" in found):
         line = start.line

@@ -67,7 +67,8 @@ def test_env_var_and_workspace(project):
 def test_graph(project):
     project.write(
         "a.yaml",
-        "kind: Cluster\nname: c\n---\nkind: Job\nname: a\nruns_on: cluster/c\n---\nkind: Job\nname: b\ndepends_on: job/a\ngroup: g",
+        "kind: Cluster\nname: c\n---\nkind: Job\nname: a\nruns_on: cluster/c\n---\n"
+        "kind: Job\nname: b\ndepends_on: job/a\ngroup: g",
     )
     assert project.run("graph").stdout.splitlines() == [
         "flowchart LR",

@@ -20,6 +20,7 @@ def test_plan_warns_of_each_field_that_is_not_honoured(project):
           any_of: [{infra: local}, {infra: vast}]
         config: {docker: {run_options: --privileged}}
         event_callback: echo
+        api_server_access: true
         managed_secrets: [A]
         inputs: {s3://b: 1}
         max_parallel: 2
@@ -29,7 +30,7 @@ def test_plan_warns_of_each_field_that_is_not_honoured(project):
     )
     warnings = "\n".join(project.json("plan")["warnings"])
     keys = "use_spot image_id disk_size labels vast config event_callback managed_secrets inputs max_parallel triggers"
-    assert [key for key in keys.split() if f"{key}`" not in warnings] == []
+    assert [key for key in [*keys.split(), "api_server_access"] if f"{key}`" not in warnings] == []
 
 
 def test_plan_refuses_what_it_can_read_but_not_run(project):

@@ -51,7 +51,7 @@ def compare(form, expected):
     assert form["envs"].keys() == expected["envs"].keys() - form["secrets"].keys()
     for name, value in form["envs"].items():
         assert value == expected["envs"][name] or as_skypilot_types(value) == expected["envs"][name]
-    assert sorted(form["file_mounts"]) == sorted(expected["mount_targets"])
+    assert sorted(form["file_mounts"] | form["volumes"]) == sorted(expected["mount_targets"])
     if service := expected["service"]:
         probe = form["service"]["readiness_probe"]
         found = form["service"]["replica_policy"] | probe | {"readiness_path": probe["path"]}

@@ -49,12 +49,15 @@ def test_discovery(folder):
         ({"chart.yaml": "a: {{ .Values.a }}"}, "list it under `exclude`"),
         ({"skyctl.yaml": "project: a\nprovider: {}"}, "skyctl.yaml:2: unknown key `provider`"),
         ({"skyctl.yaml": ""}, "project: NAME"),
-        ({"a.yaml.j2": "\n\n" + job("a", "run: {{ modle }}"), "skyctl.yaml": "project: a\nvars: {model: x}"}, "a.yaml.j2:3: 'modle' is undefined. Did you mean `model`?"),
+        (
+            {"a.yaml.j2": "\n\n" + job("a", "run: {{ modle }}"), "skyctl.yaml": "project: a\nvars: {model: x}"},
+            "a.yaml.j2:3: 'modle' is undefined. Did you mean `model`?",
+        ),
         ({"a.yaml.j2": "{{ ''.__class__.__mro__ }}"}, "sandbox refuses"),
         ({"a.yaml.j2": "{% include 'skyctl.yaml' %}"}, "a.yaml.j2:1: the template failed"),
         ({"a.yaml.j2": "run: echo ${#A[@]}"}, "{% raw %}"),
     ],
-)  # fmt: skip
+)
 def test_refusal(folder, files, message):
     [problem] = folder.problems(files)
     assert message in str(problem)

@@ -59,7 +59,7 @@ RESOURCES = [
 BUCKET = {"mode": "MOUNT", "persistent": True}
 FIELDS = [
     ("kind", "Cluster", "name: task", "run:\nservice:\npool:\nsecrets:\nresources:\nfile_mounts:\nenvs:"),
-    ("name", "my-run", "name: my run", "name: my-run\n---\nname: inner"),
+    ("name", "my-run", "name: my run", "name: my rún", "name: my ru\u0301n", "name: my-run\n---\nname: inner"),
     ("num_nodes", 2, "num_nodes: 2"),
     ("workdir", "src", "workdir: ./src/", "workdir: src"),
     ("workdir", {"url": "git@host:a/b", "ref": "1.10"}, "workdir: {url: git@host:a/b, ref: 1.10}"),
@@ -95,14 +95,23 @@ FIELDS = [
     ("config", {"plugin": {"any": True}}, "config: {plugin: {any: yes}}"),
     ("config.gcp.vpc_name", 7, "config: {gcp: {vpc_name: 7}, hooks: [{run: sync, events: [stop]}]}"),
     ("service.readiness_probe.path", "/h", "service: {readiness_probe: /h}", "service: {readiness_probe: {path: /h}}"),
-    ("service.readiness_probe.initial_delay_seconds", 1.5, "service: {readiness_probe: {path: /, initial_delay_seconds: 1.5}}"),
+    (
+        "service.readiness_probe.initial_delay_seconds",
+        1.5,
+        "service: {readiness_probe: {path: /, initial_delay_seconds: 1.5}}",
+    ),
     (
         "service.readiness_probe.post_data",
         {"n": 1},
         "service: {readiness_probe: {path: /, post_data: {n: 1}}}",
         """service: {readiness_probe: {path: /, post_data: '{"n": 1}'}}""",
     ),
-    ("service.replica_policy.min_replicas", 2, "service: {replicas: 2}", "service: {replica_policy: {min_replicas: 2}}"),
+    (
+        "service.replica_policy.min_replicas",
+        2,
+        "service: {replicas: 2}",
+        "service: {replica_policy: {min_replicas: 2}}",
+    ),
     ("service.replica_policy.min_replicas", 1, "service: {}", "service: {replicas: 1, readiness_probe: /}"),
     ("service.update.drain", "2m", "service: {update: {strategy: blue_green, max_surge: 2, drain: 120s}}"),
     ("service.gateway.auth", {"env": "T"}, "service: {gateway: {type: haproxy, port: 8000, auth: {env: T}}}"),
@@ -114,7 +123,7 @@ FIELDS = [
     ("schedule.cron", "0 0 * * *", "run: x\nschedule: {cron: '@daily'}", "run: x\nschedule: {cron: 0  0 * * *}"),
     ("schedule.cron", "*/5 1-3,07 * jan mon-fri", "run: x\nschedule: {cron: '*/5 1-3,07 * JAN mon-fri'}"),
     ("source", "s3://b", "kind: Bucket\nname: b\nsource: s3://b\nlifecycle: {on_delete: delete}"),
-]  # fmt: skip
+]
 
 
 def check(folder, texts, part, path, expected):
@@ -145,12 +154,16 @@ def test_fields(folder, row):
     [
         ("accelerators: [L4, A100:8]", "ordered", ["L4", "A100"]),
         ("accelerators: {L4, A100:8}", "any_of", ["A100", "L4"]),
-        ("accelerators: {L4: 1, T4: 1}, any_of: [{infra: aws}, {infra: gcp}]", "any_of", ["L4 aws", "L4 gcp", "T4 aws", "T4 gcp"]),
+        (
+            "accelerators: {L4: 1, T4: 1}, any_of: [{infra: aws}, {infra: gcp}]",
+            "any_of",
+            ["L4 aws", "L4 gcp", "T4 aws", "T4 gcp"],
+        ),
         ("gpus: L4, cloud: aws, ordered: [{region: b}, {gpus: T4}]", "ordered", ["L4 aws/b", "T4 aws"]),
         ("gpus: L4, infra: aws/a, ordered: [{infra: gcp}, {}]", "ordered", ["L4 gcp", "L4 aws/a"]),
         ("ordered: [{gpus: L4}, {gpus: L4:1}]", "any_of", ["L4"]),
     ],
-)  # fmt: skip
+)
 def test_candidates(folder, written, key, expected):
     candidates = folder.one(f"resources: {{{written}}}")["resources"][key]
     assert [" ".join([*item["accelerators"], item.get("infra", "")]).strip() for item in candidates] == expected
@@ -192,6 +205,7 @@ def test_booleans_are_capitalised_only_in_skypilot_files(folder):
         ("secrets: {A: written}", "written in the file"),
         ("pool: {workers: 1}\nrun: x", "`run` is not honoured"),
         ("service: {pool: {workers: 1}, readiness_probe: /}", "`service.readiness_probe` is not honoured"),
+        ("name: my run", "so it is `my-run`"),
         ("volume_mounts: [x]", "not honoured"),
         ("name: g\nexecution: parallel\ncolour: red\n---\nname: a", "`colour` in the header"),
         ("name: g\nexecution: parallel\ninter_connection: true\n---\nname: a", "`inter_connection`"),

@@ -37,6 +37,8 @@ def test_the_way_of_saving_changes_nothing(folder, way):
         ("run: 日本\n".encode("shift-jis"), 1, "another encoding"),
         ("name: é\nrun: \x1b[0m\n".encode(), 2, "U+001B"),
         (b"resources:\n  accelerators: A100: 8\n", 2, "not valid YAML"),
+        (b"```yaml\nrun: a\n```\n", 1, "code fence"),
+        ("name:\xa0a\nrun: b\n".encode(), 1, "no-break space"),
         (b"run: *gone\n", 1, "no finished anchor"),
         (b"envs: &a {A: *a}\n", 1, "no finished anchor"),
         (b"run: {{ x }}\n", 1, "not text"),
