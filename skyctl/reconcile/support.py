@@ -35,6 +35,9 @@ class Support:
         self._providers = providers
         self._declared = declared
         self._world = world
+        # Manifests with equal `resources` share one object, so a large project asks each question once.
+        self._fits: set[tuple[int, int]] = set()
+        self._unhonoured: dict[tuple[int, str, bool], list[tuple[str, str]]] = {}
 
     @cached_property
     def _supply(self) -> Supply:
@@ -87,7 +90,8 @@ class Support:
         return item.problem(("resources", "infra"), f"{cause}, which is not installed", fix)
 
     def _never_fits(self, task: Task, host: Task) -> str:
-        if task.resources is NO_RESOURCES and host is task:
+        question = id(task.resources), task.num_nodes
+        if host is task and (task.resources is NO_RESOURCES or question in self._fits):
             return ""
         supply = self._supply.copy()
         answer = take(Ask(host.address, host.resources.candidates, host.num_nodes), supply)
@@ -97,7 +101,11 @@ class Support:
             room = room_for_jobs(answer.shares, answer.offer)
             supply.hosts[host.address] = Host(host.address, room, room)
             answer = take(Ask(task.address, task.resources.candidates, task.num_nodes, host=host.address), supply)
-        return answer.message if isinstance(answer, Impossible | Unsure) else ""
+        if isinstance(answer, Impossible | Unsure):
+            return answer.message
+        if host is task:
+            self._fits.add(question)
+        return ""
 
     def warnings(self, item: Declared) -> Iterator[Problem]:
         task = item.manifest
@@ -111,12 +119,14 @@ class Support:
             found.append((("lifecycle",), "`lifecycle.triggers` is not honoured, as there is no `workdir`"))
         for path, cause in found:
             yield item.problem(path, f"{task.address}: {cause}")
-        if task.resources is not NO_RESOURCES:
-            for key, cause in dict.fromkeys(self._unhonoured_resources(task)):
-                yield item.problem(("resources", key), f"{task.address}: {cause}")
-
-    def _unhonoured_resources(self, task: Task) -> Iterator[tuple[str, str]]:
         is_guest = self._host_of(task) is not task
+        question = id(task.resources), task.kind, is_guest
+        if question not in self._unhonoured:
+            self._unhonoured[question] = list(dict.fromkeys(self._unhonoured_resources(task, is_guest)))
+        for key, cause in self._unhonoured[question]:
+            yield item.problem(("resources", key), f"{task.address}: {cause}")
+
+    def _unhonoured_resources(self, task: Task, is_guest: bool) -> Iterator[tuple[str, str]]:
         for candidate in task.resources.candidates:
             stated = {key for key in candidate.model_fields_set if getattr(candidate, key) != getattr(_DEFAULT, key)}
             if is_guest:

@@ -153,7 +153,8 @@ def _syntax_problem(error: Exception, text: str, file: str) -> Problem:
         fix = "If this is a Jinja template, name the file *.yaml.j2."
     if source.startswith("```"):
         return Problem(file, line + 1, "has a Markdown code fence", "Remove that line.")
-    for number, near in list(enumerate(lines[: line + 1], 1))[-3:]:
+    first = max(line - 2, 0)  # the parser notices only a line or two later
+    for number, near in enumerate(lines[first : line + 1], first + 1):
         if ":\xa0" in near:
             return Problem(file, number, "has a no-break space after a colon", "Replace it with a plain space.")
     start = getattr(error, "context_mark", None)
