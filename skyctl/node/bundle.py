@@ -65,7 +65,6 @@ def stream(bundle: Bundle, rank: int) -> Iterator[bytes]:
         "setup": bundle.setup,
         "run": bundle.run,
         "env.sh": render("node/env.sh", envs=bundle.envs[rank] if bundle.envs else {}, workdir=bundle.workdir),
-        "task.sh": render("node/task.sh"),
         "installed": _installed(bundle.mounts),
         "autostop.sh": autostop_script,
         "receipt": bundle.receipt,

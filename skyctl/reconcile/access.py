@@ -27,6 +27,11 @@ def _check_rank(address: str, rank: int, count: int) -> None:
         raise SkyctlError(f"{address} has no node {rank}", f"Its nodes count from 0 to {count - 1}.")
 
 
+def _no_log(resource: Resource) -> str:
+    message = resource.progress.message if resource.is_current else ""
+    return f"{resource.address} has not run: it is {resource.status}" + (f" ({message})" if message else "")
+
+
 def execute(session: Session, text: str, rank: int, command: str) -> int:
     world = session.world()
     resource = find(world, text)
@@ -65,7 +70,7 @@ class LogReader:
     def once(self, attempt: int | None) -> Iterator[bytes | str]:
         resource, runs = self._runs()
         if not runs:
-            raise SkyctlError(f"{self.address} has not run yet: it is {resource.status}", "Add -f to wait for it.")
+            raise SkyctlError(_no_log(resource), "" if resource.outcome else "Add -f to wait for it.")
         chosen = [run for run in runs if attempt in (None, run.attempt) and run.generation == runs[-1].generation]
         if not chosen:
             raise SkyctlError(f"{self.address} has no attempt {attempt}", f"Its latest is {runs[-1].attempt}.")
@@ -84,6 +89,7 @@ class LogReader:
                 seen.add(unseen[0].id)
                 yield from self._read(unseen[0], follow=True)
             elif resource.outcome or resource.wait in (Wait.NOTHING, Wait.PERSON):
+                yield from () if seen else [_no_log(resource)]
                 return
             elif self._store.lease.holder() is None:
                 if not (runs and runs[-1].is_live):

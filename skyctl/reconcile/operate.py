@@ -36,8 +36,8 @@ def retry(resource: Resource, world: World) -> dict[str, Orders]:
     run_failed = resource.outcome is Status.UP and resource.progress.outcome_message
     scheduled = isinstance(manifest, Job) and resource.orders.cancelled and not resource.outcome
     if not (run_failed or (resource.outcome and resource.outcome.failed)):
-        state = "still being cancelled" if scheduled else f"{resource.status}, and has not failed"
-        raise SkyctlError(f"{address} is {state}", "`skyctl apply` drives it on.")
+        state = "is still being cancelled" if scheduled else f"had not failed when last seen: it was {resource.status}"
+        raise SkyctlError(f"{address} {state}", "`skyctl apply` drives it on, and records how it ends.")
     # The helpers of a group were stopped with it, so they start again with it.
     helpers = [other for other in world.group_of(resource) if other.outcome and not _is_primary(other)]
     return {

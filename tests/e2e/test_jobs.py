@@ -242,6 +242,14 @@ def test_odd_paths_and_a_tasks_own_home_and_path_do_not_upset_the_node(project):
     assert_nothing_is_left(project)
 
 
+def test_a_scripts_errors_name_the_script_and_its_line(project):
+    setup = "echo 'alias_like() { echo from bashrc; }' >~/.bashrc"
+    run = "# a comment\nalias_like\nno-such-command\necho $# arguments; exit 1 \\\n"
+    declare(project, job("a", run, setup=setup))
+    stderr = project.apply(code=1).stderr
+    assert "| from bashrc\n  | run: line 3: no-such-command: command not found\n  | 0 arguments\n  The" in stderr
+
+
 def test_state_keeps_the_end_of_a_long_log_and_says_so(project):
     declare(project, job("a", "seq 400000; printf '\\377\\033[2J end'; exit 1", secrets={"TOKEN": None}))
     assert "| 400000\n" in project.apply(env={"TOKEN": "not-in-the-log"}, code=1).stderr

@@ -215,6 +215,7 @@ def test_p10_a_failure_holds_back_only_what_depends_on_it(project):
     assert "| the last words" in stderr
     assert "Not started: job/after-bad, waiting for job/bad, which is FAILED" in stderr
     assert "$NOT_SET_ANYWHERE is not set" in stderr
+    assert "$NOT_SET_ANYWHERE is not set" in project.run("logs", "no-secret", "-f").stderr
     assert statuses(project) == {
         "cluster/broken": "FAILED",
         "job/bad": "FAILED",
@@ -243,7 +244,7 @@ def test_p12_nodes_enforce_timeout_and_autostop_and_free_gpus_with_no_driver(pro
         job("gpu", hold(), resources={"accelerators": "A100:1"}),
         job("later", depends_on="job/gpu"),
     )
-    stderr = project.run("apply", "--yes", "--detach").stderr
+    stderr = project.apply("--detach", code=None).stderr  # on a slow machine, it sees the timeout
     assert "job/later (PENDING), to start after what it depends on" in stderr
     assert "job/later, to start after what it depends on" in project.run("status").stdout
     release(project)

@@ -2,6 +2,7 @@ import json
 
 from skyctl.providers.local import hardware
 from tests.e2e.support import await_lines, await_text, cluster, declare, finish, hold, job, note, release, statuses
+from tests.harness import wait_until
 
 ONE_GPU = {"accelerators": "A100:1"}
 # Fails if another task has the same GPU at the same time.
@@ -43,8 +44,11 @@ def test_jobs_queue_for_a_clusters_gpus_and_a_stopped_cluster_gives_them_back(pr
     declare(project, cluster("dev", resources=ONE_GPU), *guests, job("own", USE_GPU, resources=ONE_GPU))
     driver = project.spawn("apply", "--yes")
     await_lines(project, "used", 2)
+    wait_until(lambda: not any(project.home.glob("local/dev-*/node-0/.skyctl/runs/*/bundle.*")))
+    assert len(project.lines("used")) == 2
     project.run("stop", "dev", "--force")
-    await_text(driver.stderr, "job/own      SUCCEEDED")
+    finish(driver)
+    assert len(project.lines("used")) == 3
 
 
 def test_stated_cpus_queue_by_priority_and_a_task_that_states_none_always_fits(project):
