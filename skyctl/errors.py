@@ -43,7 +43,9 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     by_folded = {name.lower(): name for name in known}
-    nearest = get_close_matches(word.lower(), by_folded, n=1, cutoff=0.7)
+    # Two swapped letters make most of a short word differ.
+    swapped = [name for name in by_folded if len(name) == len(word) <= 4 and sorted(name) == sorted(word.lower())]
+    nearest = swapped or get_close_matches(word.lower(), by_folded, n=1, cutoff=0.7)
     return f"Did you mean `{by_folded[nearest[0]]}`?" if nearest else ""
 
 

@@ -84,10 +84,22 @@ def allocate(asks: Iterable[Ask], supply: Supply) -> dict[str, Answer]:
         granted = [address for address, answer in tried.items() if isinstance(answer, Machine | Seats)]
         if len(granted) >= max(ask.group_size for ask in batch):
             supply = trial
+        elif why := never_together(batch, supply):
+            tried = dict.fromkeys(tried, Impossible(why))
         else:
             tried |= dict.fromkeys(granted, Queued(f"waiting for the rest of the group {batch[0].group}", True))
         answers |= tried
     return answers
+
+
+def never_together(group: Sequence[Ask], supply: Supply) -> str:
+    """Why asks that each fit would not all fit, even with nothing else running."""
+    offers = [replace(offer, free=offer.total) for offer in supply.offers]
+    hosts = {key: replace(host, free=host.total) for key, host in supply.hosts.items()}
+    idle = replace(supply, offers=offers, hosts=hosts)
+    if not supply.errors and any(isinstance(take(ask, idle), Queued) for ask in group):
+        return f"the Jobs of the group {group[0].group} must start together, and there is not room for them all"
+    return ""
 
 
 def _batch_key(ask: Ask) -> str:

@@ -67,7 +67,14 @@ def field_diffs(old: Content, new: Content) -> list[FieldDiff]:
             # A list, or an accelerator with its count, is one value to a reader.
             whole = [at + (step == "accelerators") for at, step in enumerate(path) if _starts_whole(path, at)]
             paths.add(path[: min(whole, default=len(path))])
-    return [FieldDiff(dotted(path), *(_at(view, path) for view in views)) for path in sorted(paths, key=dotted)]
+    diffs = (FieldDiff(dotted(path), *(_at(view, path) for view in views)) for path in sorted(paths, key=dotted))
+    return [diff for diff in diffs if not _is_respelling(diff)]
+
+
+def _is_respelling(diff: FieldDiff) -> bool:
+    """An accelerator's name is kept as it was written, but its case means nothing."""
+    is_accelerator = diff.path.startswith("resources.") and diff.path.endswith(".accelerators")
+    return is_accelerator and str(diff.before).lower() == str(diff.after).lower()
 
 
 def _starts_whole(path: tuple[Any, ...], at: int) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from skyctl.errors import Problem
 from skyctl.model.world import World
-from skyctl.placement.allocate import Ask, Host, Impossible, Machine, Supply, Unsure, take
+from skyctl.placement.allocate import Ask, Host, Impossible, Machine, Supply, Unsure, never_together, take
 from skyctl.placement.fit import room_for_jobs
 from skyctl.providers.registry import Providers, installed
 from skyctl.reconcile.kinds import RUNNABLE_KINDS
@@ -77,7 +77,7 @@ class Support:
             if place_on_node(target).startswith(("/", "../")) or place_on_node(target) == "..":
                 cause = f"{address}: {target} is outside the node's home, and its machine is shared"
                 yield item.problem(("file_mounts", target), cause, f"Mount it at `~/{posixpath.basename(target)}`.")
-        if why := self._never_fits(task, host):
+        if why := self._never_fits(task, host) or self._never_together(task):
             yield item.problem(("resources",), f"{address} can never run: {why}", "Ask for less, or run it elsewhere.")
 
     def _missing_provider(self, item: Declared, clouds: list[str]) -> Problem:
@@ -106,6 +106,14 @@ class Support:
         if host is task:
             self._fits.add(question)
         return ""
+
+    def _never_together(self, task: Task) -> str:
+        if not (isinstance(task, Job) and task.group):
+            return ""
+        jobs = [item.manifest for item in self._declared.values() if isinstance(item.manifest, Job)]
+        members = [job for job in jobs if job.group and job.group.name == task.group.name and not job.runs_on]
+        asks = [Ask(job.address, job.resources.candidates, job.num_nodes, group=task.group.name) for job in members]
+        return never_together(asks, self._supply)
 
     def warnings(self, item: Declared) -> Iterator[Problem]:
         task = item.manifest

@@ -114,6 +114,9 @@ class Manifest(Model):
         for path in life.ignore_changes:
             key, _, below = path.partition(".")
             known = type(self).model_fields.keys() - {"kind", "name", "lifecycle"}
+            if key in ("depends_on", "runs_on", "group"):
+                cause = f"`{key}` cannot be ignored, as what it names may be gone"
+                raise invalid(cause, "Remove it from the list.", at=("lifecycle", "ignore_changes"))
             if key == "resources" and below:
                 key, known = re.split(r"[.\[]", below)[0], WrittenResources.model_fields.keys() - {"cloud"}
             if key not in known:

@@ -90,7 +90,7 @@ class Update(Model):
 
 
 class Gateway(Model):
-    type: Annotated[str, one_of("builtin", "haproxy")] = "builtin"
+    type: Annotated[str, one_of("embedded", "haproxy")] = "embedded"
     port: Port | None = None
     auth: SecretSource | None = None  # the token that callers must send
 

@@ -1,7 +1,5 @@
 import json
 
-import pytest
-
 from tests.e2e.support import (
     applied,
     assert_nothing_is_left,
@@ -258,7 +256,6 @@ def test_state_keeps_the_end_of_a_long_log_and_says_so(project):
     assert result.stdout.endswith("400000\n\ufffd\x1b[2J end")
 
 
-@pytest.mark.xfail(strict=True, reason="placement tries each member of a group against the machine by itself")
 def test_a_group_that_could_never_fit_at_once_is_refused_and_not_waited_for(project):
     project.fake_gpus("NVIDIA A100")
     declare(project, *(job(name, resources={"accelerators": "A100:1"}, group="pair") for name in "ab"))

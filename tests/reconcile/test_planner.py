@@ -94,6 +94,7 @@ def diffs(change):
         ("job", {"resources": {"accelerators": "L4"}}, {"resources": {"accelerators": ["L4", "T4"]}}, "replace", None),
         ("cluster", {}, {"setup": "x"}, "update", [("setup", None, "x")]),
         ("cluster", {"files": {"a": "1"}}, {"files": {"a": "2"}}, "update", None),
+        ("cluster", {"resources": {"accelerators": "a100"}}, {"resources": {"accelerators": "A100:1"}}, None, None),
         ("cluster", {}, {"stopped": True}, "update", None),
         ("cluster", {}, {"resources": {"autostop": 5}}, "update", None),
         (
@@ -253,7 +254,7 @@ def projects(draw):
     for name in draw(st.lists(st.sampled_from("abcd"), min_size=1, unique=True)):
         lifecycle = {
             "triggers": draw(st.sampled_from([None, ["a"]])),
-            "ignore_changes": draw(st.sampled_from([[], ["envs.A"], ["resources.cpus"], ["workdir"], ["depends_on"]])),
+            "ignore_changes": draw(st.sampled_from([[], ["envs.A"], ["resources.cpus"], ["workdir"]])),
         }
         desired |= wanted(
             f"{'cluster' if name == 'a' else 'job'}/{name}",
