@@ -58,7 +58,11 @@ class Project:
         self.state = self.root / "state/skyctl.db"
         self.out.mkdir()
         (base / "bin").mkdir()
-        self.env = {key: value for key, value in os.environ.items() if not key.startswith(("SKYCTL_", "CI", "CUDA_"))}
+        self.env = {
+            key: value
+            for key, value in os.environ.items()
+            if not key.startswith(("SKYCTL_", "CI", "CUDA_", "KUBE", "SSH_"))
+        }
         self.env |= {"SKYCTL_HOME": str(self.home), "PATH": f"{base / 'bin'}:{os.environ['PATH']}"}
         self._spawned = []
         self.write("skyctl.yaml", "project: test\n")

@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from skyctl import __version__
-from skyctl.cli import author, change, look, operate, output, state
+from skyctl.cli import author, change, connect, look, operate, output, state
 from skyctl.cli.options import Globals
 from skyctl.errors import Rejected, SkyctlError
 
@@ -22,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for commands in (author, change, look, operate):
+for commands in (author, change, connect, look, operate, connect):
     app.add_typer(commands.app)
 app.add_typer(state.app, name="state")
 

@@ -71,7 +71,9 @@ def stop(
     from skyctl.reconcile.drive import Goal, Until
 
     with open_session(context) as session:
-        address, _ = operate.give_order(session, address, "stop", partial(operate.stop, force=force))
+        address, _ = operate.give_order(
+            session, address, "stop", partial(operate.stop, force=force, providers=session.providers)
+        )
         raise typer.Exit(0 if drive_and_report(session, Goal(Until.SETTLED, [address])) else 1)
 
 

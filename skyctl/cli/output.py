@@ -15,7 +15,14 @@ from skyctl.errors import Problem, SkyctlError
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOUR_CODES = re.compile("\x1b\\[[0-9;]*m")
-_STATUS_COLOURS = {"SUCCEEDED": "green", "UP": "green", "RUNNING": "cyan", "UNKNOWN": "yellow", "RECOVERING": "yellow"}
+_STATUS_COLOURS = {
+    "SUCCEEDED": "green",
+    "UP": "green",
+    "READY": "green",
+    "RUNNING": "cyan",
+    "UNKNOWN": "yellow",
+    "RECOVERING": "yellow",
+}
 
 
 def inert(text: str) -> str:

@@ -16,6 +16,7 @@ _MARKS = {
     Action.REPLACE: ("-/+", "magenta", "replaced"),
     Action.REPAIR: ("!", "yellow", "repaired"),
     Action.MOVE: (">", "cyan", "moved"),
+    Action.FORGET: (".", "cyan", "forgotten, and its data kept"),
     Action.DELETE: ("-", "red", "deleted"),
 }
 _COLOURS = {"+": "green", "-": "red", "~": "yellow"}

@@ -48,6 +48,8 @@ def _print_detail(resource: Json, now: float) -> None:
         print()
         rows = ((str(rank), n["address"], ",".join(n["gpus"]) or "-", n["home"]) for rank, n in enumerate(nodes))
         output.table(("NODE", "ADDRESS", "GPUS", "HOME"), rows)
+    for endpoint in (endpoint for unit in resource["units"] for endpoint in unit["endpoints"]):
+        print(f"Endpoint: {endpoint}")
     if resource["runs"]:
         print()
         output.table(

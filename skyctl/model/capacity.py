@@ -1,5 +1,6 @@
 """Hardware: what a place has, and what is handed out of it."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -16,6 +17,11 @@ class Capacity:
     cpus: float = 0
     memory: float = 0  # GB
     gpus: tuple[Gpu, ...] = ()
+
+    def __str__(self) -> str:
+        gpus = [f"{count} of {name}" for name, count in Counter(gpu.name for gpu in self.gpus).items()]
+        cpus = f"{round(self.cpus, 2):g} CPU" + ("" if self.cpus == 1 else "s")
+        return f"{cpus}, {round(self.memory, 1):g} GB of memory and {' and '.join(gpus) or 'no GPU'}"
 
     def holds(self, share: "Capacity") -> bool:
         rounding = 1e-9
@@ -37,7 +43,7 @@ class Capacity:
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """A machine that a provider can put nodes on."""
+    """A machine, or a kind of machine, that a provider can put nodes on."""
 
     provider: str
     infra: str
@@ -46,6 +52,11 @@ class Offer:
     free: Capacity
     gpu_error: str = ""  # why its GPUs could not be listed
     hourly_cost: float | None = None  # for each node
+    pool: str = ""  # the offers of one pool can hold the nodes of one unit
+    load: int = 0  # how many nodes it has
+    schedules_itself: bool = False  # it takes any number of nodes that each fit, and queues them
+    runs_images: bool | None = None  # None where an image is not honoured at all
+    has_volumes: bool = False
 
-    def without(self, shares: Iterable[Capacity]) -> "Offer":
-        return replace(self, free=self.free.without(shares))
+    def without(self, share: Capacity) -> "Offer":
+        return self if self.schedules_itself else replace(self, free=self.free.without([share]), load=self.load + 1)

@@ -18,6 +18,7 @@ class Action(StrEnum):
     REPAIR = "repair"
     MOVE = "move"
     DELETE = "delete"
+    FORGET = "forget"  # a Volume goes from state, and its data stays
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,6 +33,7 @@ class Rank:
     exit_code: int | None = None
     ended_at: float = 0
     over: bool = False  # none of its processes is left
+    cause: str = ""  # what the provider knows of why it ended
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,8 @@ class NodeReport:
     halted: str = ""  # why, if it is
     autostop: str = ""  # the settings that its live idle watcher enforces
     ranks: dict[str, Rank] = field(default_factory=dict)
+    is_bare: bool = False  # it has no pod or container now, so nothing runs there
+    is_coming: bool = False  # it is on its way, and needs nothing from us
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +53,10 @@ class Present:
     @property
     def is_whole(self) -> bool:
         return None not in self.reports
+
+    @property
+    def is_coming(self) -> bool:
+        return any(report and report.is_coming for report in self.reports)
 
     @property
     def halted(self) -> str:
@@ -64,6 +71,9 @@ class Absent:
 @dataclass(frozen=True, slots=True)
 class Unknown:
     reason: str
+    grace: float | None = None  # after this many seconds of it, a Job may be recovered elsewhere
+    lasted: float = 0  # as long as this driver has watched
+    was_seen: bool = False  # by this driver, before
 
 
 View = Present | Absent | Unknown
@@ -76,6 +86,8 @@ class Sweep:
     scopes: frozenset[str]
     units: tuple[Unit, ...]
     offers: tuple[Offer, ...]
+    unreachable: dict[str, str] = field(default_factory=dict)  # why, by place
+    grace: dict[str, float] = field(default_factory=dict)  # by pool, where the hosts that are out may be given up on
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,4 +97,4 @@ class Observation:
     views: dict[str, View] = field(default_factory=dict)  # by unit id
     orphans: tuple[Unit, ...] = ()  # marked as this workspace's, but not in its state
     offers: tuple[Offer, ...] = ()
-    error: str = ""
+    unreachable: dict[str, str] = field(default_factory=dict)  # why, by place

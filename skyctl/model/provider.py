@@ -1,12 +1,11 @@
 """What a provider must do. tests/providers/contract.py checks each promise made here."""
 
-from collections.abc import Iterable, Sequence
-from typing import ClassVar, Protocol, runtime_checkable
+from collections.abc import Collection, Iterable, Iterator
+from typing import ClassVar, NamedTuple, Protocol, runtime_checkable
 
 from pydantic import BaseModel
 
 from skyctl.errors import SkyctlError
-from skyctl.model.capacity import Offer
 from skyctl.model.observed import Sweep
 from skyctl.model.unit import Node, Unit
 
@@ -14,33 +13,58 @@ from skyctl.model.unit import Node, Unit
 class ProviderError(SkyctlError):
     """A call failed, and may or may not have had its effect."""
 
+    @property
+    def told(self) -> str:
+        """The cause and the fix on one line, for a status."""
+        return f"{self.cause}. {self.fix}" if self.fix else self.cause
+
 
 class NoCapacity(ProviderError):
     """A call was refused for want of room, and certainly had no effect."""
 
 
+class Check(NamedTuple):
+    place: str
+    ok: bool | None  # None for what holds back only some features
+    finding: str
+    fix: str = ""
+
+
+class Stream(Protocol):
+    def recv(self, size: int, /) -> bytes: ...
+
+    def sendall(self, data: bytes, /) -> None: ...
+
+    def shutdown(self, how: int, /) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Runner(Protocol):
-    """Runs bash on one host."""
+    """Reaches one host."""
 
     def run(self, script: str, stdin: Iterable[bytes] = ()) -> bytes:
-        """The script's output. Raises ProviderError unless it exits 0. Others may see `script`, but not `stdin`."""
+        """A bash script's output. Raises ProviderError unless it exits 0. Others may see `script`, but not `stdin`."""
 
     def attach(self, script: str) -> int:
         """Runs on the caller's own streams, and gives the exit code."""
 
+    def dial(self, port: int) -> Stream:
+        """A connection to a port on the host's loopback."""
+
 
 class Provider(Protocol):
+    """Made as `Provider(settings, project_root)`. It may also have an `operator`: see node/operator.py."""
+
     Settings: ClassVar[type[BaseModel]]
-    # The keys of `resources` that it acts on, beside those that placement does. The plan names any other (P11).
+    # The keys of `resources` that it acts on, beside those that placement does, and the paths under `config`.
+    # The plan names any other (P11).
     honours: ClassVar[frozenset[str]]
     # Whether nodes share a machine with others, so that nothing may be mounted outside a node's home.
     shares_hosts: ClassVar[bool]
 
-    def offers(self) -> Sequence[Offer]:
-        """What it has, whether free or not. Changes nothing."""
-
-    def sweep(self) -> Sweep:
-        """A complete list, or ProviderError: never a part of one. Changes nothing."""
+    def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
+        """Its units and offers. A scope that it names is listed whole. `recorded` may lead to more. Changes nothing."""
 
     def create(self, unit: Unit) -> None:
         """Safe to repeat: one id makes one unit."""
@@ -50,6 +74,9 @@ class Provider(Protocol):
 
     def runner(self, node: Node) -> Runner: ...
 
+    def check(self) -> Iterator[Check]:
+        """What works, and how to fix what does not."""
+
 
 @runtime_checkable
 class Stoppable(Protocol):
@@ -58,3 +85,22 @@ class Stoppable(Protocol):
     def stop(self, unit: Unit) -> None: ...
 
     def start(self, unit: Unit) -> None: ...
+
+
+@runtime_checkable
+class Caching(Protocol):
+    """A provider that keeps files from one unit for the next."""
+
+    def tidy(self, state_id: str, workspace: str) -> None:
+        """Drops them, once the workspace is empty."""
+
+
+@runtime_checkable
+class SecretStore(Protocol):
+    def secret(self, reference: str) -> str: ...
+
+
+@runtime_checkable
+class ReachedBySsh(Protocol):
+    def ssh_options(self, node: Node) -> list[tuple[str, str]]:
+        """The lines of an SSH config entry for the node's host."""

@@ -3,16 +3,17 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
-    from skyctl.spec.manifest import Task
+    from skyctl.spec.manifest import Manifest, Task
 
 
 class Status(StrEnum):
     PENDING = "PENDING"
     INIT = "INIT"
     UP = "UP"
+    READY = "READY"
     STOPPED = "STOPPED"
     STARTING = "STARTING"
     RUNNING = "RUNNING"
@@ -57,17 +58,20 @@ class Content:
     commit: str = ""  # of a git workdir
 
     @property
-    def manifest(self) -> "Task":
+    def manifest(self) -> "Manifest":
         return _parse(self.spec)
+
+    @property
+    def task(self) -> "Task":
+        """The manifest of a kind that has nodes."""
+        return cast("Task", self.manifest)
 
 
 @lru_cache(maxsize=20_000)
-def _parse(spec: str) -> "Task":
-    from skyctl.spec.manifest import Task, from_canonical  # slow to import, and `status` needs none of it
+def _parse(spec: str) -> "Manifest":
+    from skyctl.spec.manifest import from_canonical  # slow to import, and `status` needs none of it
 
-    manifest = from_canonical(spec)
-    assert isinstance(manifest, Task)
-    return manifest
+    return from_canonical(spec)
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +118,7 @@ class Progress:
     setbacks: int = 0
     not_before: float = 0
     wakes: tuple[str, ...] = ()  # the autostopped Clusters that this waits for
+    avoid: tuple[str, ...] = ()  # the places where it lost nodes, the latest last
     idle: bool = False  # a Cluster that stopped itself
     ran: bool = False  # a Cluster whose `run` has had its one start
 

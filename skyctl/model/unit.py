@@ -1,7 +1,8 @@
 """A unit is a gang of nodes on one provider. A run is one attempt of a bundle on a unit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from skyctl.model.capacity import Capacity
 from skyctl.model.resource import Status
@@ -25,6 +26,17 @@ class Node:
     address: str
     host: str  # nodes of one host share its files and its runner
     home: str
+    cache: str = ""  # a folder on its host for files that later bundles need not bring again
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeSpec:
+    size: int | None = None  # GB
+    claim: str = ""  # its name on the provider
+    is_borrowed: bool = False  # it was there before, so it is never changed
+    labels: dict[str, str] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    delete_data: bool = False
 
 
 class Phase(StrEnum):
@@ -35,6 +47,7 @@ class Phase(StrEnum):
     WAKING = "WAKING"
     DELETING = "DELETING"
     DELETED = "DELETED"  # the call returned; a sweep has yet to confirm it
+    ABANDONED = "ABANDONED"  # its host was given up on, and it is deleted when that returns
     GONE = "GONE"  # a tombstone, so that a late create is reaped
 
 
@@ -44,7 +57,7 @@ class Unit:
     address: str
     provider: str
     infra: str
-    scope: str
+    scopes: tuple[str, ...]  # for each node, whose machine, cluster or account it is in
     marks: Marks
     shares: tuple[Capacity, ...]  # what each node holds back from others
     room: tuple[Capacity, ...]  # what the Jobs on each node may share
@@ -55,10 +68,19 @@ class Unit:
     nodes: tuple[Node, ...] = ()
     hourly_cost: float | None = None
     used: bool = False  # by a run
+    image: str = ""
+    volume: VolumeSpec | None = None  # such a unit has no nodes
+    endpoints: tuple[str, ...] = ()  # where its ports can be reached
+    note: str = ""  # in a sweep: what the provider has to say of it
+
+    @property
+    def is_buried(self) -> bool:
+        """Whether its resource has moved on, so that it is kept only to be deleted if it is seen again."""
+        return self.phase in (Phase.ABANDONED, Phase.GONE)
 
     @property
     def is_leaving(self) -> bool:
-        return self.phase in (Phase.DELETING, Phase.DELETED, Phase.GONE)
+        return self.is_buried or self.phase in (Phase.DELETING, Phase.DELETED)
 
 
 @dataclass(frozen=True, slots=True)

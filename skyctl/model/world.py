@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from skyctl.model.resource import Progress, Resource
-from skyctl.model.unit import Phase, Run, Unit
+from skyctl.model.unit import Run, Unit
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,7 @@ class World:
             self.put_run(run)
 
     def put_unit(self, unit: Unit) -> None:
-        if unit.phase is Phase.GONE:
+        if unit.is_buried:
             self.tombstones[unit.id] = unit
             self.units.pop(unit.id, None)
             self._units_of[unit.address].pop(unit.id, None)

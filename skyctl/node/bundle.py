@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from skyctl.errors import SkyctlError
 from skyctl.model.tree import Blobs, Tree
 from skyctl.model.unit import Node
+from skyctl.node.wishes import RegistryLogin, Wishes
 from skyctl.templates import render
 
 GRACE_SECONDS = 10
@@ -43,14 +44,40 @@ class Bundle:
     confined: bool = True
     autostop_script: str | None = None  # for the head
     receipt: str = ""  # left on the node, for `state recover`
+    is_guest: bool = False  # on another resource's unit
+    wishes: Wishes = field(default_factory=Wishes)
+
+    @property
+    def registry_login(self) -> RegistryLogin | None:
+        known = {**(self.envs[0] if self.envs else {}), **self.secrets}
+        parts = [known.get(f"SKYPILOT_DOCKER_{part}", "") for part in ("SERVER", "USERNAME", "PASSWORD")]
+        return RegistryLogin(*parts) if all(parts) else None
 
 
-def stream(bundle: Bundle, rank: int) -> Iterator[bytes]:
-    node = bundle.nodes[rank]
+@dataclass(frozen=True)
+class Cache:
+    """A host's cache. The stream is unpacked there, into the folder `stage`, so that it can link to what it has."""
+
+    stage: str
+    has: set[str]
+
+
+def stream(bundle: Bundle, rank: int, cache: Cache | None = None) -> Iterator[bytes]:
+    yield from common_part(bundle, cache)
+    yield from own_part(bundle, rank, cache.stage if cache else ".")
+
+
+def common_part(bundle: Bundle, cache: Cache | None = None) -> Iterator[bytes]:
+    """The start of the stream, which is the same for every rank."""
+    top = cache.stage if cache else "."
     yield _secrets_preamble(bundle.secrets)
-    yield _header("files", tarfile.DIRTYPE, 0o700)
+    yield _header(f"{top}/files", tarfile.DIRTYPE, 0o700)
     for index, mount in enumerate(bundle.mounts):
-        yield from _snapshot(f"files/{index}", mount)
+        yield from _snapshot(f"{top}/files/{index}", mount, None if mount.is_private else cache)
+
+
+def own_part(bundle: Bundle, rank: int, top: str = ".") -> Iterator[bytes]:
+    node = bundle.nodes[rank]
     autostop_script = None if rank else bundle.autostop_script
     controller = render(
         "node/controller.sh",
@@ -64,7 +91,9 @@ def stream(bundle: Bundle, rank: int) -> Iterator[bytes]:
     scripts = {
         "setup": bundle.setup,
         "run": bundle.run,
-        "env.sh": render("node/env.sh", envs=bundle.envs[rank] if bundle.envs else {}, workdir=bundle.workdir),
+        "env.sh": render(
+            "node/env.sh", envs=bundle.envs[rank] if bundle.envs else {}, workdir=bundle.workdir, run_id=bundle.run_id
+        ),
         "installed": _installed(bundle.mounts),
         "autostop.sh": autostop_script,
         "receipt": bundle.receipt,
@@ -73,7 +102,7 @@ def stream(bundle: Bundle, rank: int) -> Iterator[bytes]:
     for name, text in scripts.items():
         if text is not None:
             data = _bytes(text)
-            yield from _file(name, 0o600, len(data), [data])
+            yield from _file(f"{top}/{name}", 0o600, len(data), [data])
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
@@ -96,7 +125,7 @@ def _installed(mounts: Iterable[Mount]) -> str:
     return "".join(f"{path}\n" for path in sorted({path for path in paths if "\n" not in path}, key=_bytes))
 
 
-def _snapshot(root: str, mount: Mount) -> Iterator[bytes]:
+def _snapshot(root: str, mount: Mount, cache: Cache | None) -> Iterator[bytes]:
     if "" not in mount.tree:
         yield _header(root, tarfile.DIRTYPE, 0o700 if mount.is_private else 0o755)
     # Links go last, so that no file can be unpacked through one.
@@ -106,9 +135,17 @@ def _snapshot(root: str, mount: Mount) -> Iterator[bytes]:
             raise SkyctlError(f"a snapshot holds the path {path}, which leads out of its folder", "Plan again.")
         if entry.kind == "link":
             yield _header(name, tarfile.SYMTYPE, 0o777, link=entry.content)
-        else:
-            mode = (0o755 if entry.kind == "executable" else 0o644) & (0o700 if mount.is_private else 0o777)
-            yield from _file(name, mode, entry.size, mount.blobs.read(entry.content))
+            continue
+        mode = (0o755 if entry.kind == "executable" else 0o644) & (0o700 if mount.is_private else 0o777)
+        blob = f"{entry.content}.{mode:o}"
+        if cache and entry.size and blob in cache.has:
+            yield _header(name, tarfile.LNKTYPE, mode, link=f"blobs/{blob}")
+            continue
+        yield from _file(name, mode, entry.size, mount.blobs.read(entry.content))
+        if cache and entry.size:
+            # It enters the cache only after it has arrived whole.
+            yield _header(f"blobs/{blob}", tarfile.LNKTYPE, mode, link=name)
+            cache.has.add(blob)
 
 
 def _file(name: str, mode: int, size: int, pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,12 +1,13 @@
 """The calls that skyctl makes to the node controller. Each is safe to repeat."""
 
 import math
+import secrets
 import shlex
 from collections.abc import Sequence
 
 from skyctl.model.provider import Runner
 from skyctl.model.unit import Node
-from skyctl.node.bundle import GRACE_SECONDS, Bundle, stream
+from skyctl.node.bundle import GRACE_SECONDS, Bundle, Cache, stream
 from skyctl.spec.resources import Autostop
 from skyctl.templates import render
 
@@ -16,12 +17,18 @@ _LEAST_IDLE_SECONDS = 2
 
 def start(runner: Runner, bundle: Bundle, rank: int) -> None:
     """Returns once the rank is claimed, by this call or by an earlier one."""
-    runner.run(render("node/deliver.sh", node=bundle.nodes[rank], run_id=bundle.run_id), stream(bundle, rank))
+    node, cache = bundle.nodes[rank], None
+    if node.cache and bundle.mounts:
+        has = runner.run(render("node/cached.sh", cache=node.cache)).decode().split()
+        cache = Cache(f"stage-{secrets.token_hex(8)}", set(has))
+    script = render("node/deliver.sh", node=node, run_id=bundle.run_id, stage=cache and cache.stage)
+    runner.run(script, stream(bundle, rank, cache))
 
 
-def release(runner: Runner, node: Node, run_id: str) -> None:
-    """Tells a rank that every rank is set up."""
-    runner.run(f": >{_run_folder(node, run_id)}/go")
+def release(runner: Runner, node: Node, run_id: str, addresses: Sequence[str]) -> None:
+    """Tells a rank that every rank is set up, and where they are: a pod has no address until it is placed."""
+    go, news = f"{_run_folder(node, run_id)}/go", "export SKYPILOT_NODE_IPS=" + shlex.quote("\n".join(addresses))
+    runner.run(f"cat >{go}.$$ && mv {go}.$$ {go}", [news.encode()])
 
 
 def stop(runner: Runner, node: Node, run_id: str, was_delivered: bool) -> None:

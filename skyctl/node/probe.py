@@ -19,7 +19,7 @@ def probe(runner: Runner, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Find
     try:
         lines = runner.run(render("node/probe.sh"), [os.fsencode(request)]).decode(errors="replace").splitlines()
     except ProviderError as error:
-        return dict.fromkeys(runs, Unknown(error.cause))
+        return dict.fromkeys(runs, Unknown(error.told))
     sections = _split(lines[:-1], "node")
     if lines[-1:] != ["end"] or len(sections) != len(runs):
         return dict.fromkeys(runs, Unknown("the host's reply was cut short"))
@@ -43,11 +43,11 @@ def _read_node(node: Node, lines: list[str]) -> Finding:
     if "missing" in lines:
         return None
     facts = {words[0]: words[1] for words in map(str.split, lines) if len(words) > 1}
-    ranks = {section[0].removeprefix("run "): _read_rank(section[1:]) for section in _split(lines, "run")}
+    ranks = {section[0].removeprefix("run "): read_rank(section[1:]) for section in _split(lines, "run")}
     return NodeReport(facts.get("halted", ""), facts.get("autostop", ""), ranks)
 
 
-def _read_rank(lines: list[str]) -> Rank:
+def read_rank(lines: list[str]) -> Rank:
     rank = Rank()
     for line in lines:
         match line.split():

@@ -1,11 +1,13 @@
 """Steps ask for capacity, and this one function grants it, so that no two are given the same."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from skyctl.model.capacity import Capacity, Offer
-from skyctl.placement.fit import describe_capacity, describe_need, may_use, on_machine, on_nodes
+from skyctl.model.observed import Observation
+from skyctl.placement.fit import describe_need, image_for, may_go_to, on_machines, on_nodes
 from skyctl.spec.resources import Candidate
 
 
@@ -16,15 +18,18 @@ class Ask:
     nodes: int
     age: int = 0  # lower is older
     host: str | None = None  # a unit to take seats on, instead of a new unit
-    scope: str | None = None  # where a stopped unit's disk is
+    scopes: tuple[str, ...] = ()  # where each node must be: by its stopped disk, or by its Volumes
+    needs_volumes: bool = False
+    avoid: tuple[str, ...] = ()  # places that have let it down, the latest last
     group: str = ""
     group_size: int = 1  # how many of the group must be granted at once
 
 
 @dataclass(frozen=True, slots=True)
 class Machine:
-    offer: Offer
+    offers: tuple[Offer, ...]  # for each node
     shares: tuple[Capacity, ...]
+    image: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,10 +68,20 @@ class Supply:
     offers: list[Offer]
     unnamed: Sequence[str]  # the providers for a candidate that names none
     hosts: dict[str, Host] = field(default_factory=dict)
-    errors: Mapping[str, str] = field(default_factory=dict)  # by provider that could not be read
+    errors: Mapping[str, str] = field(default_factory=dict)  # by place that could not be read
+
+    @classmethod
+    def seen_in(cls, observations: Iterable[Observation], unnamed: Sequence[str]) -> "Supply":
+        seen = list(observations)
+        errors = {place: why for observation in seen for place, why in observation.unreachable.items()}
+        return cls([offer for observation in seen for offer in observation.offers], unnamed, errors=errors)
 
     def copy(self) -> "Supply":
         return replace(self, offers=list(self.offers), hosts=dict(self.hosts))
+
+    def reserve(self, scopes: Iterable[str], shares: Iterable[Capacity]) -> None:
+        for scope, share in zip(scopes, shares, strict=False):
+            self.offers = [offer.without(share) if offer.scope == scope else offer for offer in self.offers]
 
 
 def allocate(asks: Iterable[Ask], supply: Supply) -> dict[str, Answer]:
@@ -108,33 +123,60 @@ def _batch_key(ask: Ask) -> str:
 
 def take(ask: Ask, supply: Supply) -> Answer:
     """Answers one ask, and takes what it grants out of `supply`."""
-    return _take_seats(ask, ask.host, supply) if ask.host else _take_machine(ask, supply)
+    return _take_seats(ask, ask.host, supply) if ask.host else _take_machines(ask, supply)
 
 
-def _take_machine(ask: Ask, supply: Supply) -> Answer:
-    usable = [
-        (candidate, index, offer)
-        for candidate in ask.candidates
-        for index, offer in enumerate(supply.offers)
-        if may_use(candidate, offer, supply.unnamed) and ask.scope in (None, offer.scope)
+def _options(ask: Ask, supply: Supply) -> list[tuple[Candidate, list[Offer]]]:
+    """Each candidate with each pool that it may use, the most wanted first."""
+    options: list[tuple[Candidate, list[Offer]]] = []
+    for candidate in ask.candidates:
+        pools = defaultdict(list)
+        for offer in supply.offers:
+            if may_go_to(candidate, offer.infra, supply.unnamed) and (not ask.scopes or offer.scope in ask.scopes):
+                pools[offer.pool or offer.infra].append(offer)
+        options += ((candidate, offers) for offers in pools.values())
+    shunned = {place: index for index, place in enumerate(ask.avoid)}
+    return sorted(options, key=lambda option: shunned.get(option[1][0].pool or option[1][0].infra, -1))
+
+
+def _lack(ask: Ask, candidate: Candidate, offer: Offer) -> str:
+    if ask.needs_volumes and not offer.has_volumes:
+        return "has no volumes"
+    return "has no Docker to run its image" if offer.runs_images is False and image_for(candidate, offer) else ""
+
+
+def _take_machines(ask: Ask, supply: Supply) -> Answer:
+    options = _options(ask, supply)
+    able = [(wish, [offer for offer in offers if not _lack(ask, wish, offer)]) for wish, offers in options]
+    for candidate, offers in able:
+        if placed := on_machines(candidate, ask.nodes, offers, ask.scopes):
+            chosen, shares = zip(*placed, strict=True)
+            supply.reserve((offer.scope for offer in chosen), shares)
+            return Machine(chosen, shares, image_for(candidate, chosen[0]))
+    for candidate, offers in able:
+        if on_machines(candidate, ask.nodes, [replace(offer, free=offer.total) for offer in offers], ask.scopes):
+            place = offers[0].pool or offers[0].infra
+            return Queued(f"waiting for {describe_need(candidate, ask.nodes)} to be free on {place}")
+    doubts = [
+        why for place, why in supply.errors.items() if any(may_go_to(c, place, supply.unnamed) for c in ask.candidates)
     ]
-    for candidate, index, offer in usable:
-        if shares := on_machine(candidate, ask.nodes, offer.free):
-            supply.offers[index] = offer.without(shares)
-            return Machine(offer, shares)
-    for candidate, _, offer in usable:
-        if on_machine(candidate, ask.nodes, offer.total):
-            return Queued(f"waiting for {describe_need(candidate, ask.nodes)} to be free on {offer.infra}")
-    doubts = [*supply.errors.values(), *(offer.gpu_error for c, _, offer in usable if c.accelerators)]
+    doubts += (offer.gpu_error for candidate, offers in able if candidate.accelerators for offer in offers)
     if doubt := next(filter(None, doubts), None):
         return Unsure(doubt)
-    if not usable:
+    return Impossible(_why_never(ask, options))
+
+
+def _why_never(ask: Ask, options: list[tuple[Candidate, list[Offer]]]) -> str:
+    if not options:
         places = " or ".join(sorted({candidate.infra or "any provider" for candidate in ask.candidates}))
-        return Impossible(f"nothing is on offer in {places}")
-    candidate, _, offer = usable[0]
-    return Impossible(
-        f"it needs {describe_need(candidate, ask.nodes)}, but {offer.infra} has {describe_capacity(offer.total)}"
-    )
+        return f"nothing is on offer in {places}" + (", where its data is" if ask.scopes else "")
+    candidate, offers = options[0]
+    able = [offer for offer in offers if not _lack(ask, candidate, offer)]
+    if not able:
+        return f"{offers[0].pool or offers[0].infra} {_lack(ask, candidate, offers[0])}"
+    largest = max(able, key=lambda offer: (len(offer.total.gpus), offer.total.cpus))
+    where = f"the largest machine in {largest.pool}" if largest.pool else largest.infra
+    return f"it needs {describe_need(candidate, ask.nodes)}, but {where} has {largest.total}"
 
 
 def _take_seats(ask: Ask, unit: str, supply: Supply) -> Answer:
@@ -147,5 +189,5 @@ def _take_seats(ask: Ask, unit: str, supply: Supply) -> Answer:
     for candidate in ask.candidates:
         if on_nodes(candidate, ask.nodes, host.total):
             return Queued(f"waiting for {describe_need(candidate, ask.nodes)} to be free on {host.name}")
-    has = f"{len(host.total)} node{'s, each' if len(host.total) > 1 else ''} with {describe_capacity(host.total[0])}"
+    has = f"{len(host.total)} node{'s, each' if len(host.total) > 1 else ''} with {host.total[0]}"
     return Impossible(f"it needs {describe_need(ask.candidates[0], ask.nodes)}, but {host.name} has {has}")

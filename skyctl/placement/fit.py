@@ -9,7 +9,6 @@ from skyctl.model.capacity import Capacity, Gpu, Offer
 from skyctl.spec.accelerators import BY_MEMORY
 from skyctl.spec.infra import split_infra
 from skyctl.spec.resources import Candidate
-from skyctl.spec.values import number_text
 
 # Drivers report a little less memory than the box says.
 _MEMORY_SLACK = 0.9
@@ -49,15 +48,31 @@ def share_of(candidate: Candidate, room: Capacity) -> Capacity | None:
     return share if len(gpus) == count and room.holds(share) else None
 
 
-def on_machine(candidate: Candidate, nodes: int, room: Capacity) -> tuple[Capacity, ...] | None:
-    """A share for each node, all out of one machine."""
-    shares = []
-    for _ in range(nodes):
-        if (share := share_of(candidate, room)) is None:
+def on_machines(
+    candidate: Candidate, nodes: int, pool: Sequence[Offer], scopes: Sequence[str] = ()
+) -> list[tuple[Offer, Capacity]] | None:
+    """A machine and a share for each node. Ranks bind ports, so they share a machine only if there are too few."""
+    apart = not scopes and len({offer.scope for offer in pool if share_of(candidate, offer.total)}) >= nodes
+    placed: list[tuple[Offer, Capacity]] = []
+    used: Counter[str] = Counter()
+    for rank in range(nodes):
+        fitting = [
+            (offer, share)
+            for offer in pool
+            if (not scopes or offer.scope == scopes[rank])
+            and not (apart and used[offer.scope] and not offer.schedules_itself)
+            and (share := share_of(candidate, offer.free))
+        ]
+        if not fitting:
             return None
-        shares.append(share)
-        room = room.without([share])
-    return tuple(shares)
+        # GPUs are packed, so that whole machines stay free for those who need one. Other work is spread.
+        offer, share = min(
+            fitting, key=lambda fit: (used[fit[0].scope], len(fit[0].free.gpus) if fit[1].gpus else 0, fit[0].load)
+        )
+        placed.append((offer, share))
+        used[offer.scope] += 1
+        pool = [other.without(share) if other is offer else other for other in pool]
+    return placed
 
 
 def on_nodes(candidate: Candidate, nodes: int, rooms: Sequence[Capacity]) -> dict[int, Capacity] | None:
@@ -66,15 +81,33 @@ def on_nodes(candidate: Candidate, nodes: int, rooms: Sequence[Capacity]) -> dic
     return dict(shares[:nodes]) if len(shares) >= nodes else None
 
 
-def room_for_jobs(shares: Sequence[Capacity], offer: Offer) -> tuple[Capacity, ...]:
+def room_for_jobs(shares: Sequence[Capacity], offers: Sequence[Offer]) -> tuple[Capacity, ...]:
     """Where a Cluster states no CPUs or memory, its Jobs share the machine's."""
-    total = offer.total
-    return tuple(Capacity(share.cpus or total.cpus, share.memory or total.memory, share.gpus) for share in shares)
+    return tuple(
+        Capacity(share.cpus or offer.total.cpus, share.memory or offer.total.memory, share.gpus)
+        for share, offer in zip(shares, offers, strict=False)
+    )
 
 
-def may_use(candidate: Candidate, offer: Offer, unnamed: Sequence[str]) -> bool:
-    wanted = split_infra(candidate.infra)
-    return bool(wanted.cloud or offer.provider in unnamed) and wanted.covers(split_infra(offer.infra))
+def may_go_to(candidate: Candidate, place: str, unnamed: Sequence[str]) -> bool:
+    """`place` may be as wide as a whole provider."""
+    wanted, actual = split_infra(candidate.infra), split_infra(place)
+    agrees = all(None in pair or pair[0] == pair[1] for pair in zip(wanted, actual, strict=True))
+    return agrees and bool(wanted.cloud or actual.cloud in unnamed)
+
+
+def image_for(candidate: Candidate, offer: Offer) -> str:
+    """The container image that it asks for there. Where all nodes are containers, `docker:` goes without saying."""
+    image = candidate.image_id
+    if isinstance(image, dict):
+        image = (
+            image.get(split_infra(offer.infra).region or "")
+            or ("docker" in image and f"docker:{image['docker']}")
+            or None
+        )
+    if not image or offer.runs_images is None or not (offer.schedules_itself or image.startswith("docker:")):
+        return ""
+    return image.removeprefix("docker:").removeprefix("docker:")
 
 
 def describe_need(candidate: Candidate, nodes: int) -> str:
@@ -88,12 +121,6 @@ def describe_need(candidate: Candidate, nodes: int) -> str:
     if nodes > 1:
         return f"{nodes} nodes" + (f", each with {', '.join(parts)}" if parts else "")
     return ", ".join(parts) or "a node"
-
-
-def describe_capacity(capacity: Capacity) -> str:
-    gpus = [f"{count} of {name}" for name, count in Counter(gpu.name for gpu in capacity.gpus).items()]
-    cpus, memory = number_text(round(capacity.cpus, 2)), number_text(round(capacity.memory, 1))
-    return f"{_cpus_text(cpus)}, {memory} GB of memory and {' and '.join(gpus) or 'no GPU'}"
 
 
 def _cpus_text(count: str) -> str:

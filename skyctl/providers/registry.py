@@ -29,7 +29,7 @@ class Providers(Mapping[str, Provider]):
             if name in installed():
                 factory = installed()[name].load()
                 try:
-                    self._loaded[name] = factory(factory.Settings.model_validate(settings))
+                    self._loaded[name] = factory(factory.Settings.model_validate(settings), project.root)
                 except ValidationError as error:
                     problems += [project.problem(("providers", name, *path), *why) for path, *why in explain(error)]
             elif name not in CLOUDS:

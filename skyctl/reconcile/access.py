@@ -2,24 +2,25 @@
 
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from skyctl.errors import SkyctlError
-from skyctl.model.observed import Ending, NodeReport, Stage
-from skyctl.model.provider import ProviderError, Runner
+from skyctl.model.observed import Ending, NodeReport, Stage, Unknown
+from skyctl.model.provider import Provider, ProviderError, ReachedBySsh, Runner
 from skyctl.model.resource import Resource, Wait
 from skyctl.model.unit import Node, Phase, Run, Unit
 from skyctl.node import control
-from skyctl.node.probe import probe
+from skyctl.node.operator import Operator, operator_of
 from skyctl.reconcile.session import Session, find
 from skyctl.spec.limits import MIB
 
 _POLL_SECONDS = 0.25
 
 
-def _reach(session: Session, unit: Unit, node: int) -> tuple[Runner, Node]:
+def _provider(session: Session, unit: Unit) -> Provider:
     if unit.provider not in session.providers:
         raise ProviderError(f"the provider `{unit.provider}` is no longer set up in skyctl.yaml")
-    return session.providers[unit.provider].runner(unit.nodes[node]), unit.nodes[node]
+    return session.providers[unit.provider]
 
 
 def _check_rank(address: str, rank: int, count: int) -> None:
@@ -32,26 +33,63 @@ def _no_log(resource: Resource) -> str:
     return f"{resource.address} has not run: it is {resource.status}" + (f" ({message})" if message else "")
 
 
+class LiveNode(NamedTuple):
+    runner: Runner
+    node: Node
+    run_id: str | None  # of the Job that it was asked for as
+    gpus: str
+
+
 def execute(session: Session, text: str, rank: int, command: str) -> int:
+    runner, node, run_id, gpus = live_node(session, text, rank)
+    return control.execute(runner, node, command, run_id, gpus)
+
+
+def live_node(session: Session, text: str, rank: int) -> LiveNode:
     world = session.world()
     resource = find(world, text)
     address = resource.address
     run = next((run for run in world.runs_of(address) if run.is_live), None) if resource.kind == "job" else None
     unit = world.units.get(run.unit) if run else next(iter(world.units_of(address)), None)
-    if unit is None or unit.phase is not Phase.READY or (resource.kind == "job" and run is None):
+    if unit is None or unit.volume or unit.phase is not Phase.READY or (resource.kind == "job" and run is None):
         fix = f"Run `skyctl start {address}`." if resource.kind == "cluster" else "Only a running Job has nodes."
         raise SkyctlError(f"{address} is {resource.status}, and has no node to run on", fix)
     ranks = run.ranks if run else range(len(unit.nodes))
     _check_rank(address, rank, len(ranks))
-    runner, node = _reach(session, unit, ranks[rank])
-    report = probe(runner, {node: []})[node]
-    if not isinstance(report, NodeReport):
-        raise SkyctlError(f"the node of {address} cannot be reached", "`skyctl status --refresh` says why.")
+    operator, node = operator_of(_provider(session, unit)), unit.nodes[ranks[rank]]
+    report = operator.probe({node: [run.id] if run else []})[node]
+    if isinstance(report, Unknown):
+        raise SkyctlError(f"the node of {address} cannot be reached: {report.reason}")
+    if report is None or (report.is_bare and not report.halted) or (run and report.ranks[run.id].over):
+        raise SkyctlError(f"the node of {address} is not running", "`skyctl status --refresh` says why.")
     if report.halted:
         fix = f"Run `skyctl start {unit.address}`." if unit.address.startswith("cluster/") else "The Job has ended."
         raise SkyctlError(f"the node of {address} has stopped", fix)
     gpus = ",".join(gpu.id for gpu in (run.shares[rank] if run else unit.shares[rank]).gpus)
-    return control.execute(runner, node, command, run.id if run else None, gpus)
+    return LiveNode(operator.runner(node), node, run.id if run else None, gpus)
+
+
+class SshEntry(NamedTuple):
+    alias: str
+    address: str
+    workdir: str
+    options: list[tuple[str, str]]
+
+
+def ssh_entries(session: Session, text: str | None) -> list[SshEntry]:
+    """The head goes by the resource's name, and the others by that and their rank."""
+    world = session.world()
+    entries: list[SshEntry] = []
+    for address in [find(world, text).address] if text else sorted(world.resources):
+        name = address.partition("/")[2] if address.startswith("cluster/") else address.replace("/", "-")
+        for unit in world.units_of(address):
+            provider = session.providers.get(unit.provider)
+            if not isinstance(provider, ReachedBySsh):
+                continue
+            for rank, node in enumerate(unit.nodes):
+                alias = f"{name}-{rank}" if rank else name
+                entries.append(SshEntry(alias, address, f"{node.home}/sky_workdir", provider.ssh_options(node)))
+    return entries
 
 
 class LogReader:
@@ -103,9 +141,9 @@ class LogReader:
         unit, offset, trouble = self._store.units().get(run.unit), 0, None
         try:
             while unit and unit.nodes and not unit.is_leaving:
-                runner, node = _reach(self._session, unit, run.ranks[self._rank])
-                is_over = not follow or self._is_over(runner, node, run)
-                _, data = control.read_log(runner, node, run.id, offset, 4 * MIB, from_end=False)
+                operator, node = operator_of(_provider(self._session, unit)), unit.nodes[run.ranks[self._rank]]
+                is_over = not follow or self._is_over(operator, node, run)
+                _, data = operator.read_log(node, run.id, offset, 4 * MIB, from_end=False)
                 offset += len(data)
                 yield data
                 if len(data) < 4 * MIB:
@@ -126,10 +164,10 @@ class LogReader:
         elif not offset and not run.is_live:
             yield f"the log of attempt {run.attempt} was lost with its node"
 
-    def _is_over(self, runner: Runner, node: Node, run: Run) -> bool:
-        report = probe(runner, {node: [run.id]})[node]
+    def _is_over(self, operator: Operator, node: Node, run: Run) -> bool:
+        report = operator.probe({node: [run.id]})[node]
         if not isinstance(report, NodeReport):
             return True
         rank = report.ranks[run.id]
-        will_never_start = rank.stage is Stage.UNCLAIMED and self._store.lease.holder() is None
+        will_never_start = rank.stage is Stage.UNCLAIMED and not report.is_coming and self._store.lease.holder() is None
         return rank.over or rank.ending is Ending.LOST or will_never_start

@@ -1,25 +1,21 @@
 """Carries out one effect. Each is safe to repeat, as a crash may come between it and its record."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from skyctl.errors import SkyctlError
-from skyctl.model.provider import NoCapacity, Provider, ProviderError, Runner, Stoppable
+from skyctl.model.provider import NoCapacity, Provider, ProviderError, Stoppable
 from skyctl.model.resource import Accepted
-from skyctl.model.unit import Node, Phase, Run
+from skyctl.model.unit import Phase, Run
 from skyctl.model.world import LogEnd
-from skyctl.node import control
+from skyctl.node.operator import Operator, in_parallel, operator_of
 from skyctl.reconcile.kinds.step import Effect, Verb
 from skyctl.reconcile.launch import bundle_for
 from skyctl.reconcile.session import Session
 from skyctl.state.store import Store
 
 KEPT_LOG_BYTES = 1024 * 1024
-_PARALLEL_RANKS = 32
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,14 +33,13 @@ def carry_out(session: Session, store: Store, accepted: Accepted | None, effect:
         store.lease.confirm()
         provider = session.providers[effect.unit.provider]
         if effect.run and accepted:
-            return _on_run(session, store, provider, accepted, effect, effect.run)
+            return _on_run(session, store, operator_of(provider), accepted, effect, effect.run)
         return _on_unit(provider, accepted, effect)
     except NoCapacity:
         return Result(effect, phase=Phase.GONE if effect.verb is Verb.CREATE else Phase.STOPPED)
     except Exception as error:  # one resource's trouble must not end the driving of the others (P10)
-        return Result(
-            effect, f"could not {effect.verb}: {error.cause if isinstance(error, SkyctlError) else repr(error)}"
-        )
+        cause = error.cause if isinstance(error, SkyctlError) else repr(error)
+        return Result(effect, f"could not {effect.verb}: {cause}")
 
 
 def _on_unit(provider: Provider, accepted: Accepted | None, effect: Effect) -> Result:
@@ -54,10 +49,13 @@ def _on_unit(provider: Provider, accepted: Accepted | None, effect: Effect) -> R
             provider.create(unit)
         case Verb.DELETE:
             provider.delete(unit)
-            return Result(effect, phase=None if unit.phase is Phase.GONE else Phase.DELETED)
+            return Result(effect, phase=Phase.GONE if unit.is_buried else Phase.DELETED)
+        case Verb.ABANDON:
+            with suppress(ProviderError):  # it ends what can be reached, and the rest when that returns
+                provider.delete(unit)
+            return Result(effect, phase=Phase.ABANDONED)
         case Verb.ARM if accepted:
-            autostop = accepted.content.manifest.resources.candidates[0].autostop
-            control.arm(provider.runner(unit.nodes[0]), unit.nodes, autostop)
+            operator_of(provider).arm(unit, accepted.content.task.resources.candidates[0].autostop)
         case Verb.WAKE if isinstance(provider, Stoppable):
             provider.start(unit)
         case Verb.HALT if isinstance(provider, Stoppable):
@@ -68,27 +66,28 @@ def _on_unit(provider: Provider, accepted: Accepted | None, effect: Effect) -> R
     return Result(effect)
 
 
-def _on_run(session: Session, store: Store, provider: Provider, accepted: Accepted, effect: Effect, run: Run) -> Result:
-    def each_rank(call: Callable[[Runner, Node, int], T]) -> list[T]:
-        nodes = [effect.unit.nodes[index] for index in run.ranks]
-        with ThreadPoolExecutor(_PARALLEL_RANKS) as pool:
-            return list(pool.map(call, map(provider.runner, nodes), nodes, range(len(nodes))))
+def _on_run(session: Session, store: Store, operator: Operator, accepted: Accepted, effect: Effect, run: Run) -> Result:
+    unit = effect.unit
+    nodes = [unit.nodes[index] for index in run.ranks]
 
-    def log_end(runner: Runner, node: Node, rank: int) -> LogEnd:
+    def log_end(rank: int) -> LogEnd:
         try:
-            return LogEnd(run.id, rank, *control.read_log(runner, node, run.id, 0, KEPT_LOG_BYTES, from_end=True))
+            return LogEnd(run.id, rank, *operator.read_log(nodes[rank], run.id, 0, KEPT_LOG_BYTES, from_end=True))
         except ProviderError as error:  # waiting for a log that may never come would hold the nodes
             return LogEnd(run.id, rank, 0, f"skyctl: this log could not be read: {error.cause}\n".encode())
 
     match effect.verb:
         case Verb.DELIVER:
-            bundle = bundle_for(session, store.blobs, accepted, effect.unit, run)
-            each_rank(lambda runner, _, rank: control.start(runner, bundle, rank))
-            return Result(effect, run_changes={"delivered": True})
+            if operator.deliver(unit, bundle_for(session, store, accepted, unit, run)):
+                return Result(effect, run_changes={"delivered": True})
         case Verb.RELEASE:
-            each_rank(lambda runner, node, _: control.release(runner, node, run.id))
+            operator.release(nodes, run.id)
         case Verb.END:
-            each_rank(lambda runner, node, _: control.stop(runner, node, run.id, run.delivered))
+            in_parallel(lambda rank: operator.stop(nodes[rank], run.id, run.delivered), effect.ranks)
         case Verb.COLLECT:
-            return Result(effect, run_changes={"collected": True}, logs=tuple(each_rank(log_end)))
+            logs = tuple(in_parallel(log_end, range(len(nodes))))
+            with suppress(ProviderError):  # a head that is gone holds nothing
+                if unit.address != run.address:
+                    operator.let_go(unit, run.id)
+            return Result(effect, run_changes={"collected": True}, logs=logs)
     return Result(effect)

@@ -15,7 +15,9 @@ from skyctl.reconcile.request import Desired
 # These say when and where a Job runs, not what it does, so they are outside its identity.
 _BOOKKEEPING = ("name", "depends_on", "lifecycle", "runs_on")
 _CLUSTER_SETUP = ("workdir", "file_mounts", "envs", "secrets", "setup", "run")
-_NOT_HARDWARE = re.compile(r"resources(\.\w+\[\d+])?\.(autostop|job_recovery|labels|ports|priority|max_hourly_cost)")
+_CLUSTER_BUILD = ("num_nodes", "resources", "volumes", "config.kubernetes", "config.docker")
+_OPENED_BY_SETUP = re.compile(r"resources(\.\w+\[\d+])?\.(labels|ports)")
+_NOT_HARDWARE = re.compile(r"resources(\.\w+\[\d+])?\.(autostop|job_recovery|priority|max_hourly_cost)")
 
 
 class Impact(IntEnum):
@@ -71,7 +73,7 @@ def _moved_mounts(old: Content, new: Content) -> list[FieldDiff]:
     return [
         FieldDiff(f"file_mounts.{target}", words[target in old.private_mounts], words[target in new.private_mounts])
         for target in sorted(old.private_mounts.keys() ^ new.private_mounts.keys())
-        if old.manifest.file_mounts.get(target) == new.manifest.file_mounts.get(target)
+        if old.task.file_mounts.get(target) == new.task.file_mounts.get(target)
     ]
 
 
@@ -81,7 +83,12 @@ def _impact(kind: str, diff: FieldDiff) -> Impact:
             is_under(diff.path, ["secrets"]) and isinstance(diff.before, str) and isinstance(diff.after, str)
         )
         return Impact.RECORD if is_secret_value or is_under(diff.path, _BOOKKEEPING) else Impact.RERUN
-    if is_under(diff.path, ("num_nodes", "resources")) and not _NOT_HARDWARE.match(diff.path):
+    if kind == "volume":
+        grows = diff.path == "size" and (diff.after or 0) > (diff.before or 0)
+        return Impact.RECORD if grows or is_under(diff.path, (*_BOOKKEEPING, "labels", "type")) else Impact.REBUILD
+    if _OPENED_BY_SETUP.match(diff.path):
+        return Impact.RERUN
+    if is_under(diff.path, _CLUSTER_BUILD) and not _NOT_HARDWARE.match(diff.path):
         return Impact.REBUILD
     return Impact.RERUN if is_under(diff.path, _CLUSTER_SETUP) else Impact.RECORD
 

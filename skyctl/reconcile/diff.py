@@ -98,7 +98,7 @@ def file_diffs(old: Content, new: Content, read_tree: ReadTree) -> list[tuple[Fi
     for key in sorted(old.files.keys() & new.files.keys()):
         if old.files[key] == new.files[key]:
             continue
-        manifest = new.manifest
+        manifest = new.task
         source = manifest.workdir if key == "workdir" else manifest.file_mounts[key.removeprefix("file_mounts.")]
         folder = source if isinstance(source, str) else ""
         counts = not is_under(key, manifest.lifecycle.ignore_changes)

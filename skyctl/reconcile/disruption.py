@@ -38,11 +38,13 @@ def disruption_of(
 
 def drift_of(resource: Resource, world: World, views: Mapping[str, View]) -> str:
     """Why the world no longer matches, if it does not. A finished Job and a stopped Cluster are no drift."""
-    if resource.kind == "cluster":
+    if resource.kind != "job":
         for unit in world.units_of(resource.address):
             view = views.get(unit.id)
             is_gone = isinstance(view, Absent) or (isinstance(view, Present) and not view.is_whole)
             if is_gone and unit.phase is not Phase.CREATING and not unit.is_leaving:
+                if unit.volume:
+                    return "it is gone with its data, so an empty one is made"
                 return "its nodes are gone" if isinstance(view, Absent) else "one of its nodes is gone"
         return ""
     for run in world.runs_of(resource.address):

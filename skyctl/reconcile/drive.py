@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
 
+from skyctl.model.provider import Caching
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.world import World
 from skyctl.reconcile.driver import Driver
@@ -90,6 +91,8 @@ def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callabl
                     driver.turn()
                     onlooker.update(world := driver.world)
                     end = End.REACHED if driver.is_quiet and goal.is_reached(world) else must_leave()
+                if end is End.REACHED and not world.resources:
+                    _tidy(session)
             continue
         onlooker.following(str(holder or "another skyctl"))
         onlooker.update(world := store.world())
@@ -99,6 +102,12 @@ def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callabl
         end = End.REACHED if agreeing > 2 else must_leave()
         time.sleep(0 if end else _FOLLOW_SECONDS)
     return _report(end, world, goal, old_failures)
+
+
+def _tidy(session: Session) -> None:
+    for provider in session.providers.values():
+        if isinstance(provider, Caching):
+            provider.tidy(session.writer().state_id, session.project.workspace)
 
 
 def _report(end: End, world: World, goal: Goal, old_failures: set[str]) -> Report:

@@ -70,7 +70,9 @@ class Driver:
             self._acting.discard(effect.subject)
             self._sight.touch([effect.subject])
             self._retries.finished(effect, item.error, time.monotonic())
-            if item.phase and (unit := self.world.units.get(effect.unit.id)):
+            if item.phase and (
+                unit := self.world.units.get(effect.unit.id) or self.world.tombstones.get(effect.unit.id)
+            ):
                 writes.units[unit.id] = replace(unit, phase=item.phase)
                 self.world.put_unit(writes.units[unit.id])
             if item.run_changes and (run := self.world.runs.get(effect.subject)):

@@ -7,18 +7,21 @@ from dataclasses import dataclass, replace
 from skyctl.errors import SkyctlError
 from skyctl.model.codec import encode
 from skyctl.model.resource import Accepted
-from skyctl.model.tree import Blobs, read_tree
+from skyctl.model.tree import read_tree
 from skyctl.model.unit import Run, Unit
 from skyctl.node.bundle import Bundle, Mount
 from skyctl.node.control import autostop_script
+from skyctl.node.wishes import VolumeUse, Wishes
+from skyctl.placement.fit import may_go_to
 from skyctl.reconcile.secrets import local_path
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.snapshot import LocalFiles
 from skyctl.spec.infra import split_infra
-from skyctl.spec.manifest import Job
+from skyctl.spec.manifest import Job, Task
 from skyctl.spec.mounts import WORKDIR, GitSource, place_on_node
 from skyctl.spec.values import seconds_in
 from skyctl.state.lease import actor
+from skyctl.state.store import Store
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +32,8 @@ class Receipt:
     run: Run
 
 
-def bundle_for(session: Session, blobs: Blobs, accepted: Accepted, unit: Unit, run: Run) -> Bundle:
-    content, task = accepted.content, accepted.content.manifest
+def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, run: Run) -> Bundle:
+    content, task = accepted.content, accepted.content.task
     secrets, missing = session.secrets.values(run.address, content)
     if missing:
         raise SkyctlError(f"it lacks {missing[0]}")
@@ -41,8 +44,8 @@ def bundle_for(session: Session, blobs: Blobs, accepted: Accepted, unit: Unit, r
     mounts = [
         Mount(
             place_on_node("." if key == "workdir" else key.removeprefix("file_mounts."), workdir),
-            read_tree(blobs, tree),
-            blobs,
+            read_tree(store.blobs, tree),
+            store.blobs,
         )
         for key, tree in content.files.items()
     ]
@@ -67,11 +70,32 @@ def bundle_for(session: Session, blobs: Blobs, accepted: Accepted, unit: Unit, r
         confined=session.providers[unit.provider].shares_hosts,
         autostop_script=autostop_script(nodes, autostop) if autostop else None,
         receipt=encode(Receipt(replace(accepted, secret_digests={}), run)) + "\n",
+        is_guest=is_guest,
+        wishes=_wishes(store, task, unit),
     )
 
 
+def _wishes(store: Store, task: Task, unit: Unit) -> Wishes:
+    fitting = (item for item in task.resources.candidates if may_go_to(item, unit.infra, [unit.provider]))
+    candidate = next(fitting, task.resources.candidates[0])
+    others = store.units().values() if task.volumes else ()
+    claims = {other.address: other.volume.claim for other in others if other.volume and not other.is_leaving}
+    volumes = tuple(
+        VolumeUse(
+            place_on_node(path),
+            claims[f"volume/{use.name}"] if use.name else "",
+            use.sub_path or "",
+            use.mode == "ro",
+            use.size,
+            use.config,
+        )
+        for path, use in task.volumes.items()
+    )
+    return Wishes(candidate.labels, tuple(candidate.ports or ()), volumes, task.config)
+
+
 def _envs(accepted: Accepted, unit: Unit, run: Run, rank: int) -> dict[str, str]:
-    task, place, gpus = accepted.content.manifest, split_infra(unit.infra), run.shares[rank].gpus
+    task, place, gpus = accepted.content.task, split_infra(unit.infra), run.shares[rank].gpus
     number = accepted.task_id.rpartition("_")[2].partition("-")[0]
     per_phase = {
         "NODE_RANK": rank,

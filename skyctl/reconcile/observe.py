@@ -1,15 +1,15 @@
 """Looks at the world: one sweep for each provider, and one probe for each host."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from skyctl.errors import SkyctlError
-from skyctl.model.observed import Absent, NodeReport, Observation, Present, Unknown, View
-from skyctl.model.provider import Provider
+from skyctl.model.observed import Absent, NodeReport, Observation, Present, Sweep, Unknown, View
+from skyctl.model.provider import Provider, ProviderError
 from skyctl.model.unit import Node, Phase, Run, Unit
 from skyctl.model.world import World
-from skyctl.node.probe import Finding, probe
+from skyctl.node.operator import in_parallel, operator_of
+from skyctl.node.probe import Finding
 from skyctl.reconcile.session import Session
 
 
@@ -25,22 +25,20 @@ class Inventory:
 
 def inventories(session: Session, world: World) -> dict[str, Inventory]:
     """For each provider that is set up, or that state still has a unit on."""
-    names = {*session.providers, *(unit.provider for unit in world.units.values())}
+    names = [*session.providers, *(unit.provider for unit in world.units.values())]
     every_unit = world.tombstones | world.units
     runs = [run for run in world.runs.values() if run.is_live]
-    project = session.project
+    owner = session.project.name, session.project.workspace
     return {
-        name: Inventory(
-            project.name, project.workspace, {k: u for k, u in every_unit.items() if u.provider == name}, runs
-        )
-        for name in names
+        name: Inventory(*owner, {key: unit for key, unit in every_unit.items() if unit.provider == name}, runs)
+        for name in dict.fromkeys(names)
     }
 
 
 def observe_all(session: Session, world: World) -> dict[str, Observation]:
-    return {
-        name: observe(name, session.providers.get(name), known) for name, known in inventories(session, world).items()
-    }
+    known = inventories(session, world)
+    seen = in_parallel(lambda name: observe(name, session.providers.get(name), known[name]), known)
+    return dict(zip(known, seen, strict=True))
 
 
 def all_views(observations: Mapping[str, Observation]) -> dict[str, View]:
@@ -48,44 +46,57 @@ def all_views(observations: Mapping[str, Observation]) -> dict[str, View]:
 
 
 def observe(name: str, provider: Provider | None, known: Inventory) -> Observation:
-    live = {key: unit for key, unit in known.units.items() if unit.phase is not Phase.GONE}
     try:
         if provider is None:
-            raise SkyctlError(f"the provider `{name}` is no longer set up in skyctl.yaml")
-        sweep = provider.sweep()
+            raise ProviderError(f"the provider `{name}` is no longer set up in skyctl.yaml")
+        return _observe(provider, known)
     except Exception as error:  # whatever went wrong, it could not look (P4), and others go on (P10)
         reason = error.cause if isinstance(error, SkyctlError) else f"{name} failed: {error!r}"
-        return Observation(dict.fromkeys(live, Unknown(reason)), error=reason)
+        unknown = Unknown(error.told if isinstance(error, ProviderError) else reason)
+        live = [key for key, unit in known.units.items() if not unit.is_buried]
+        return Observation(dict.fromkeys(live, unknown), unreachable={name: unknown.reason})
+
+
+def _observe(provider: Provider, known: Inventory) -> Observation:
+    sweep = provider.sweep([unit for unit in known.units.values() if unit.phase is not Phase.GONE])
     found = {unit.id: unit for unit in sweep.units}
     ours = {key: found[key] for key, unit in known.units.items() if key in found and found[key].marks == unit.marks}
-    findings = _probe_hosts(provider, [unit for key, unit in ours.items() if key in live], known.runs)
-    views: dict[str, View] = {key: Present(unit) for key, unit in ours.items() if key not in live}
-    for key, unit in live.items():
-        if key in ours:
-            views[key] = _present(ours[key], findings)
-        elif key in found:
+    whole = {key: unit for key, unit in ours.items() if len(unit.nodes) == len(unit.shares)}
+    findings = _probe(provider, [unit for key, unit in whole.items() if not known.units[key].is_buried], known.runs)
+    views: dict[str, View] = {}
+    for key, unit in known.units.items():
+        is_covered = sweep.scopes.issuperset(unit.scopes)
+        if unit.is_buried:
+            if key in ours or (is_covered and unit.phase is Phase.ABANDONED):
+                views[key] = Present(ours[key]) if key in ours else Absent()
+        elif key in whole:
+            views[key] = _present(whole[key], findings)
+        elif key in found and key not in ours:
             views[key] = Unknown(f"the unit {key} now carries marks that are not ours")
-        elif unit.scope in sweep.scopes:
-            views[key] = Absent()
         else:
-            views[key] = Unknown(f"the unit {key} is in {unit.scope}, which cannot be seen from here")
+            views[key] = Absent() if is_covered else _out_of_sight(unit, sweep)
     owner = known.project, known.workspace
     orphans = [u for u in sweep.units if u.id not in known.units and (u.marks.project, u.marks.workspace) == owner]
-    return Observation(views, tuple(orphans), sweep.offers)
+    return Observation(views, tuple(orphans), sweep.offers, sweep.unreachable)
 
 
-def _probe_hosts(provider: Provider, units: Sequence[Unit], runs: Sequence[Run]) -> dict[Node, Finding]:
-    by_host: dict[str, dict[Node, list[str]]] = defaultdict(dict)
+def _out_of_sight(unit: Unit, sweep: Sweep) -> Unknown:
+    errors = {place: why for place, why in sweep.unreachable.items() if f"{place}/".startswith(f"{unit.infra}/")}
+    hosts = {node.host.partition(" ")[0] for node in unit.nodes}
+    own = [why for place, why in errors.items() if place.rpartition("/")[2] in hosts]
+    if errors:
+        return Unknown((own or list(errors.values()))[0], sweep.grace.get(unit.infra) if own else None)
+    missing = next(scope for scope in unit.scopes if scope not in sweep.scopes)
+    return Unknown(f"the unit {unit.id} is in {missing}, which cannot be seen from here")
+
+
+def _probe(provider: Provider, units: Sequence[Unit], runs: Sequence[Run]) -> dict[Node, Finding]:
     nodes_of = {unit.id: unit.nodes for unit in units}
-    for node in (node for unit in units for node in unit.nodes):
-        by_host[node.host][node] = []
+    wanted: dict[Node, list[str]] = {node: [] for unit in units for node in unit.nodes}
     for run in runs:
-        for node in (nodes_of[run.unit][index] for index in run.ranks) if run.unit in nodes_of else ():
-            by_host[node.host][node].append(run.id)
-    findings: dict[Node, Finding] = {}
-    for wanted in by_host.values():
-        findings |= probe(provider.runner(next(iter(wanted))), wanted)
-    return findings
+        for index in run.ranks if run.unit in nodes_of else ():
+            wanted[nodes_of[run.unit][index]].append(run.id)
+    return operator_of(provider).probe(wanted) if wanted else {}
 
 
 def _present(unit: Unit, findings: Mapping[Node, Finding]) -> View:

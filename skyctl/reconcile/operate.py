@@ -1,9 +1,10 @@
 """Operators' orders. Each is written to state, for whoever drives to carry out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from skyctl.errors import SkyctlError
+from skyctl.model.provider import Provider, Stoppable
 from skyctl.model.resource import Orders, Resource, Status
 from skyctl.model.world import World
 from skyctl.reconcile.session import Session, find
@@ -57,8 +58,12 @@ def cancel(resource: Resource, world: World) -> dict[str, Orders]:
     return {} if resource.outcome else {resource.address: replace(resource.orders, cancelled=True)}
 
 
-def stop(resource: Resource, world: World, force: bool) -> dict[str, Orders]:
+def stop(resource: Resource, world: World, force: bool, providers: Mapping[str, Provider]) -> dict[str, Orders]:
     _check_is_cluster(resource, "cancel")
+    for unit in world.units_of(resource.address):
+        if unit.provider in providers and not isinstance(providers[unit.provider], Stoppable):
+            cause = f"{resource.address} is on {unit.provider}, where nodes cannot stop and keep their disks"
+            raise SkyctlError(cause, f"To delete them: `skyctl destroy --target {resource.address}`.")
     runs = [run for unit in world.units_of(resource.address) for run in world.runs_on(unit.id) if run.is_live]
     if not force and (guests := sorted(run.address for run in runs if run.address != resource.address)):
         cause = f"{', '.join(guests)} was running on {resource.address} when last seen"

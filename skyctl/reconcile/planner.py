@@ -159,6 +159,9 @@ class _Planner:
         moved_from = old.address if old.address != address else None
         reasons = [f"renamed from {moved_from}", *result.reasons] if moved_from else list(result.reasons)
         disruption = disruption_of(old, result.impact, result.interrupts, self.world, self.views, self.now)
+        if result.impact >= Impact.RERUN and old.kind == "volume":
+            cause = f"{address} cannot be changed that way without losing its data ({'; '.join(result.reasons)})"
+            raise SkyctlError(cause, "A Volume can only grow. Add one under another name, and copy the data.")
         if result.impact >= Impact.RERUN:
             after = self._fresh(address, result, old.accepted)
             action = Action.UPDATE if old.kind == "cluster" and result.impact is Impact.RERUN else Action.REPLACE
@@ -189,7 +192,14 @@ class _Planner:
             reason = "it is being destroyed" if self.request.destroy else "its manifest is gone"
         disruption = disruption_of(old, Impact.REBUILD, True, self.world, self.views, self.now)
         after = replace(old.accepted, deleting=True)
-        return Change(old.address, Action.DELETE, reason, after, disruption, cost_before=self._cost(old))
+        action = Action.DELETE
+        if old.kind == "volume":
+            if user := next((key for key, item in self.request.desired.items() if old.address in item.needs), None):
+                raise SkyctlError(f"{user} mounts {old.address}, which has no manifest", "Put it back, or unmount it.")
+            volume = old.accepted.content.manifest
+            is_kept = volume.lifecycle.on_delete != "delete" or getattr(volume, "use_existing", False)
+            action, disruption = (Action.FORGET, "") if is_kept else (Action.DELETE, "its data is deleted")
+        return Change(old.address, action, reason, after, disruption, cost_before=self._cost(old))
 
     def _check_unprotected(self, old: Resource, fate: str) -> None:
         if old.accepted.content.manifest.lifecycle.prevent_destroy:

@@ -17,6 +17,7 @@ from skyctl.reconcile.observe import all_views, observe_all
 from skyctl.reconcile.planner import plan_changes
 from skyctl.reconcile.request import Request
 from skyctl.reconcile.session import Session, resolve_address
+from skyctl.reconcile.status import abandoned
 from skyctl.reconcile.support import Support, refusals_of_kind
 from skyctl.spec.loader import Revision
 from skyctl.spec.variables import Accepted
@@ -30,6 +31,7 @@ class Proposal:
     state_id: str  # empty if there is no state yet
     blobs: Blobs  # has each snapshot that state lacks
     orphans: tuple[Unit, ...]
+    observations: Mapping[str, Observation]
 
     @property
     def unfinished(self) -> list[str]:
@@ -56,14 +58,15 @@ def propose(
     if refused := list(refusals_of_kind(revision.declared)):
         raise Rejected(refused)
     snapshotter = Snapshotter(session, revision, world)
-    support = Support(session.providers, revision.declared, world)
     try:
         desired = snapshotter.desired(one_off)
     except Rejected as rejected:
+        support = Support(session.providers, revision.declared, world)
         new = (item for address, item in revision.declared.items() if address not in world.resources)
         raise Rejected([*rejected.problems, *(p for item in new for p in support.refusals(item))]) from None
     request = _resolved(replace(options, desired=desired), world, one_off)
     proposal = plan_request(session, request, world, snapshotter.files, refresh)
+    support = Support(session.providers, revision.declared, world, proposal.observations)
     starting = [revision.declared[change.address] for change in proposal.plan.changes if _may_start(change, world)]
     if refused := [problem for item in starting for problem in support.refusals(item)]:
         raise Rejected(refused)
@@ -123,7 +126,13 @@ def plan_request(session: Session, request: Request, world: World, blobs: Blobs,
     if request.targets and not request.destroy and not any(item.one_off for item in request.desired.values()):
         warnings.append("--target is in use, so other resources may have changes that are not shown")
     return Proposal(
-        Plan(tuple(changes), tuple(warnings)), request, world, store.state_id if store else "", blobs, orphans
+        Plan(tuple(changes), tuple(warnings)),
+        request,
+        world,
+        store.state_id if store else "",
+        blobs,
+        orphans,
+        observations,
     )
 
 
@@ -131,10 +140,11 @@ def _world_warnings(
     world: World, observations: Mapping[str, Observation], orphans: tuple[Unit, ...], changes: list[Change]
 ) -> list[str]:
     warnings = [
-        f"{name} cannot be read, so nothing is launched or deleted there: {observation.error}"
-        for name, observation in observations.items()
-        if observation.error
+        f"{place} cannot be read, so nothing is launched or deleted there: {why}"
+        for observation in observations.values()
+        for place, why in observation.unreachable.items()
     ]
+    warnings += abandoned(world)
     for observation in observations.values():
         for key, view in observation.views.items():
             if isinstance(view, Unknown):

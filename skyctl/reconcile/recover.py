@@ -10,7 +10,7 @@ from skyctl.model.codec import decode
 from skyctl.model.observed import Absent
 from skyctl.model.resource import Accepted, Content, Orders, Progress, Resource, Status
 from skyctl.model.unit import Run, Unit
-from skyctl.node.control import read_receipts
+from skyctl.node.operator import operator_of
 from skyctl.reconcile.accept import keep_snapshots, new_task_id
 from skyctl.reconcile.launch import Receipt
 from skyctl.reconcile.observe import all_views, observe_all
@@ -31,7 +31,7 @@ def find_lost(session: Session, fresh: Proposal | None) -> Lost:
     """`fresh` is a plan of the manifests, if they can be planned."""
     world = session.world()
     observations = observe_all(session, world)
-    if errors := [observation.error for observation in observations.values() if observation.error]:
+    if errors := [why for observation in observations.values() for why in observation.unreachable.values()]:
         raise SkyctlError(errors[0], "Nothing was recovered. Put that right, and try again.")
     orphans = [unit for observation in observations.values() for unit in observation.orphans]
     units = _one_for_each_address(orphans, taken={unit.address for unit in world.units.values()})
@@ -89,7 +89,7 @@ def _one_for_each_address(orphans: list[Unit], taken: set[str]) -> list[Unit]:
 def _receipts(session: Session, unit: Unit) -> Iterator[Receipt]:
     provider = session.providers[unit.provider]
     for node in unit.nodes:
-        for line in read_receipts(provider.runner(node), node):
+        for line in operator_of(provider).receipts(node):
             with suppress(ValueError):
                 receipt = decode(Receipt, line)
                 is_own = receipt.run.address.partition("/")[0] == unit.address.partition("/")[0]

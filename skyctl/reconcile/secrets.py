@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from skyctl.errors import SkyctlError
+from skyctl.model.provider import ProviderError, SecretStore
 from skyctl.model.resource import Content
 from skyctl.spec.project import Project
 from skyctl.spec.secrets import SecretSource
@@ -27,14 +28,15 @@ def salted_digest(salt: str, value: str) -> str:
 
 
 class Secrets:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, provider: Callable[[str], object]) -> None:
+        self._provider = provider
         self._project = project
         self.inline: Mapping[str, Mapping[str, str]] | None = None  # by address; read from the manifests on first use
 
     def values(self, address: str, content: Content) -> tuple[dict[str, str], list[str]]:
         """The values that can be read, and a phrase for each that cannot."""
         found, missing = {}, []
-        for name, source in content.manifest.secrets.items() if '"secrets"' in content.spec else ():
+        for name, source in getattr(content.manifest, "secrets", {}).items() if '"secrets"' in content.spec else ():
             try:
                 found[name] = (
                     self._inline(address, name) if name in content.inline_secrets else self._read(name, source)
@@ -52,6 +54,13 @@ class Secrets:
             if variable not in os.environ:
                 raise LookupError(f"${variable} is not set")
             return os.environ[variable]
+        if source.kubernetes:
+            if not isinstance(store := self._provider("kubernetes"), SecretStore):
+                raise LookupError("the provider `kubernetes` is not set up")
+            try:
+                return store.secret(source.kubernetes)
+            except ProviderError as error:
+                raise LookupError(error.cause) from None
         if source.file is None:
             raise LookupError("this version cannot read it from there")
         try:

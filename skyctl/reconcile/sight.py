@@ -3,9 +3,10 @@
 import time
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 
-from skyctl.model.observed import Present, View
+from skyctl.model.observed import Present, Unknown, View
 from skyctl.model.unit import Phase, Unit
 from skyctl.model.world import World
 from skyctl.placement.allocate import Host, Supply
@@ -15,6 +16,7 @@ from skyctl.reconcile.workers import Look, Workers
 
 # Look often just after something happened, and less often the longer nothing does.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+_LONGEST_GAP = 30
 
 
 class Sight:
@@ -57,12 +59,29 @@ class Sight:
 
     def take(self, look: Look) -> None:
         self._looking.discard(look.provider)
+        self._time_the_unknown(look)
         self._looks[look.provider] = look
         oldest = min(look.began for look in self._looks.values())
         self._touched = {key: at for key, at in self._touched.items() if at >= oldest}
         self._orphans = {}
         for unit in (unit for look in self._looks.values() for unit in look.observation.orphans):
             self._orphans.setdefault(unit.marks.address, []).append(unit.id)
+
+    def _time_the_unknown(self, look: Look) -> None:
+        """Only time that this driver has watched counts, and it starts over when a grace time begins to apply."""
+        last = self._looks.get(look.provider)
+        for key, view in look.observation.views.items():
+            before = last.observation.views.get(key) if last else None
+            if last and before and isinstance(view, Unknown):
+                goes_on = isinstance(before, Unknown) and (view.grace is None or before.grace is not None)
+                # A long gap is a laptop that slept.
+                lasted = (
+                    before.lasted + min(look.began - last.began, _LONGEST_GAP)
+                    if isinstance(before, Unknown) and goes_on
+                    else 0
+                )
+                was_seen = before.was_seen if isinstance(before, Unknown) else True
+                look.observation.views[key] = replace(view, lasted=lasted, was_seen=was_seen)
 
     def is_fresh(self, unit: Unit, subject: str) -> bool:
         """Whether the look at `unit` began after the last effect on `subject`, which is the unit or a run on it."""
@@ -77,23 +96,21 @@ class Sight:
         )
 
     def returned_from_the_dead(self, world: World) -> list[Unit]:
-        """Deleted units that a late create has brought back."""
-        seen = (key for key, view in self.views.items() if isinstance(view, Present) and key in world.tombstones)
-        return [world.tombstones[key] for key in seen if self.is_fresh(world.tombstones[key], key)]
+        """Deleted units that a late create has brought back, and abandoned ones whose hosts have returned."""
+        seen = (key for key, view in self.views.items() if not isinstance(view, Unknown) and key in world.tombstones)
+        units = (world.tombstones[key] for key in seen if self.is_fresh(world.tombstones[key], key))
+        return [unit for unit in units if unit.phase is Phase.ABANDONED or isinstance(self.views[unit.id], Present)]
 
     def supply(self, world: World, hosts: Iterable[str]) -> Supply:
-        observations = {name: look.observation for name, look in self._looks.items()}
-        # What was granted since the look began is not in its count.
-        unseen = [unit for unit in world.units.values() if unit.phase in (Phase.CREATING, Phase.WAKING)]
+        supply = Supply.seen_in((look.observation for look in self._looks.values()), self._session.providers.unnamed)
+        supply.hosts = {key: _host(world, key) for key in hosts}
         views = self.views
-        unseen = [unit for unit in unseen if not (isinstance(v := views.get(unit.id), Present) and not v.halted)]
-        offers = [
-            offer.without(share for unit in unseen if unit.scope == offer.scope for share in unit.shares)
-            for observation in observations.values()
-            for offer in observation.offers
-        ]
-        errors = {name: observation.error for name, observation in observations.items() if observation.error}
-        return Supply(offers, self._session.providers.unnamed, {key: _host(world, key) for key in hosts}, errors)
+        # What was granted since the look began is not in its count.
+        for unit in world.units.values():
+            view = views.get(unit.id)
+            if unit.phase in (Phase.CREATING, Phase.WAKING) and not (isinstance(view, Present) and not view.halted):
+                supply.reserve(unit.scopes, unit.shares)
+        return supply
 
 
 def _host(world: World, key: str) -> Host:

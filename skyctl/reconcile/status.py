@@ -7,7 +7,7 @@ from typing import Any
 
 from skyctl.model.change import FORMAT_VERSION
 from skyctl.model.resource import Resource, Wait
-from skyctl.model.unit import Marks, Run, Unit
+from skyctl.model.unit import Marks, Phase, Run, Unit
 from skyctl.model.world import World
 from skyctl.reconcile.session import Session, find
 
@@ -24,6 +24,15 @@ def needs_driver(resource: Resource) -> str:
     if resource.wait is Wait.NODES:
         return "to record its result, and to recover it if a node is lost"
     return _NEEDS_DRIVER.get(resource.wait, "")
+
+
+def abandoned(world: World) -> list[str]:
+    return [
+        f"{unit.address} left the unit {unit.id} on {unit.infra} when its host stopped answering. "
+        "It may still be running, and the first `skyctl apply` that reaches the host ends it."
+        for unit in world.tombstones.values()
+        if unit.phase is Phase.ABANDONED
+    ]
 
 
 def refresh(session: Session, world: World) -> list[str]:
@@ -46,7 +55,11 @@ def refresh(session: Session, world: World) -> list[str]:
                 world.put_run(replace(run, collected=False))
     orphans = (unit for observation in observations.values() for unit in observation.orphans)
     return [
-        *(f"{name} cannot be read: {seen.error}" for name, seen in observations.items() if seen.error),
+        *(
+            f"{place} cannot be read: {why}"
+            for seen in observations.values()
+            for place, why in seen.unreachable.items()
+        ),
         *(
             f"{unit.marks.address} has the unit {unit.id}, which state does not know; see `skyctl state recover`"
             for unit in orphans
@@ -56,7 +69,7 @@ def refresh(session: Session, world: World) -> list[str]:
 
 def status_of(session: Session, address: str | None, look: bool) -> dict[str, Any]:
     store, world = session.store(), session.world()
-    warnings = refresh(session, world) if look else []
+    warnings = (refresh(session, world) if look else []) + abandoned(world)
     resources = [find(world, address)] if address else [world.resources[key] for key in sorted(world.resources)]
     runs: dict[str, list[Run]] = defaultdict(list)
     for run in store.runs(resources[0].address if address else None) if store else ():
@@ -82,7 +95,7 @@ def _resource(resource: Resource, world: World, runs: list[Run]) -> dict[str, An
         "needs_driver": needs_driver(resource) or None,
         "one_off": resource.accepted.one_off,
         "task_id": resource.accepted.task_id,
-        "endpoint": None,
+        "endpoint": next((f"http://{at}" for unit in world.units_of(resource.address) for at in unit.endpoints), None),
         "units": [_unit(unit) for unit in world.units_of(resource.address)],
         "runs": [_run(run) for run in runs[-_SHOWN_RUNS:]],
     }
@@ -93,7 +106,13 @@ def _unit(unit: Unit) -> dict[str, Any]:
         {"id": node.id, "address": node.address, "home": node.home, "gpus": [gpu.id for gpu in share.gpus]}
         for node, share in zip(unit.nodes, unit.shares, strict=False)
     ]
-    return {"id": unit.id, "infra": unit.infra, "status": unit.phase.value, "nodes": nodes}
+    return {
+        "id": unit.id,
+        "infra": unit.infra,
+        "status": unit.phase.value,
+        "nodes": nodes,
+        "endpoints": list(unit.endpoints),
+    }
 
 
 def _run(run: Run) -> dict[str, Any]:

@@ -5,20 +5,25 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from skyctl.errors import Problem
+from skyctl.model.observed import Observation
+from skyctl.model.provider import Stoppable
 from skyctl.model.world import World
 from skyctl.placement.allocate import Ask, Host, Impossible, Machine, Supply, Unsure, never_together, take
 from skyctl.placement.fit import room_for_jobs
 from skyctl.providers.registry import Providers, installed
 from skyctl.reconcile.kinds import RUNNABLE_KINDS
+from skyctl.reconcile.kinds.volume import ask_for
+from skyctl.reconcile.observe import Inventory, observe
 from skyctl.spec.draft import Declared
 from skyctl.spec.infra import split_infra
-from skyctl.spec.manifest import Job, Task
+from skyctl.spec.manifest import Cluster, Job, Task, Volume
 from skyctl.spec.mounts import is_url, place_on_node
 from skyctl.spec.resources import NO_RESOURCES, Candidate
 
 # The keys of `resources` that work on every provider. Each provider names the others that it honours.
 _ALWAYS_HONOURED = {"infra", "accelerators", "cpus", "memory", "autostop", "job_recovery", "priority"}
-_UNHONOURED_KEYS = ("config", "event_callback", "api_server_access", "managed_secrets", "inputs", "outputs")
+_VOLUME_CONFIG = {"access_mode", "storage_class_name"}
+_UNHONOURED_KEYS = ("event_callback", "api_server_access", "managed_secrets", "inputs", "outputs")
 _SHELL_OWNED = frozenset({"UID", "EUID", "PPID", "BASHOPTS", "SHELLOPTS", "BASH_VERSINFO"})
 _DEFAULT = Candidate.model_construct()
 
@@ -31,7 +36,14 @@ def refusals_of_kind(declared: Mapping[str, Declared]) -> Iterator[Problem]:
 
 
 class Support:
-    def __init__(self, providers: Providers, declared: Mapping[str, Declared], world: World) -> None:
+    def __init__(
+        self,
+        providers: Providers,
+        declared: Mapping[str, Declared],
+        world: World,
+        seen: Mapping[str, Observation] | None = None,
+    ) -> None:
+        self._seen = seen or {}
         self._providers = providers
         self._declared = declared
         self._world = world
@@ -41,8 +53,12 @@ class Support:
 
     @cached_property
     def _supply(self) -> Supply:
-        offers = [offer for provider in self._providers.values() for offer in provider.offers()]
-        return Supply(offers, self._providers.unnamed)
+        """Where no look was asked for, only this machine is looked at, and what fits elsewhere stays open."""
+        seen = dict(self._seen)
+        for name in self._providers.keys() - seen.keys():
+            unseen = Observation(unreachable={name: "it was not looked at"})
+            seen[name] = observe(name, self._providers[name], Inventory("", "", {}, ())) if name == "local" else unseen
+        return Supply.seen_in(seen.values(), self._providers.unnamed)
 
     def _clouds(self, candidate: Candidate) -> list[str]:
         cloud = split_infra(candidate.infra).cloud
@@ -54,17 +70,29 @@ class Support:
             if task.runs_on in self._declared and isinstance(host := self._declared[task.runs_on].manifest, Task):
                 return host
             if task.runs_on in self._world.resources:
-                return self._world.resources[task.runs_on].accepted.content.manifest
+                return self._world.resources[task.runs_on].accepted.content.task
         return task
 
     def refusals(self, item: Declared) -> Iterator[Problem]:
         """Why a resource that is about to start could never run as it is written."""
         task = item.manifest
+        if isinstance(task, Volume):
+            yield from self._volume_refusals(item, task)
+            return
         assert isinstance(task, Task)
         address, host = task.address, self._host_of(task)
         for need in task.needs:
             if need not in self._declared and need not in self._world.resources:
-                yield item.problem(("depends_on",), f"{address}: there is no {need} in state", "Apply it first.")
+                is_mounted = need in task.volume_addresses
+                fix = "Add a `kind: Volume` manifest, with `use_existing: true` if it is there already."
+                cause = f"{address}: there is no {need}" + ("" if is_mounted else " in state")
+                yield item.problem(
+                    ("volumes" if is_mounted else "depends_on",), cause, fix if is_mounted else "Apply it first."
+                )
+        if task.volumes and host is not task:
+            yield item.problem(
+                ("volumes",), f"{address}: a Job on a Cluster sees that Cluster's volumes", "Mount them there."
+            )
         for path, what in _unrunnable(task):
             yield item.problem(path, f"{address}: this version reads {what}, but cannot run that", "Remove it.")
         clouds = {cloud for candidate in host.resources.candidates for cloud in self._clouds(candidate)}
@@ -72,6 +100,10 @@ class Support:
         if not usable:
             yield from [self._missing_provider(item, sorted(clouds))] if host is task else ()
             return
+        if isinstance(task, Cluster) and task.stopped and not all(isinstance(item, Stoppable) for item in usable):
+            yield item.problem(
+                ("stopped",), f"{address}: its nodes cannot stop and keep their disks there", "Remove it."
+            )
         copied = [target for target, source in task.file_mounts.items() if _is_local(source)]
         for target in copied if all(provider.shares_hosts for provider in usable) else ():
             if place_on_node(target).startswith(("/", "../")) or place_on_node(target) == "..":
@@ -79,6 +111,22 @@ class Support:
                 yield item.problem(("file_mounts", target), cause, f"Mount it at `~/{posixpath.basename(target)}`.")
         if why := self._never_fits(task, host) or self._never_together(task):
             yield item.problem(("resources",), f"{address} can never run: {why}", "Ask for less, or run it elsewhere.")
+
+    def _volume_refusals(self, item: Declared, volume: Volume) -> Iterator[Problem]:
+        ask = ask_for(volume)
+        clouds = self._clouds(ask.candidates[0])
+        if volume.type not in (None, "k8s-pvc"):
+            yield item.problem(
+                ("type",), f"{volume.address}: this version cannot make a `{volume.type}`", "Use `k8s-pvc`."
+            )
+        elif not (volume.size or volume.use_existing):
+            yield item.problem(("size",), f"{volume.address} has no size", "Add `size`, or `use_existing: true`.")
+        elif not self._providers.keys() & clouds:
+            yield self._missing_provider(item, clouds)
+        elif isinstance(answer := take(ask, self._supply.copy()), Impossible):
+            yield item.problem(
+                ("infra",), f"{volume.address} cannot be made: {answer.message}", "Put it on `kubernetes`."
+            )
 
     def _missing_provider(self, item: Declared, clouds: list[str]) -> Problem:
         cause = f"{item.manifest.address} needs the provider {' or '.join(f'`{cloud}`' for cloud in clouds)}"
@@ -91,17 +139,20 @@ class Support:
 
     def _never_fits(self, task: Task, host: Task) -> str:
         question = id(task.resources), task.num_nodes
-        if host is task and (task.resources is NO_RESOURCES or question in self._fits):
+        if host is task and not task.volumes and (task.resources is NO_RESOURCES or question in self._fits):
             return ""
         supply = self._supply.copy()
-        answer = take(Ask(host.address, host.resources.candidates, host.num_nodes), supply)
+        answer = take(
+            Ask(host.address, host.resources.candidates, host.num_nodes, needs_volumes=bool(host.volumes)), supply
+        )
         if host is not task:
             if not isinstance(answer, Machine):
                 return ""  # the Cluster's own refusal says why
-            room = room_for_jobs(answer.shares, answer.offer)
+            room = room_for_jobs(answer.shares, answer.offers)
             supply.hosts[host.address] = Host(host.address, room, room)
             answer = take(Ask(task.address, task.resources.candidates, task.num_nodes, host=host.address), supply)
-        if isinstance(answer, Impossible | Unsure):
+        # A place that cannot be reached may have room, and the plan warns of it.
+        if isinstance(answer, Impossible | Unsure) and answer.message not in supply.errors.values():
             return answer.message
         if host is task:
             self._fits.add(question)
@@ -117,7 +168,16 @@ class Support:
 
     def warnings(self, item: Declared) -> Iterator[Problem]:
         task = item.manifest
+        if isinstance(task, Volume):
+            for key in task.config.keys() - _VOLUME_CONFIG:
+                yield item.problem(("config", key), f"{task.address}: `config.{key}` is not honoured")
+            for key in ("size", "labels", "config") if task.use_existing else ():
+                if getattr(task, key):
+                    yield item.problem((key,), f"{task.address}: `{key}` is not honoured, as the volume exists already")
+            return
         assert isinstance(task, Task)
+        for path, cause in self._unhonoured_config(task) if task.config else ():
+            yield item.problem(path, f"{task.address}: {cause}")
         found = [((key,), f"`{key}` is not honoured by this version") for key in _UNHONOURED_KEYS if getattr(task, key)]
         for name in _SHELL_OWNED.intersection([*task.envs, *task.secrets]):
             found.append((("envs", name), f"`{name}` is not honoured, as bash sets it itself"))  # type: ignore[arg-type]
@@ -134,6 +194,20 @@ class Support:
         for key, cause in self._unhonoured[question]:
             yield item.problem(("resources", key), f"{task.address}: {cause}")
 
+    def _unhonoured_config(self, task: Task) -> Iterator[tuple[tuple[str, ...], str]]:
+        clouds = {cloud for candidate in task.resources.candidates for cloud in self._clouds(candidate)}
+        providers = [
+            self._providers[cloud] for cloud in clouds if cloud in self._providers and self._host_of(task) is task
+        ]
+        honoured = {key for provider in providers for key in provider.honours}
+        for section, keys in task.config.items():
+            paths = [("config", section, key) for key in keys] if isinstance(keys, dict) else [("config", section)]
+            yield from (
+                (path, f"`{'.'.join(path)}` is not honoured where it runs")
+                for path in paths
+                if ".".join(path) not in honoured
+            )
+
     def _unhonoured_resources(self, task: Task, is_guest: bool) -> Iterator[tuple[str, str]]:
         for candidate in task.resources.candidates:
             stated = {key for key in candidate.model_fields_set if getattr(candidate, key) != getattr(_DEFAULT, key)}
@@ -146,6 +220,15 @@ class Support:
                     continue
                 for key in stated - _ALWAYS_HONOURED - self._providers[cloud].honours:
                     yield key, f"`resources.{key}` is not honoured on {cloud}"
+                provider, image = self._providers[cloud], str(candidate.image_id)
+                if provider.shares_hosts and "image_id" in stated & provider.honours and "docker" not in image:
+                    yield "image_id", f"`resources.image_id` is not honoured on {cloud} unless it starts with `docker:`"
+                if (
+                    isinstance(task, Cluster)
+                    and candidate.autostop
+                    and not (candidate.autostop.down or isinstance(provider, Stoppable))
+                ):
+                    yield "autostop", f"on {cloud}, `autostop` deletes the nodes and their disks, as `down: true` does"
             if "job_recovery" in stated and not isinstance(task, Job):
                 yield "job_recovery", "`resources.job_recovery` is not honoured, as only a Job is restarted"
             if "autostop" in stated and candidate.autostop and candidate.autostop.hook and isinstance(task, Job):
@@ -163,11 +246,12 @@ def _unrunnable(task: Task) -> Iterator[tuple[tuple[str, ...], str]]:
     for target, source in task.file_mounts.items():
         if not _is_local(source):
             yield ("file_mounts", target), f"the bucket at {target}"
-    if task.volumes:
-        yield ("volumes",), "`volumes`"
+    for path, use in task.volumes.items():
+        if use.host_path:
+            yield ("volumes", path), "`host_path`"
     for name, secret in task.secrets.items():
-        if secret and (secret.aws or secret.kubernetes):
-            yield ("secrets", name), f"a secret from {'AWS' if secret.aws else 'Kubernetes'}"
+        if secret and secret.aws:
+            yield ("secrets", name), "a secret from AWS"
     if isinstance(task, Job):
         for key, is_used in (("matrix", task.matrix), ("num_jobs", task.num_jobs > 1), ("schedule", task.schedule)):
             if is_used:

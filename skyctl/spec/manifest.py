@@ -142,6 +142,14 @@ class Task(Manifest):
     inputs: FreeForm | None = None
     outputs: FreeForm | None = None
 
+    @property
+    def volume_addresses(self) -> list[str]:
+        return [f"volume/{use.name}" for use in self.volumes.values() if use.name and is_name(use.name)]
+
+    @property
+    def needs(self) -> list[str]:
+        return sorted({*self.depends_on, *self.volume_addresses}) if self.volumes else self.depends_on
+
     @model_validator(mode="after")
     def _check_task(self) -> "Task":
         for target in self.file_mounts:
@@ -181,7 +189,7 @@ class Job(Task):
 
     @property
     def needs(self) -> list[str]:
-        return sorted({*self.depends_on, self.runs_on}) if self.runs_on else self.depends_on
+        return sorted({*super().needs, self.runs_on}) if self.runs_on else super().needs
 
     @model_validator(mode="after")
     def _check_job(self) -> "Job":

@@ -15,8 +15,8 @@ class FaultySettings(LocalSettings):
 class FaultyProvider(LocalProvider):
     Settings = FaultySettings
 
-    def __init__(self, settings):
-        super().__init__(settings)
+    def __init__(self, settings, root):
+        super().__init__(settings, root)
         self._faults = Path(settings.faults)
 
     def _has(self, fault):
@@ -26,10 +26,7 @@ class FaultyProvider(LocalProvider):
                 file.write("x")
         return is_on
 
-    def offers(self):
-        return [replace(offer, provider="faulty", infra="faulty") for offer in super().offers()]
-
-    def sweep(self):
+    def sweep(self, recorded=()):
         if self._has("sweep-fails"):
             raise ProviderError("the list call timed out")
         sweep = super().sweep()

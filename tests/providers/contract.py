@@ -8,11 +8,11 @@ import pytest
 
 from skyctl.model.capacity import Capacity
 from skyctl.model.observed import Ending, Stage
-from skyctl.model.provider import ProviderError, Stoppable
+from skyctl.model.provider import ProviderError
 from skyctl.model.unit import Marks, Unit
-from skyctl.node import control
-from skyctl.node.bundle import Bundle
-from skyctl.node.probe import probe
+from skyctl.node.bundle import Bundle, Mount
+from skyctl.node.operator import operator_of
+from skyctl.reconcile.snapshot import LocalFiles
 from tests.harness import wait_until
 
 
@@ -20,30 +20,28 @@ def seen(provider, unit):
     return [found for found in provider.sweep().units if found.id == unit.id]
 
 
+def report_of(provider, node, *run_ids):
+    return operator_of(provider).probe({node: run_ids})[node]
+
+
 def rank_of(provider, node, run_id):
-    return probe(provider.runner(node), {node: [run_id]})[node].ranks[run_id]
+    return report_of(provider, node, run_id).ranks[run_id]
 
 
 def log_of(provider, node, run_id):
-    return control.read_log(provider.runner(node), node, run_id, 0, 1 << 24, from_end=False)[1]
+    return operator_of(provider).read_log(node, run_id, 0, 1 << 24, from_end=False)[1]
 
 
-def run_to_end(provider, bundle):
-    for rank, node in enumerate(bundle.nodes):
-        control.start(provider.runner(node), bundle, rank)
-    for node in bundle.nodes:
-        wait_until(
-            lambda node=node: (
-                rank_of(provider, node, bundle.run_id).stage >= Stage.READY
-                or rank_of(provider, node, bundle.run_id).ending
-            )
-        )
-    for node in bundle.nodes:
-        control.release(provider.runner(node), node, bundle.run_id)
-    return [
-        wait_until(lambda node=node: (rank := rank_of(provider, node, bundle.run_id)).over and rank)
-        for node in bundle.nodes
-    ]
+def run_to_end(provider, unit, bundle):
+    def ranks():
+        return [rank_of(provider, node, bundle.run_id) for node in bundle.nodes]
+
+    operator = operator_of(provider)
+    wait_until(lambda: operator.deliver(unit, bundle))
+    wait_until(lambda: all(rank.stage >= Stage.READY or rank.ending for rank in ranks()))
+    operator.release(bundle.nodes, bundle.run_id)
+    wait_until(lambda: all(rank.over for rank in ranks()))
+    return ranks()
 
 
 class ProviderContract:
@@ -52,7 +50,7 @@ class ProviderContract:
         made = []
 
         def new_unit(nodes=1):
-            offer, token = provider.offers()[0], secrets.token_hex(16)
+            offer, token = provider.sweep().offers[0], secrets.token_hex(16)
             marks = Marks("contract", "default", "state", "cluster/c", "hash", token)
             shares = (Capacity(),) * nodes
             made.append(
@@ -60,8 +58,8 @@ class ProviderContract:
                     f"c-{token[:10]}",
                     "cluster/c",
                     offer.provider,
-                    offer.infra,
-                    offer.scope,
+                    offer.pool or offer.infra,
+                    (offer.scope,) * nodes,
                     marks,
                     shares,
                     shares,
@@ -80,12 +78,14 @@ class ProviderContract:
     def launch(self, provider, new_unit):
         def launch(nodes=1):
             provider.create(unit := new_unit(nodes))
-            return wait_until(lambda: [found for found in seen(provider, unit) if found.nodes])[0]
+            [unit] = wait_until(lambda: seen(provider, unit))
+            run_to_end(provider, unit, Bundle("first", unit.nodes, "sky_workdir", is_job=False))
+            return seen(provider, unit)[0]
 
         return launch
 
     def test_a_sweep_covers_the_scope_of_each_offer(self, provider):
-        assert {offer.scope for offer in provider.offers()} <= provider.sweep().scopes
+        assert {offer.scope for offer in provider.sweep().offers} <= provider.sweep().scopes
 
     def test_a_created_unit_is_listed_with_its_marks_and_distinct_nodes(self, provider, new_unit):
         provider.create(unit := new_unit(nodes=2))
@@ -121,41 +121,52 @@ class ProviderContract:
             runner.run("echo it broke >&2; exit 3")
 
     def test_values_arrive_byte_for_byte(self, provider, launch):
-        value = "a 'b' \"c\" $HOME `id` \\n \n\ttail é 模型 %s {{ x }}\n"
-        nodes = launch().nodes
-        script = 'printf %s "$PLAIN"; printf %s "$HIDDEN" >~/hidden'
-        bundle = Bundle(
-            "r-1", nodes, "sky_workdir", run=script, envs=({"PLAIN": value},), secrets={"HIDDEN": "x'y\"$z\\\né"}
-        )
-        assert [rank.ending for rank in run_to_end(provider, bundle)] == [Ending.OK]
-        assert log_of(provider, nodes[0], "r-1") == value.encode()
-        assert provider.runner(nodes[0]).run(f"cat {nodes[0].home}/hidden") == "x'y\"$z\\\né".encode()
+        value, hidden = "a 'b' \"c\" $HOME $(id) `id` \\n \n\ttail é 模型 😀 %s {{ x }}\n", "x'y\"$z\\\né"
+        unit, script = launch(), 'printf %s "$PLAIN"; printf %s "$HIDDEN" >~/hidden'
+        bundle = Bundle("r-1", unit.nodes, "w", run=script, envs=({"PLAIN": value},), secrets={"HIDDEN": hidden})
+        assert [rank.ending for rank in run_to_end(provider, unit, bundle)] == [Ending.OK]
+        assert log_of(provider, node := unit.nodes[0], "r-1") == value.encode()
+        assert provider.runner(node).run(f"cat {node.home}/hidden") == hidden.encode()
+
+    def test_files_arrive_with_their_modes_and_a_task_cannot_change_the_next_ones(self, provider, launch, tmp_path):
+        (source := tmp_path / "source/é d").mkdir(parents=True)
+        for name in ("tool", "twin"):
+            (source / name).write_text("echo original\n")
+        (source / "tool").chmod(0o755)
+        (source / "link").symlink_to("twin")
+        files, unit = LocalFiles(), launch()
+        tree = files.trees[files.take(source.parent)]
+        script = "cd 'é d' && ./tool && [[ ! -x twin && -L link ]] && cat link && echo changed | tee -a tool >>twin"
+        for run_id in ("r-1", "r-2"):
+            run_to_end(provider, unit, Bundle(run_id, unit.nodes, run_id, (Mount(run_id, tree, files),), run=script))
+            assert log_of(provider, unit.nodes[0], run_id) == b"original\necho original\n"
 
     def test_a_run_that_is_started_twice_runs_once(self, provider, launch):
-        nodes = launch().nodes
-        bundle = Bundle("r-1", nodes, "sky_workdir", run="echo ran; exit 7")
+        unit = launch()
         for _ in range(2):
-            [rank] = run_to_end(provider, bundle)
+            [rank] = run_to_end(provider, unit, Bundle("r-1", unit.nodes, "w", run="echo ran; exit 7"))
         assert (rank.ending, rank.exit_code) == (Ending.FAILED, 7)
-        assert log_of(provider, nodes[0], "r-1") == b"ran\n"
+        assert log_of(provider, unit.nodes[0], "r-1") == b"ran\n"
 
     def test_a_run_that_was_stopped_first_never_starts(self, provider, launch):
-        nodes = launch().nodes
-        control.stop(provider.runner(nodes[0]), nodes[0], "r-1", was_delivered=False)
-        [rank] = run_to_end(provider, Bundle("r-1", nodes, "sky_workdir", run="echo ran"))
+        unit = launch()
+        operator_of(provider).stop(unit.nodes[0], "r-1", was_delivered=False)
+        [rank] = run_to_end(provider, unit, Bundle("r-1", unit.nodes, "w", run="echo ran"))
         assert rank.ending is Ending.STOPPED
-        assert log_of(provider, nodes[0], "r-1") == b""
+        assert log_of(provider, unit.nodes[0], "r-1") == b""
+
+
+class StoppableContract:
+    """Beside `ProviderContract`, for a provider that is `Stoppable`."""
 
     def test_stop_and_start_keep_the_disk(self, provider, launch):
-        if not isinstance(provider, Stoppable):
-            pytest.skip("its units cannot be stopped")
         unit = launch()
         runner = provider.runner(node := unit.nodes[0])
-        control.start(runner, Bundle("r-1", unit.nodes, "sky_workdir", run="echo kept >~/file; sleep 600"), 0)
+        operator_of(provider).deliver(unit, Bundle("r-1", unit.nodes, "w", run="echo kept >~/file; sleep 600"))
         wait_until(lambda: runner.run(f"cat {node.home}/file || true"))
         provider.stop(unit)
-        assert probe(runner, {node: []})[node].halted
+        assert report_of(provider, node).halted
         assert rank_of(provider, node, "r-1").ending
         provider.start(unit)
-        assert not probe(runner, {node: []})[node].halted
+        assert not report_of(provider, node).halted
         assert runner.run(f"cat {node.home}/file") == b"kept\n"

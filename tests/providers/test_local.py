@@ -5,17 +5,17 @@ import pytest
 from skyctl.model.capacity import Capacity
 from skyctl.model.provider import NoCapacity, ProviderError
 from skyctl.providers.local import hardware
-from tests.providers.contract import ProviderContract
+from tests.providers.contract import ProviderContract, StoppableContract
 
 
-class TestLocal(ProviderContract):
+class TestLocal(ProviderContract, StoppableContract):
     @pytest.fixture
     def provider(self, local):
         return local
 
     def test_a_gpu_is_given_to_one_unit_at_a_time(self, project, provider, new_unit):
         project.fake_gpus("NVIDIA L4")
-        share = (Capacity(gpus=provider.offers()[0].total.gpus),)
+        share = (Capacity(gpus=provider.sweep().offers[0].total.gpus),)
         first, second = (replace(new_unit(), shares=share) for _ in range(2))
         provider.create(first)
         with pytest.raises(NoCapacity):
@@ -68,10 +68,10 @@ def test_cgroup_limits_narrow_the_offer(tmp_path, monkeypatch, membership, files
 def test_only_the_callers_visible_gpus_are_offered(project, local, monkeypatch, visible, ids):
     project.fake_gpus("NVIDIA L4", "NVIDIA L4", "NVIDIA L4")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert [gpu.id for gpu in local.offers()[0].total.gpus] == ids
+    assert [gpu.id for gpu in local.sweep().offers[0].total.gpus] == ids
 
 
 def test_a_failing_nvidia_smi_is_not_taken_for_no_gpus(project, local):
     project.fake_gpus()
     (project.base / "bin/nvidia-smi").write_text("#!/bin/sh\necho Driver mismatch; exit 18\n")
-    assert local.offers()[0].gpu_error == "nvidia-smi failed: Driver mismatch"
+    assert local.sweep().offers[0].gpu_error == "nvidia-smi failed: Driver mismatch"

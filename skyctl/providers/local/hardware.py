@@ -1,6 +1,5 @@
 """What this machine has, as far as this process may use it."""
 
-import csv
 import os
 import shutil
 import subprocess
@@ -12,6 +11,7 @@ import psutil
 
 from skyctl.model.capacity import Gpu
 from skyctl.model.provider import ProviderError
+from skyctl.providers import nvidia
 
 _GB = 1024**3
 _PROC_CGROUP = Path("/proc/self/cgroup")
@@ -58,20 +58,11 @@ def gpus() -> tuple[Gpu, ...]:
     program = shutil.which("nvidia-smi")
     if program is None:
         return ()
-    query = [program, "--query-gpu=index,name,memory.total,uuid", "--format=csv,noheader,nounits"]
+    query = [program, *nvidia.QUERY]
     try:
         reply = subprocess.run(query, capture_output=True, text=True, timeout=30, stdin=subprocess.DEVNULL, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ProviderError(f"nvidia-smi could not be run: {error}") from None
     if reply.returncode:
         raise ProviderError(f"nvidia-smi failed: {(reply.stderr or reply.stdout).strip().partition(chr(10))[0]}")
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    allowed = None if visible is None else [word.strip() for word in visible.split(",")]
-    found = []
-    for row in csv.reader(reply.stdout.splitlines(), skipinitialspace=True):
-        index, name, mebibytes, uuid = [*row, "", "", "", ""][:4]
-        if index.isdigit() and (
-            allowed is None or index in allowed or any(word[:4] == "GPU-" and uuid.startswith(word) for word in allowed)
-        ):
-            found.append(Gpu(index, name, int(mebibytes) / 1024 if mebibytes.isdigit() else None))
-    return tuple(found)
+    return nvidia.read_gpus(reply.stdout, os.environ.get("CUDA_VISIBLE_DEVICES"))

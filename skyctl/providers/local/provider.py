@@ -5,7 +5,7 @@ import os
 import shutil
 import socket
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -18,7 +18,7 @@ from skyctl.home import skyctl_home
 from skyctl.model.capacity import Capacity, Offer
 from skyctl.model.codec import decode, encode
 from skyctl.model.observed import Sweep
-from skyctl.model.provider import NoCapacity, ProviderError, Runner
+from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner
 from skyctl.model.unit import Node, Phase, Unit
 from skyctl.node import control
 from skyctl.providers.local import hardware
@@ -35,7 +35,7 @@ class LocalProvider:
     honours: ClassVar[frozenset[str]] = frozenset({"ports"})  # nodes use this machine's network as it is
     shares_hosts: ClassVar[bool] = True
 
-    def __init__(self, settings: LocalSettings) -> None:
+    def __init__(self, settings: LocalSettings, root: Path) -> None:
         self._folder = skyctl_home() / "local"
         self._runner = LocalRunner(settings.pass_env)
 
@@ -49,10 +49,16 @@ class LocalProvider:
         total = Capacity(hardware.cpus(), hardware.memory(), gpus)
         return Offer("local", "local", f"{_machine_name()}:{self._folder}", total, total, gpu_error)
 
-    def offers(self) -> Sequence[Offer]:
-        return [self._machine]
+    def check(self) -> Iterator[Check]:
+        missing = [tool for tool in ("bash", "tar") if not shutil.which(tool)]
+        if missing:
+            yield Check("local", False, f"{missing[0]} is not installed", "Install it.")
+        else:
+            yield Check("local", True, str(self.sweep().offers[0].total))
+        if self._machine.gpu_error:
+            yield Check("local", False, self._machine.gpu_error, "Repair the NVIDIA driver.")
 
-    def sweep(self) -> Sweep:
+    def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
         with self._explained("read"):
             units = self._units()
             offer = replace(self._machine, free=self._free(units))

@@ -1,14 +1,15 @@
 """Runs bash on this machine."""
 
 import os
-import signal
+import socket
 import subprocess
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from skyctl.model.provider import ProviderError
+from skyctl.model.provider import ProviderError, Stream
+from skyctl.providers.foreground import run_in_foreground
 
 # A task gets little of the caller's environment, which is neither reviewed nor free of secrets.
 _PASSED = (
@@ -54,18 +55,13 @@ class LocalRunner:
         return output
 
     def attach(self, script: str) -> int:
-        process = subprocess.Popen(["bash", "-c", script, "skyctl"], env=self._environment)
-        # The terminal sends Ctrl-C to the command itself.
-        before = [
-            (signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)),
-            (signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: process.terminate())),
-        ]
+        return run_in_foreground(["bash", "-c", script, "skyctl"], self._environment)
+
+    def dial(self, port: int) -> Stream:
         try:
-            code = process.wait()
-        finally:
-            for number, handler in before:
-                signal.signal(number, handler)
-        return 128 - code if code < 0 else code
+            return socket.create_connection(("localhost", port))
+        except OSError as error:
+            raise ProviderError(f"port {port} cannot be reached: {error.strerror}") from None
 
 
 def _feed(sink: int, pieces: Iterable[bytes]) -> None:

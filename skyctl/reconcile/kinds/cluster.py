@@ -28,7 +28,9 @@ def advance(step: Step) -> None:
         if _drained(step, unit, reason):
             if reason == _LOST:
                 step.note(outcome=None, idle=False)
-                step.back_off(unit.created_at, reason)
+                note = units.note_on(step, unit.id)
+                step.back_off(unit.created_at, f"{reason}: {note}" if note else reason)
+                step.shun(unit)
             units.release(step, unit)
         _say_leaving(step, reason)
     elif unit.phase in (Phase.STOPPED, Phase.WAKING):
@@ -40,7 +42,7 @@ def advance(step: Step) -> None:
             step.effect = Effect(Verb.HALT, step.units[ready.id])
         _say_going_down(step, Status.INIT, "stopping")
     else:
-        _keep_up(step, step.put_unit(ready, phase=Phase.READY))
+        _keep_up(step, units.refreshed(step, replace(ready, phase=Phase.READY)))
 
 
 def _is_held(step: Step) -> bool:
@@ -128,11 +130,11 @@ def _wake(step: Step, unit: Unit) -> None:
             return
         if step.progress.outcome is None and not gates.may_start(step, Status.PENDING):
             return
-        ask = replace(units.basic_ask(step), scope=unit.scope)
+        ask = replace(units.basic_ask(step), scopes=unit.scopes)
         grant = units.granted(step, ask, Status.PENDING, Status.FAILED)
         if not isinstance(grant, Machine):
             return
-        room = room_for_jobs(grant.shares, grant.offer)
+        room = room_for_jobs(grant.shares, grant.offers)
         unit = step.put_unit(unit, phase=Phase.WAKING, shares=grant.shares, room=room)
     if _halted(step, unit):
         step.effect = Effect(Verb.WAKE, unit)
@@ -156,7 +158,10 @@ def _keep_up(step: Step, unit: Unit) -> None:
         step.say(Status.INIT, Wait.DRIVER)
     elif step.progress.outcome:
         _say_outcome(step, Wait.NOTHING)
-    if step.effect is None and not _is_armed(step, unit):
+    view = step.view(unit.id)
+    if isinstance(view, Present) and view.is_coming and step.progress.status is Status.UP:
+        step.say(Status.INIT, Wait.QUEUE, view.unit.note or "a node is coming back, and is being set up again")
+    elif step.effect is None and not _is_armed(step, unit):
         step.effect = Effect(Verb.ARM, unit)
         step.say(Status.INIT if step.progress.status is Status.UP else step.progress.status, Wait.DRIVER)
 
@@ -170,7 +175,7 @@ def _is_armed(step: Step, unit: Unit) -> bool:
     view = step.view(unit.id)
     head = view.reports[0] if isinstance(view, Present) else None
     autostop = step.manifest.resources.candidates[0].autostop
-    return head is None or head.autostop == (autostop.signature if autostop else "")
+    return head is None or head.is_bare or head.is_coming or head.autostop == (autostop.signature if autostop else "")
 
 
 def _follow(step: Step, unit: Unit, run: Run, stop_reason: str) -> tuple[Wait, str]:

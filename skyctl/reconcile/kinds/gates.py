@@ -42,7 +42,7 @@ def lacking(step: Step) -> str:
 def _is_ready(other: Resource) -> bool:
     if other.kind == "job":
         return other.outcome is Status.SUCCEEDED
-    return other.is_current and other.status is Status.UP
+    return other.is_current and other.status in (Status.UP, Status.READY)
 
 
 def _why_not(other: Resource) -> str:

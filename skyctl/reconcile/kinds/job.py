@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from skyctl.model.observed import Present
+from skyctl.model.observed import Present, Unknown
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.unit import Phase, Run, Unit
 from skyctl.placement.allocate import Machine, Seats
 from skyctl.reconcile.kinds import gates, runs, units
-from skyctl.reconcile.kinds.step import Step
+from skyctl.reconcile.kinds.step import Effect, Step, Verb
 from skyctl.spec.manifest import Group, Job
-from skyctl.spec.values import seconds_in
+from skyctl.spec.values import duration_text, seconds_in
 
 _CANCELLED = "it was cancelled"
 _OUTLIVED = "the primary Jobs of its group have ended"
@@ -21,6 +21,8 @@ def advance(step: Step) -> None:
         return
     for run in step.world.runs_of(address):
         if run.is_live:
+            for own in step.world.units_of(address):
+                units.refreshed(step, own)
             run, wait, message = runs.follow(step, run, _reason_to_stop(step, run))
             if run.is_live:
                 _say_live(step, run, wait, message)
@@ -45,6 +47,28 @@ def advance(step: Step) -> None:
         _say_between(step, Wait.NOTHING)
     elif gates.may_start(step, _waiting_status(step)):
         _start(step, unit)
+
+
+def without_sight(step: Step, unknown: Unknown) -> None:
+    """A Job waits for its nodes to be seen again, and gives up on them only after a provider's grace time."""
+    address = step.resource.address
+    unit = next(iter(step.world.units_of(address)), None)
+    if unit and unknown.grace is not None and unknown.lasted >= unknown.grace:
+        message = f"its host did not answer for {duration_text(round(unknown.grace))}"
+        for run in step.world.runs_of(address):
+            if run.is_live:
+                run = replace(run, status=Status.LOST, message=message, ended_at=step.now)
+                _take_result(step, run)
+            step.put_run(run, collected=True)
+        step.effect = Effect(Verb.ABANDON, step.put_unit(unit, phase=Phase.DELETING))
+        _say_between(step, Wait.DRIVER)
+    elif step.progress.outcome and not step.accepted.deleting:
+        step.say(step.progress.outcome, Wait.PERSON, f"its nodes could not be released: {unknown.reason}")
+    elif unit and unknown.grace is not None and not (step.accepted.deleting or step.resource.orders.cancelled):
+        after = duration_text(round(unknown.grace))
+        step.say(Status.UNKNOWN, Wait.QUEUE, f"recovered elsewhere if this lasts {after}: {unknown.reason}")
+    else:
+        step.cannot_look(unknown)
 
 
 def _job(step: Step) -> Job:
@@ -103,6 +127,9 @@ def _take_result(step: Step, run: Run) -> None:
         may_restart and run.exit_code in recovery.recover_on_exit_codes
     ):
         step.back_off(run.created_at, run.message)
+        unit = step.world.units.get(run.unit)
+        if unit and run.status is Status.LOST and not (run.delivered and recovery.strategy == "FAILOVER"):
+            step.shun(unit)
     elif may_restart and step.progress.restarts < recovery.max_restarts_on_errors:
         restarts = step.progress.restarts + 1
         step.note(restarts=restarts)
@@ -137,7 +164,7 @@ def _start(step: Step, unit: Unit | None) -> None:
     if cluster := _job(step).runs_on:
         host = next(iter(step.world.units_of(cluster)), None)
         view = step.situation.views.get(host.id) if host and host.phase is Phase.READY else None
-        if not (host and isinstance(view, Present) and view.is_whole and not view.halted):
+        if not (host and isinstance(view, Present) and view.is_whole and not (view.halted or view.is_coming)):
             step.say(_waiting_status(step), Wait.DRIVER, f"waiting for {cluster}")
             return
         ask = replace(ask, host=host.id)

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from skyctl.model.capacity import Capacity
-from skyctl.model.observed import Ending, Present, Rank, Stage
+from skyctl.model.observed import Ending, NodeReport, Present, Rank, Stage
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Run, Unit
 from skyctl.reconcile.kinds.gates import lacking
 from skyctl.reconcile.kinds.step import Effect, Step, Verb
+from skyctl.reconcile.kinds.units import note_on
 
 TIMEOUT_EXIT_CODE = 124
 _OWN_FAULTS = (Ending.FAILED, Ending.FAILED_SETUP, Ending.TIMEOUT, Ending.AUTOSTOP)
@@ -34,14 +35,21 @@ def begin(step: Step, unit: Unit, shares: Mapping[int, Capacity], setup_only: bo
     step.effect = Effect(Verb.DELIVER, unit, step.put_run(run))
 
 
-def ranks_of(step: Step, run: Run) -> list[Rank]:
+def _reports(step: Step, run: Run) -> list[NodeReport | None]:
     view = step.view(run.unit)
-    ranks = []
-    for node in run.ranks:
-        report = view.reports[node] if isinstance(view, Present) else None
-        rank = report.ranks[run.id] if report else Rank(ending=Ending.LOST, over=True)
-        forgot_it = run.delivered and rank == Rank()
-        ranks.append(replace(rank, ending=Ending.LOST) if forgot_it else rank)
+    return [view.reports[node] if isinstance(view, Present) else None for node in run.ranks]
+
+
+def ranks_of(step: Step, run: Run) -> list[Rank]:
+    reports = _reports(step, run)
+    ranks = [report.ranks[run.id] if report else Rank(ending=Ending.LOST, over=True) for report in reports]
+    is_ending = run.stop_reason or any(rank.ending not in (None, Ending.OK) for rank in ranks)
+    for index, report in enumerate(reports):
+        if report and ranks[index] == Rank():
+            if run.delivered and (report.is_bare or not report.is_coming):  # the node has forgotten it
+                ranks[index] = Rank(ending=Ending.LOST, over=report.is_bare)
+            elif is_ending and report.is_bare:
+                ranks[index] = Rank(ending=Ending.STOPPED, over=True)
     return ranks
 
 
@@ -54,17 +62,23 @@ def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]
     ranks = ranks_of(step, run)
     went_wrong = any(rank.ending not in (None, Ending.OK) for rank in ranks)
     if all(rank.over for rank in ranks):
-        return step.put_run(_judged(run, ranks), ended_at=step.now), Wait.DRIVER, ""
-    unit = step.world.units[run.unit]
+        return step.put_run(_judged(run, ranks, note_on(step, run.unit)), ended_at=step.now), Wait.DRIVER, ""
+    unit, reports = step.units.get(run.unit) or step.world.units[run.unit], _reports(step, run)
     if stop_reason and not (run.stop_reason or went_wrong):
         run = step.put_run(run, stop_reason=stop_reason)
     if run.stop_reason or went_wrong or all(rank.ending for rank in ranks):
-        step.effect = Effect(Verb.END, unit, run)
+        left = tuple(
+            index for index, report in enumerate(reports) if report and not (report.is_bare or ranks[index].over)
+        )
+        step.effect = Effect(Verb.END, unit, run, left) if left else None
         return run, Wait.DRIVER, f"stopping: {run.stop_reason}" if run.stop_reason else ""
     stage = min(rank.stage for rank in ranks)
     if stage is Stage.UNCLAIMED:
         if run.generation != step.accepted.generation:
             return follow(step, run, "its spec was replaced")
+        if any(report and report.is_coming for report in reports):
+            note = note_on(step, run.unit)
+            return run, Wait.QUEUE if note else Wait.DRIVER, note
         if step.situation.missing:
             return run, Wait.PERSON, lacking(step)
         step.effect = Effect(Verb.DELIVER, unit, run)
@@ -81,7 +95,7 @@ def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]
     return run, Wait.DRIVER, ""
 
 
-def _judged(run: Run, ranks: Sequence[Rank]) -> Run:
+def _judged(run: Run, ranks: Sequence[Rank], note: str) -> Run:
     if all(rank.ending is Ending.OK for rank in ranks):
         return replace(run, status=Status.SUCCEEDED, exit_code=0)
     if run.stop_reason:
@@ -91,10 +105,14 @@ def _judged(run: Run, ranks: Sequence[Rank]) -> Run:
     faults = [index for index, rank in enumerate(ranks) if rank.ending in _OWN_FAULTS]
     if lost or not faults:
         which = f"the node of rank {lost[0]}" if lost and len(lost) < len(ranks) else "its node"
-        return replace(run, status=Status.LOST, message=f"{which} was lost")
+        cause = next((rank.cause for rank in ranks if rank.cause), note)
+        if cause and not any(rank.stage for rank in ranks) and not run.delivered:
+            return replace(run, status=Status.LOST, message=f"its nodes were given back, as {cause}")
+        return replace(run, status=Status.LOST, message=f"{which} was lost" + (f": {cause}" if cause else ""))
     first = min(faults, key=lambda index: ranks[index].ended_at)
     rank, failed = ranks[first], replace(run, status=Status.FAILED, failed_rank=first)
     where = f" on rank {first}" if len(ranks) > 1 else ""
+    where += f": {rank.cause}" if rank.cause else ""
     match rank.ending:
         case Ending.TIMEOUT:
             return replace(
@@ -103,7 +121,7 @@ def _judged(run: Run, ranks: Sequence[Rank]) -> Run:
         case Ending.AUTOSTOP:
             return replace(failed, message="autostop ended it, as `wait_for` is `none`", final=True)
         case Ending.FAILED_SETUP:
-            message = f"setup exited with code {rank.exit_code}{where}"
+            message = rank.cause if rank.exit_code is None else f"setup exited with code {rank.exit_code}{where}"
             return replace(failed, status=Status.FAILED_SETUP, exit_code=rank.exit_code, message=message, final=True)
     return replace(failed, exit_code=rank.exit_code, message=f"run exited with code {rank.exit_code}{where}")
 

@@ -11,8 +11,9 @@ from skyctl.model.unit import Marks, Run, Unit
 from skyctl.model.world import World
 from skyctl.placement.allocate import Answer, Ask
 
-# How long `apply` waits for a provider that cannot be read, before it leaves that to a person.
-PATIENCE_SECONDS = 5
+# How long `apply` waits for nodes that cannot be looked at, before it leaves that to a person.
+_PATIENCE_SECONDS = 5
+_PATIENCE_ONCE_SEEN = 600  # an outage must not end the driving of a long run
 _LONGEST_BACKOFF = 60
 _HEALTHY_SECONDS = 600
 
@@ -20,6 +21,7 @@ _HEALTHY_SECONDS = 600
 class Verb(StrEnum):
     CREATE = "create its nodes"
     DELETE = "delete its nodes"
+    ABANDON = "give up on its nodes"
     HALT = "stop its nodes"
     WAKE = "start its nodes"
     ARM = "set its autostop"
@@ -36,6 +38,7 @@ class Effect:
     verb: Verb
     unit: Unit
     run: Run | None = None
+    ranks: tuple[int, ...] = ()  # those to end
 
     @property
     def subject(self) -> str:
@@ -61,7 +64,7 @@ class Step:
         self.world = situation.world
         self.resource = resource = situation.resource
         self.accepted = resource.accepted
-        self.manifest = resource.accepted.content.manifest
+        self.manifest = resource.accepted.content.task
         self.progress = _carried_over(resource)
 
         self.units: dict[str, Unit] = {}
@@ -95,27 +98,24 @@ class Step:
         unit = self.units[unit.id] = replace(unit, **changes)
         return unit
 
+    def shun(self, unit: Unit) -> None:
+        self.note(avoid=(*(place for place in self.progress.avoid if place != unit.infra), unit.infra))
+
     def put_run(self, run: Run, **changes: Any) -> Run:
         run = self.runs[run.id] = replace(run, **changes)
         return run
 
-    def is_blind(self) -> bool:
+    def blindness(self) -> Unknown | None:
         """Where something of this resource could not be looked at, nothing is launched or deleted (P4)."""
         address = self.resource.address
         units = [unit.id for unit in self.world.units_of(address)] + [run.unit for run in self.world.runs_of(address)]
-        for view in map(self.view, units):
-            if isinstance(view, Unknown):
-                self.cannot_look(view.reason)
-                return True
-        return False
+        return next((view for view in map(self.view, units) if isinstance(view, Unknown)), None)
 
-    def cannot_look(self, reason: str) -> None:
-        outcome = self.progress.outcome
-        if self.resource.kind == "job" and outcome and not self.accepted.deleting:
-            self.say(outcome, Wait.PERSON, f"its nodes could not be released: {reason}")
-            return
-        self.say(Status.UNKNOWN, Wait.DRIVER, reason)
-        if self.now - self.progress.changed_at > PATIENCE_SECONDS:
+    def cannot_look(self, unknown: Unknown) -> None:
+        self.say(Status.UNKNOWN, Wait.DRIVER, unknown.reason)
+        if unknown.was_seen and unknown.lasted < _PATIENCE_ONCE_SEEN:
+            self.note(wait=Wait.DRIVER if unknown.lasted < _PATIENCE_SECONDS else Wait.QUEUE)
+        elif self.now - self.progress.changed_at > _PATIENCE_SECONDS:
             self.note(wait=Wait.PERSON)
 
 

@@ -3,17 +3,28 @@
 import re
 from dataclasses import replace
 
-from skyctl.model.observed import Present
+from skyctl.model.observed import Present, Unknown
 from skyctl.model.resource import Status, Wait
-from skyctl.model.unit import Phase, Unit
+from skyctl.model.unit import Phase, Unit, VolumeSpec
 from skyctl.placement.allocate import Ask, Impossible, Machine, Queued, Seats, Unsure
 from skyctl.placement.fit import room_for_jobs
 from skyctl.reconcile.kinds.step import Effect, Step, Verb
 
 
 def basic_ask(step: Step) -> Ask:
+    task = step.manifest
+    # Its nodes go where its Volumes are.
+    volumes = [
+        unit for need in step.accepted.needs if need in task.volume_addresses for unit in step.world.units_of(need)
+    ]
     return Ask(
-        step.resource.address, step.manifest.resources.candidates, step.manifest.num_nodes, step.resource.revision
+        step.resource.address,
+        task.resources.candidates,
+        task.num_nodes,
+        step.resource.revision,
+        scopes=volumes[0].scopes * task.num_nodes if volumes else (),
+        needs_volumes=bool(task.volumes),
+        avoid=step.progress.avoid,
     )
 
 
@@ -25,7 +36,7 @@ def granted(step: Step, ask: Ask, waiting: Status, impossible: Status) -> Machin
         case Queued(message, on_group):
             step.say(waiting, Wait.DEPENDENCY if on_group else Wait.QUEUE, message)
         case Unsure(message):
-            step.cannot_look(message)
+            step.cannot_look(Unknown(message))
         case Impossible(message):
             step.conclude(impossible, message)
             step.say(impossible, Wait.NOTHING, message)
@@ -34,18 +45,21 @@ def granted(step: Step, ask: Ask, waiting: Status, impossible: Status) -> Machin
     return None
 
 
-def create(step: Step, machine: Machine) -> None:
-    marks, offer = replace(step.situation.marks, spec_hash=step.accepted.identity), machine.offer
+def create(step: Step, machine: Machine, volume: VolumeSpec | None = None) -> None:
+    marks, offer = replace(step.situation.marks, spec_hash=step.accepted.identity), machine.offers[0]
+    shares = () if volume else machine.shares
     slug = re.sub(r"[^a-z0-9]+", "-", step.manifest.name.lower())[:30].strip("-")
     unit = Unit(
         id=f"{slug}-{marks.token[:10]}",
         address=step.resource.address,
         provider=offer.provider,
-        infra=offer.infra,
-        scope=offer.scope,
+        infra=offer.pool or offer.infra,
+        scopes=tuple(each.scope for each in machine.offers),
         marks=marks,
-        shares=machine.shares,
-        room=room_for_jobs(machine.shares, offer),
+        shares=shares,
+        room=room_for_jobs(shares, machine.offers),
+        image=machine.image,
+        volume=volume,
         generation=step.accepted.generation,
         hardware=step.accepted.hardware,
         created_at=step.now,
@@ -63,6 +77,19 @@ def arrived(step: Step, unit: Unit) -> Unit | None:
         return step.put_unit(unit, phase=Phase.READY, nodes=view.unit.nodes)
     step.effect = Effect(Verb.CREATE, unit)
     return None
+
+
+def refreshed(step: Step, unit: Unit) -> Unit:
+    """With the addresses that the provider gives now: a pod has none at first, and another if it comes back."""
+    view = step.view(unit.id)
+    return (
+        step.put_unit(unit, nodes=view.unit.nodes, endpoints=view.unit.endpoints) if isinstance(view, Present) else unit
+    )
+
+
+def note_on(step: Step, unit: str) -> str:
+    view = step.view(unit)
+    return view.unit.note if isinstance(view, Present) else ""
 
 
 def is_broken(step: Step, unit: Unit) -> bool:

@@ -1,0 +1,119 @@
+"""Commands that look at providers, and that open a way to a node."""
+
+from typing import Annotated
+
+import typer
+
+from skyctl.cli import output
+from skyctl.cli.options import Address, AnyAddress, Format, NodeRank, Output, open_session
+from skyctl.errors import SkyctlError
+
+app = typer.Typer()
+
+
+@app.command()
+def ssh(context: typer.Context, address: Address, node: NodeRank = 0) -> None:
+    """Open a shell on a node, on any provider."""
+    from skyctl.reconcile import access
+
+    with open_session(context) as session:
+        raise typer.Exit(access.execute(session, address, node, "exec bash -i" if output.can_ask() else "exec bash"))
+
+
+@app.command("ssh-config")
+def ssh_config(context: typer.Context, address: AnyAddress = None, style: Output = Format.TEXT) -> None:
+    """Print SSH config entries for nodes on SSH hosts, for editors."""
+    from skyctl.reconcile import access
+
+    with open_session(context) as session:
+        entries = access.ssh_entries(session, address)
+    if style is Format.JSON:
+        output.print_json({"format_version": 1, "hosts": [entry._asdict() for entry in entries]})
+        return
+    for entry in entries:
+        lines = [f"# {entry.address} works in {entry.workdir}", f"Host {entry.alias}"]
+        print(output.inert("\n".join([*lines, *(f"  {key} {value}" for key, value in entry.options), ""])))
+    if not entries:
+        output.note("Nothing has nodes on an SSH host. `skyctl ssh` works on every provider.")
+
+
+@app.command("port-forward")
+def port_forward(
+    context: typer.Context,
+    address: Address,
+    ports: Annotated[
+        list[str], typer.Argument(metavar="[LOCAL:]PORT...", help="With `:PORT`, a free local one is chosen.")
+    ],
+    node: NodeRank = 0,
+) -> None:
+    """Reach a node's ports from this machine, until Ctrl-C."""
+    from skyctl.cli.forwarding import forward, read_pair
+    from skyctl.reconcile import access
+
+    pairs = [read_pair(text) for text in ports]
+    with open_session(context) as session:
+        forward(access.live_node(session, address, node).runner, pairs)
+
+
+@app.command()
+def check(context: typer.Context, style: Output = Format.TEXT) -> None:
+    """Say which providers work, and how to fix those that do not."""
+    from skyctl.model.provider import Check, ProviderError
+
+    found: list[Check] = []
+    with open_session(context) as session:
+        for name in session.providers.configured:
+            try:
+                if name not in session.providers:
+                    raise ProviderError("this provider is not installed", "Remove it from skyctl.yaml.")
+                found += session.providers[name].check()
+            except ProviderError as error:
+                found.append(Check(name, False, error.cause, error.fix))
+    if style is Format.JSON:
+        output.print_json({"format_version": 1, "checks": [item._asdict() for item in found]})
+    else:
+        verdicts = {True: ("ok     ", "green"), None: ("limited", "yellow"), False: ("FAILED ", "red")}
+        for item in found:
+            print(f"{output.paint(*verdicts[item.ok])}  {output.inert(f'{item.place}: {item.finding}')}")
+            print(f"         {output.inert(item.fix)}\n" if item.fix else "", end="")
+    if any(item.ok is False for item in found):
+        raise typer.Exit(1)
+
+
+@app.command()
+def offers(
+    context: typer.Context,
+    gpus: Annotated[str | None, typer.Option(metavar="TYPE[:N]", help="Only machines that have these.")] = None,
+    infra: Annotated[str | None, typer.Option(metavar="PLACE", help="Only there.")] = None,
+    style: Output = Format.TEXT,
+) -> None:
+    """List the machines that the providers have."""
+    from pydantic import ValidationError
+
+    from skyctl.cli.offers_text import offer_json, print_offers
+    from skyctl.model.world import World
+    from skyctl.placement.allocate import Supply
+    from skyctl.placement.fit import may_go_to, share_of
+    from skyctl.reconcile.observe import observe_all
+    from skyctl.spec.base import explain
+    from skyctl.spec.resources import Candidate
+
+    try:
+        wanted = Candidate.model_validate({"accelerators": gpus, "infra": infra})
+    except ValidationError as error:
+        raise SkyctlError(*next(iter(explain(error)))[1:]) from None
+    with open_session(context) as session:
+        supply = Supply.seen_in(observe_all(session, World()).values(), session.providers.configured)
+    found = [
+        offer
+        for offer in supply.offers
+        if may_go_to(wanted, offer.infra, supply.unnamed) and share_of(wanted, offer.total)
+    ]
+    doubts = [why for place, why in supply.errors.items() if may_go_to(wanted, place, supply.unnamed)]
+    doubts += (offer.gpu_error for offer in supply.offers if offer.gpu_error)
+    if style is Format.JSON:
+        output.print_json({"format_version": 1, "warnings": doubts, "offers": list(map(offer_json, found))})
+    else:
+        print_offers(found)
+    for doubt in doubts:
+        output.warning(doubt)

@@ -1,0 +1,90 @@
+"""What the driver does to a unit's nodes. This does it all through their shells.
+
+A provider whose nodes do not always have a shell sets its own `operator`, a subclass of this.
+"""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from skyctl.model.observed import Unknown
+from skyctl.model.provider import Provider, ProviderError, Runner
+from skyctl.model.unit import Node, Unit
+from skyctl.node import control
+from skyctl.node.bundle import Bundle
+from skyctl.node.probe import Finding, probe
+from skyctl.spec.resources import Autostop
+
+_PARALLEL_NODES = 32
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def in_parallel(call: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    with ThreadPoolExecutor(_PARALLEL_NODES) as pool:
+        return list(pool.map(call, items))
+
+
+class Operator:
+    keeps_disks = True  # through an autostop
+
+    def __init__(self, runner: Callable[[Node], Runner]) -> None:
+        self.runner = runner
+
+    def probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
+        """One call for each host."""
+
+        def ask(wanted: dict[Node, Sequence[str]]) -> dict[Node, Finding]:
+            try:
+                return probe(self.runner(next(iter(wanted))), wanted)
+            except ProviderError as error:
+                return dict.fromkeys(wanted, Unknown(error.told))
+
+        by_host: dict[str, dict[Node, Sequence[str]]] = defaultdict(dict)
+        for node, ids in runs.items():
+            by_host[node.host][node] = ids
+        return {node: found for findings in in_parallel(ask, by_host.values()) for node, found in findings.items()}
+
+    def deliver(self, unit: Unit, bundle: Bundle) -> bool:
+        """Whether every rank has now claimed the run. If not, this is called again once they can."""
+        if bundle.is_guest and self._needs_holding(unit):
+            hold = _hold(unit, bundle.run_id)
+            self.runner(unit.nodes[0]).run(f"mkdir -p {hold.rpartition('/')[0]} && : >{hold}")
+        in_parallel(lambda rank: control.start(self.runner(bundle.nodes[rank]), bundle, rank), range(len(bundle.nodes)))
+        return True
+
+    def let_go(self, unit: Unit, run_id: str) -> None:
+        """A guest's result is in state, so the unit may count as idle again."""
+        if self._needs_holding(unit):
+            self.runner(unit.nodes[0]).run(f"rm -f {_hold(unit, run_id)}")
+
+    def _needs_holding(self, unit: Unit) -> bool:
+        """Whether autostop could cut short a run that the head cannot see, or take a result with it."""
+        return not self.keeps_disks or len({node.host for node in unit.nodes}) > 1
+
+    def release(self, nodes: Sequence[Node], run_id: str) -> None:
+        addresses = [node.address for node in nodes]
+        in_parallel(lambda node: control.release(self.runner(node), node, run_id, addresses), nodes)
+
+    def stop(self, node: Node, run_id: str, was_delivered: bool) -> None:
+        control.stop(self.runner(node), node, run_id, was_delivered)
+
+    def arm(self, unit: Unit, autostop: Autostop | None) -> None:
+        control.arm(self.runner(unit.nodes[0]), unit.nodes, autostop)
+
+    def read_log(self, node: Node, run_id: str, offset: int, limit: int, from_end: bool) -> tuple[int, bytes]:
+        return control.read_log(self.runner(node), node, run_id, offset, limit, from_end)
+
+    def receipts(self, node: Node) -> list[bytes]:
+        return control.read_receipts(self.runner(node), node)
+
+
+def _hold(unit: Unit, run_id: str) -> str:
+    return f"{shlex.quote(unit.nodes[0].home)}/.skyctl/holds/{shlex.quote(run_id)}"
+
+
+def operator_of(provider: Provider) -> Operator:
+    return getattr(provider, "operator", None) or Operator(provider.runner)

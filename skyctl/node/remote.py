@@ -1,0 +1,30 @@
+"""How a script reaches bash on another machine: on stdin, ahead of its own input."""
+
+import base64
+import os
+from collections.abc import Iterable, Iterator
+
+from skyctl.model.provider import ProviderError
+
+# One line with no quote or `!` in it, so that any login shell passes it on as it is.
+LOADER = 'IFS= read -r -d "" skyctl_script && eval "$skyctl_script"'
+# Whatever a login shell prints comes before this, and is dropped.
+_START = "skyctl-output-follows"
+
+
+def framed(script: str, stdin: Iterable[bytes]) -> Iterator[bytes]:
+    yield os.fsencode(f"echo {_START}; echo {_START} >&2\n{script}\0")
+    yield from stdin
+
+
+def unframed(code: int, output: bytes, errors: bytes) -> bytes:
+    _, started, output = output.partition(f"{_START}\n".encode())
+    if code or not started:
+        lines = errors.decode(errors="replace").rpartition(f"{_START}\n")[2].strip().splitlines()
+        raise ProviderError(lines[0] if lines else f"a script on the node exited with {code}")
+    return output
+
+
+def in_arguments(script: str) -> str:
+    """For a script whose stdin is the user's. Any login shell leaves the result alone in single quotes."""
+    return f'eval "$(echo {base64.b64encode(os.fsencode(script)).decode()} | base64 -d)"'

@@ -1,0 +1,20 @@
+"""Runs a program on the user's own terminal."""
+
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+
+
+def run_in_foreground(command: Sequence[str], environment: Mapping[str, str] | None = None) -> int:
+    process = subprocess.Popen(command, env=environment)
+    # The terminal sends Ctrl-C to the program itself.
+    before = [
+        (signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)),
+        (signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: process.terminate())),
+    ]
+    try:
+        code = process.wait()
+    finally:
+        for number, handler in before:
+            signal.signal(number, handler)
+    return 128 - code if code < 0 else code

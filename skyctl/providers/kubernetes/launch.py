@@ -1,0 +1,128 @@
+"""Starts a bundle on a unit's pods, making the pods first if this is its first run."""
+
+import base64
+import json
+from dataclasses import replace
+
+from skyctl.model.provider import ProviderError
+from skyctl.model.unit import Unit
+from skyctl.node.bundle import Bundle, common_part, own_part
+from skyctl.providers.kubernetes import names
+from skyctl.providers.kubernetes.api import Json, Refused
+from skyctl.providers.kubernetes.gang import annotation
+from skyctl.providers.kubernetes.objects import BOOT_RUN, Objects
+from skyctl.providers.kubernetes.site import Site
+
+# A Secret holds at most 1 MiB.
+STORED_BYTES = 900 * 1024
+_RECEIPT_BYTES = 100 * 1024  # an object's annotations hold 256 KiB
+
+
+def _text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _stored_form(bundles: list[Bundle], ranks: list[int]) -> dict[str, str] | None:
+    """The Secret's data, or None if it would be too large. Rank N's stream is `common`, then `rank-N`."""
+    if sum(entry.size for mount in bundles[0].mounts for entry in mount.tree.values()) > STORED_BYTES:
+        return None
+    parts = {"common": b"".join(common_part(bundles[0]))}
+    parts |= {
+        f"rank-{index}": b"".join(own_part(bundle, rank))
+        for index, (bundle, rank) in enumerate(zip(bundles, ranks, strict=True))
+    }
+    return {key: _text(data) for key, data in parts.items()} if sum(map(len, parts.values())) <= STORED_BYTES else None
+
+
+class Launcher:
+    def __init__(self, site: Site, unit: Unit, bundle: Bundle) -> None:
+        self._site = site
+        self._api = site.api
+        self._bundle = bundle
+        self._objects = Objects(unit, site.settings, bundle)
+        service = self._api.get("services", self._objects.name)
+        if service is None:
+            raise ProviderError("its Service is gone")
+        self._owner = {
+            "apiVersion": "v1",
+            "kind": "Service",
+            "name": self._objects.name,
+            "uid": service["metadata"]["uid"],
+        }
+        self.launch: Json = json.loads(annotation(service, names.LAUNCH) or "{}")
+
+    def _put(self, kind: str, body: Json) -> None:
+        # Whatever a crash or a person leaves of the unit goes when its Service does.
+        body["metadata"]["ownerReferences"] = [self._owner]
+        self._api.put(kind, body)
+
+    def _note(self, **facts: object) -> None:
+        self.launch |= facts
+        metadata = {
+            "labels": self._objects.metadata()["labels"],
+            "annotations": {names.LAUNCH: json.dumps(self.launch)},
+        }
+        self._api.patch("services", self._objects.name, {"metadata": metadata})
+
+    def make_pods(self) -> None:
+        bundle, objects, count = self._bundle, self._objects, len(self._bundle.nodes)
+        stored = _stored_form([bundle] * count, list(range(count))) if bundle.halt_when_done else None
+        if stored:
+            self._put("secrets", objects.secret(objects.name, stored))
+        self.open_up()
+        self._api.create(*objects.workload(self._site.gpu_label(objects.unit), is_stored=bool(stored)))
+        self._note(
+            timeout=int(objects.config["provision_timeout"]),
+            stored=bool(stored),
+            receipt=bundle.receipt[:_RECEIPT_BYTES],
+        )
+
+    def open_up(self) -> None:
+        """What is beside the pods, and may change while they stay."""
+        objects, name = self._objects, self._objects.name
+        if login := self._bundle.registry_login:
+            config = {"auths": {login.server: {"auth": _text(f"{login.username}:{login.password}".encode())}}}
+            data = {".dockerconfigjson": _text(json.dumps(config).encode())}
+            self._put("secrets", objects.secret(f"{name}-registry", data, "kubernetes.io/dockerconfigjson"))
+        wanted = dict(objects.ports())
+        for kind in ("services", "ingresses") if self._site.settings.ingress else ("services",):
+            if kind in wanted:
+                self._put(kind, wanted[kind])
+            elif self.launch and (found := self._api.get(kind, f"{name}-ports")):
+                self._api.delete(kind, found)
+
+    def keep_for_comeback(self, pods: list[Json], incarnations: list[str]) -> None:
+        """Stores the setup, for a deleted pod to run by itself when it comes back. `run` starts only once."""
+        bundle, objects = self._bundle, self._objects
+        boots = [
+            replace(
+                bundle,
+                run_id=BOOT_RUN,
+                run=None,
+                receipt="",
+                nodes=(node,),
+                envs=bundle.envs[rank : rank + 1],
+                autostop_script=None if rank else bundle.autostop_script,
+            )
+            for rank, node in enumerate(bundle.nodes)
+        ]
+        if stored := _stored_form(boots, [0] * len(boots)):
+            self._put("secrets", objects.secret(objects.name, stored))
+        elif outdated := self._api.get("secrets", objects.name):
+            self._api.delete("secrets", outdated)
+        for pod in pods if bundle.wishes.labels else ():
+            self._api.patch("pods", pod["metadata"]["name"], {"metadata": {"labels": objects.metadata()["labels"]}})
+        self._note(stored=bool(stored), pods=incarnations)
+
+
+def let_it_scale_itself(site: Site, unit: Unit, pod: Json) -> None:
+    """Lets the head's account scale this one StatefulSet, so that autostop frees the GPUs with no driver."""
+    try:
+        for kind, body in Objects(unit, site.settings).right_to_scale_itself(pod["spec"]["serviceAccountName"]):
+            body["metadata"]["ownerReferences"] = [
+                {**pod["metadata"]["ownerReferences"][0], "blockOwnerDeletion": False}
+            ]
+            site.api.put(kind, body)
+    except Refused as refused:
+        if refused.status != 403:  # without this right a driver takes the pods down, as `check` says
+            raise

@@ -1,0 +1,217 @@
+"""Builds a unit's objects from the templates, with the user's `pod_config` and `custom_metadata` laid over. Pure."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from skyctl.model.codec import encode
+from skyctl.model.provider import ProviderError
+from skyctl.model.unit import Unit
+from skyctl.node.bundle import GRACE_SECONDS, Bundle
+from skyctl.providers.kubernetes import names
+from skyctl.providers.kubernetes.hardware import GPU_RESOURCE
+from skyctl.providers.kubernetes.settings import KubernetesSettings
+from skyctl.templates import render
+
+Json = dict[str, Any]
+
+_MOST_PORTS = 100
+_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_OUR_CONTAINER = (None, names.CONTAINER, "ray-node")  # the last is SkyPilot's name for it
+
+
+def merged(lower: Any, upper: Any) -> Any:
+    """Maps merge. So do lists of maps: an item joins the one of its name, or is added."""
+    if isinstance(lower, dict) and isinstance(upper, dict):
+        return lower | {key: merged(lower.get(key), value) for key, value in upper.items()}
+    if not (
+        isinstance(lower, list) and isinstance(upper, list) and all(isinstance(item, dict) for item in (*lower, *upper))
+    ):
+        return lower if upper is None else upper
+    result = list(lower)
+    for item in upper:
+        key = "mountPath" if "mountPath" in item else "name"
+        same = [index for index, other in enumerate(result) if item.get(key) and other.get(key) == item[key]]
+        if same:
+            result[same[0]] = item if key == "mountPath" else merged(result[same[0]], item)
+        else:
+            result.append(item)
+    return result
+
+
+def _template(name: str, /, **values: Any) -> Json:
+    built: Json = json.loads(render(f"kubernetes/{name}.json", **values))
+    return built
+
+
+def _as_text(metadata: Json) -> Json:
+    """YAML reads `true` and `1` as other types, which Kubernetes refuses here."""
+    return {
+        section: {
+            key: value if isinstance(value, str) else json.dumps(value) for key, value in metadata[section].items()
+        }
+        for section in ("labels", "annotations")
+        if isinstance(metadata.get(section), dict)
+    }
+
+
+class Objects:
+    def __init__(self, unit: Unit, settings: KubernetesSettings, bundle: Bundle | None = None) -> None:
+        self.unit = unit
+        self.name = names.object_name(unit.id)
+        self._settings = settings
+        self._bundle = bundle
+        shared = settings.model_dump(include={"provision_timeout", "pod_config", "custom_metadata", "kueue"})
+        own = (bundle.wishes.config.get("kubernetes") if bundle else None) or {}
+        self.config: Json = merged(
+            {**shared, "pod_config": _named(shared["pod_config"])},
+            {**own, "pod_config": _named(own.get("pod_config") or {})},
+        )
+
+    def metadata(self, name: str = "") -> Json:
+        marks = self.unit.marks
+        theirs = merged(
+            _as_text(self.config["custom_metadata"]), {"labels": self._bundle.wishes.labels if self._bundle else {}}
+        )
+        labels = {
+            names.UNIT: self.unit.id,
+            "skyctl.dev/project": names.label_value(marks.project),
+            "skyctl.dev/resource": names.label_value(marks.address),
+        }
+        record = encode(replace(self.unit, nodes=(), endpoints=(), note=""))
+        ours = {"name": name or self.name, "labels": names.MANAGED | labels, "annotations": {names.RECORD: record}}
+        result: Json = merged(theirs, ours)
+        return result
+
+    def headless_service(self) -> Json:
+        return _template("headless_service", metadata=self.metadata(), unit=self.unit.id)
+
+    def secret(self, name: str, data: dict[str, str], kind: str = "Opaque") -> Json:
+        return _template("secret", metadata=self.metadata(name), data=data, kind=kind)
+
+    def anchor(self) -> Json:
+        return _template("anchor", metadata=self.metadata())
+
+    def claim(self, name: str) -> Json:
+        volume = self.unit.volume
+        assert volume
+        metadata = merged(
+            {"labels": volume.labels, "annotations": {names.OWNER: names.owner_of(self.unit.marks)}},
+            self.metadata(name),
+        )
+        return _template("claim", metadata=metadata, size=volume.size, config=volume.config)
+
+    def workload(self, gpu_label: str, is_stored: bool) -> tuple[str, Json]:
+        bundle = self._bundle
+        assert bundle
+        metadata, pod = self.metadata(), self._pod(bundle, gpu_label, is_stored)
+        if queue := self.config["kueue"].get("local_queue_name") or (self.config.get("quota") or {}).get("queue"):
+            metadata["labels"][_QUEUE_LABEL] = queue
+        values = {
+            "metadata": metadata,
+            "name": self.name,
+            "unit": self.unit.id,
+            "nodes": len(self.unit.shares),
+            "pod": pod,
+        }
+        return (
+            ("jobs", _template("job", **values))
+            if bundle.halt_when_done
+            else ("statefulsets", _template("statefulset", **values))
+        )
+
+    def _pod(self, bundle: Bundle, gpu_label: str, is_stored: bool) -> Json:
+        share, login, is_job = self.unit.shares[0], bundle.registry_login, bundle.halt_when_done
+        requests = {
+            "cpu": f"{round(share.cpus * 1000)}m" if share.cpus else None,
+            "memory": f"{round(share.memory * 1024)}Mi" if share.memory else None,
+        }
+        requests = {key: value for key, value in requests.items() if value}
+        gpus = {GPU_RESOURCE: str(len(share.gpus))} if share.gpus else {}
+        image = self.unit.image or self._settings.image
+        entry = render(
+            "kubernetes/job.sh" if is_job else "kubernetes/long_lived.sh",
+            node=replace(bundle.nodes[0], id=self.unit.id),
+            run_id=bundle.run_id if is_job else BOOT_RUN,
+            is_stored=is_stored,
+            is_gang=len(bundle.nodes) > 1,
+            name=self.name,
+            volumes=bundle.wishes.volumes,
+            grace_seconds=GRACE_SECONDS,
+        )
+        pod = _template(
+            "pod",
+            metadata={key: value for key, value in self.metadata().items() if key != "name"},
+            name=self.name,
+            container=names.CONTAINER,
+            image=login.qualify(image) if login else image,
+            entry=entry.replace("$", "$$"),  # or Kubernetes would expand `$(…)` itself
+            requests=requests | gpus,
+            limits=(requests if self.config.get("set_pod_resource_limits") else {}) | gpus,
+            selector={gpu_label: share.gpus[0].name} if gpus and gpu_label else {},
+            pull_secrets=[*self._settings.image_pull_secrets, *([f"{self.name}-registry"] if login else [])],
+            shm=f"{round(share.memory * 1024)}Mi" if share.memory else f"{self._settings.shm_size}Gi",
+            volumes=bundle.wishes.volumes,
+            is_job=is_job,
+            is_stored=is_stored,
+            grace_seconds=GRACE_SECONDS + 5,
+        )
+        theirs = self.config["pod_config"]
+        result: Json = merged(
+            pod, {"metadata": _as_text(theirs.get("metadata") or {}), "spec": theirs.get("spec") or {}}
+        )
+        # Without these it would not be a node at all.
+        result["metadata"] = merged(result["metadata"], pod["metadata"])
+        result["spec"] |= {key: pod["spec"][key] for key in ("restartPolicy", "subdomain")}
+        result["spec"]["containers"][0] |= {"command": pod["spec"]["containers"][0]["command"], "args": []}
+        return result
+
+    def ports(self) -> Iterator[tuple[str, Json]]:
+        """What opens the head's ports."""
+        bundle, settings = self._bundle, self._settings
+        assert bundle
+        spans = [[int(number) for number in span.split("-")] for span in bundle.wishes.ports]
+        ports = [port for span in spans for port in range(span[0], span[-1] + 1)]
+        if len(ports) > _MOST_PORTS:
+            raise ProviderError(f"it has more than the limit of {_MOST_PORTS} ports on Kubernetes")
+        if not ports:
+            return
+        head = (
+            {"batch.kubernetes.io/job-completion-index": "0"}
+            if bundle.halt_when_done
+            else {"statefulset.kubernetes.io/pod-name": f"{self.name}-0"}
+        )
+        metadata, kind = self.metadata(f"{self.name}-ports"), "ClusterIP" if settings.ingress else settings.ports
+        yield (
+            "services",
+            _template(
+                "ports_service", metadata=metadata, kind=kind, selector={names.UNIT: self.unit.id} | head, ports=ports
+            ),
+        )
+        if settings.ingress:
+            yield (
+                "ingresses",
+                _template("ingress", metadata=metadata, name=self.name, ports=ports, ingress=settings.ingress),
+            )
+
+    def right_to_scale_itself(self, account: str) -> Iterator[tuple[str, Json]]:
+        yield "roles", _template("role", metadata=self.metadata(), name=self.name)
+        yield "rolebindings", _template("role_binding", metadata=self.metadata(), name=self.name, account=account)
+
+
+BOOT_RUN = "boot"  # what a pod that comes back runs by itself
+
+
+def _named(pod_config: Json) -> Json:
+    """Gives the entry that is meant for the task's container that container's name, so that the two merge."""
+    spec = pod_config.get("spec")
+    if not (isinstance(spec, dict) and isinstance(spec.get("containers"), list)):
+        return pod_config
+    containers = [
+        item | {"name": names.CONTAINER}
+        if isinstance(item, dict) and (item.get("name") in _OUR_CONTAINER or "image" not in item)
+        else item
+        for item in spec["containers"]
+    ]
+    return pod_config | {"spec": spec | {"containers": containers}}

@@ -1,0 +1,31 @@
+"""Deletes a unit's objects: each by its name, and only if it carries the unit's marks (P5)."""
+
+from skyctl.model.unit import Unit
+from skyctl.providers.kubernetes import names
+from skyctl.providers.kubernetes.api import Json, Refused
+from skyctl.providers.kubernetes.site import Site, record_on
+
+_OPTIONAL = ("ingresses", "rolebindings", "roles")  # we cannot have made what we may not read
+
+
+def remove_gang(site: Site, unit: Unit) -> None:
+    api, name = site.api, names.object_name(unit.id)
+
+    def remove(kind: str, found: Json | None) -> None:
+        if found and (holder := record_on(found)) and holder.marks == unit.marks:
+            api.delete(kind, found)
+
+    for kind in ("jobs", "statefulsets"):
+        remove(kind, api.get(kind, name))
+    # The garbage collector would get to these too, but later, and not if they have been orphaned.
+    for pod in api.list("pods", f"{names.UNIT}={unit.id}"):
+        if "deletionTimestamp" not in pod["metadata"]:
+            remove("pods", pod)
+    # The headless Service goes last: while it is there, a sweep finds the unit.
+    rest = [("secrets", ""), ("secrets", "-registry"), ("services", "-ports"), ("ingresses", "-ports")]
+    for kind, suffix in (*rest, ("rolebindings", ""), ("roles", ""), ("services", "")):
+        try:
+            remove(kind, api.get(kind, name + suffix))
+        except Refused as refused:
+            if refused.status != 403 or kind not in _OPTIONAL:
+                raise

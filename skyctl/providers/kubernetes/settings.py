@@ -1,0 +1,37 @@
+"""`providers.kubernetes` in skyctl.yaml."""
+
+from typing import Annotated
+
+from pydantic import Field, model_validator
+
+from skyctl.spec.base import FreeForm, Model, invalid, one_of
+from skyctl.spec.values import Gigabytes, Text
+
+IN_CLUSTER = "in-cluster"
+
+
+class Ingress(Model):
+    domain: Text
+    class_name: Text | None = None
+
+
+class KubernetesSettings(Model):
+    contexts: list[Text] = Field(default=[])  # by default, the current one
+    kubeconfig: Text | None = None
+    namespace: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")] | None = None
+    image: Text = "python:3.12"
+    image_pull_secrets: list[Text] = Field(default=[])
+    ports: Annotated[str, one_of("ClusterIP", "NodePort", "LoadBalancer", "Ingress")] = "ClusterIP"
+    ingress: Ingress | None = None
+    shm_size: Gigabytes = 8
+    # A task's `config.kubernetes` lies over these.
+    provision_timeout: Annotated[int, Field(ge=-1)] = 120
+    pod_config: FreeForm = Field(default={})
+    custom_metadata: FreeForm = Field(default={})
+    kueue: FreeForm = Field(default={})
+
+    @model_validator(mode="after")
+    def _check(self) -> "KubernetesSettings":
+        if (self.ports == "Ingress") != (self.ingress is not None):
+            raise invalid("`ports: Ingress` and `ingress` need each other", "Set both, or neither.", at=("ports",))
+        return self

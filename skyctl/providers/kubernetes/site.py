@@ -1,0 +1,180 @@
+"""One namespace of one cluster, and skyctl's objects there."""
+
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from skyctl.model.capacity import Capacity, Offer
+from skyctl.model.codec import decode
+from skyctl.model.unit import Node, Phase, Unit
+from skyctl.providers.kubernetes import names
+from skyctl.providers.kubernetes.api import Api, Json, Refused
+from skyctl.providers.kubernetes.gang import Gang, annotation, is_leaving, rank_in
+from skyctl.providers.kubernetes.hardware import Shape, shapes_of
+from skyctl.providers.kubernetes.settings import KubernetesSettings
+
+_SHAPES_SECONDS = 60
+_UNBOUNDED = Capacity(1e6, 1e6)
+_LISTED = ("services", "jobs", "statefulsets", "pods", "persistentvolumeclaims", "configmaps")
+
+
+def record_on(found: Json) -> Unit | None:
+    """The unit whose object this is. A copy under another name, with our labels on it, is nobody's."""
+    with suppress(ValueError):
+        unit, name = decode(Unit, annotation(found, names.RECORD)), found["metadata"]["name"]
+        base = names.object_name(unit.id)
+        if name in (
+            base,
+            f"{base}-ports",
+            f"{base}-registry",
+            unit.volume and (unit.volume.claim or names.claim_name(unit.marks)),
+        ):
+            return unit
+        if name.startswith(f"{base}-") and found["metadata"].get("generateName", "").startswith(f"{base}-"):
+            return unit
+    return None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    taken: float  # monotonic, before the first list
+    units: list[Unit]
+    gangs: dict[str, Gang]
+
+
+class Site:
+    def __init__(self, api: Api, settings: KubernetesSettings) -> None:
+        self.api = api
+        self.settings = settings
+        self.infra = f"kubernetes/{api.context}"
+        self.latest: Snapshot | None = None
+        self._shapes: tuple[float, list[Shape] | None] | None = None
+        self._node_address = ""
+
+    def shapes(self) -> list[Shape] | None:
+        """None if we may not list the nodes."""
+        if self._shapes is None or time.monotonic() - self._shapes[0] > _SHAPES_SECONDS:
+            try:
+                nodes = self.api.list("nodes")
+            except Refused as refused:
+                if refused.status != 403:
+                    raise
+                self._shapes = time.monotonic(), None
+            else:
+                self._shapes = time.monotonic(), shapes_of(nodes)
+                addresses = {
+                    item["type"]: item["address"] for node in nodes[:1] for item in node["status"].get("addresses", ())
+                }
+                self._node_address = addresses.get("ExternalIP") or addresses.get("InternalIP", "")
+        return self._shapes[1]
+
+    def offers(self) -> list[Offer]:
+        shapes = self.shapes()
+        doubt = (
+            ""
+            if shapes is not None
+            else f"the GPUs of {self.api.context} are not known, as its nodes may not be listed"
+        )
+        # A cluster that has scaled to no nodes will make some for a pod that waits.
+        capacities = [shape.capacity for shape in shapes or ()] or [_UNBOUNDED]
+        return [
+            Offer(
+                "kubernetes",
+                self.infra,
+                self.api.scope,
+                item,
+                item,
+                doubt,
+                pool=self.infra,
+                schedules_itself=True,
+                runs_images=True,
+                has_volumes=True,
+            )
+            for item in capacities
+        ]
+
+    def gpu_label(self, unit: Unit) -> str:
+        gpus = unit.shares[0].gpus
+        return next(
+            (
+                s.gpu_label
+                for s in self.shapes() or ()
+                if gpus and s.capacity.gpus and s.capacity.gpus[0].name == gpus[0].name
+            ),
+            "",
+        )
+
+    def snapshot(self) -> Snapshot:
+        """A fixed number of lists, however many units there are."""
+        taken = time.monotonic()
+        records: dict[str, Unit] = {}
+        held: dict[str, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
+        for kind in _LISTED:
+            for found in self.api.list(kind, names.SELECTOR):
+                if (unit := record_on(found)) and records.setdefault(unit.id, unit).marks == unit.marks:
+                    held[unit.id][kind].append(found)
+        gangs = {key: _gang(unit, held[key]) for key, unit in records.items() if not unit.volume}
+        if short := {names.object_name(key): gang for key, gang in gangs.items() if gang.is_short_of_pods}:
+            for event in self.api.list("events", fields="reason=FailedCreate"):
+                if gang := short.get(event["involvedObject"]["name"]):
+                    gang.refusal = event["message"].rpartition("is forbidden: ")[2]
+        units = [
+            self._seen(unit, gangs[key]) if key in gangs else self._seen_volume(unit, held[key])
+            for key, unit in records.items()
+        ]
+        self.latest = Snapshot(taken, [replace(unit, phase=Phase.READY) for unit in units], gangs)
+        return self.latest
+
+    def _seen(self, unit: Unit, gang: Gang) -> Unit:
+        name = names.object_name(unit.id)
+        nodes = tuple(
+            Node(
+                id=f"{unit.id}-{rank}",
+                address=gang.pods.get(rank, {}).get("status", {}).get("podIP") or f"{name}-{rank}.{name}",
+                host=f"{self.api.scope} {unit.id} {rank} {self.api.context}",
+                home=".",  # scripts start in the image's own home
+            )
+            for rank in range(gang.size)
+        )
+        return replace(unit, nodes=nodes, note=gang.note(), endpoints=self._endpoints(name, gang.ports))
+
+    def _seen_volume(self, unit: Unit, held: dict[str, list[Json]]) -> Unit:
+        assert unit.volume
+        claims = held["persistentvolumeclaims"]
+        note = "its claim is being deleted, once no pod uses it" if any(map(is_leaving, claims)) else ""
+        return replace(
+            unit, note=note, volume=replace(unit.volume, claim=unit.volume.claim or names.claim_name(unit.marks))
+        )
+
+    def _endpoints(self, name: str, service: Json | None) -> tuple[str, ...]:
+        if service is None:
+            return ()
+        ports: list[Any] = service["spec"]["ports"]
+        if self.settings.ingress:
+            return tuple(f"{name}-{port['port']}.{self.settings.ingress.domain}" for port in ports)
+        if service["spec"]["type"] == "NodePort":
+            return tuple(f"{self._node_address or 'any-node'}:{port['nodePort']}" for port in ports)
+        hosts = [f"{name}-ports.{self.api.namespace}.svc"]
+        if service["spec"]["type"] == "LoadBalancer":
+            hosts = [
+                item.get("hostname") or item["ip"]
+                for item in service["status"].get("loadBalancer", {}).get("ingress", ())
+            ]
+        return tuple(f"{host}:{port['port']}" for host in hosts[:1] for port in ports)
+
+
+def _gang(unit: Unit, held: dict[str, list[Json]]) -> Gang:
+    name = names.object_name(unit.id)
+    services = {found["metadata"]["name"]: found for found in held["services"]}
+    # Where a rank has had two pods, the first is the one that ran it.
+    pods = sorted(held["pods"], key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
+    return Gang(
+        len(unit.shares),
+        services.get(name),
+        services.get(f"{name}-ports"),
+        next(iter(held["jobs"]), None),
+        next(iter(held["statefulsets"]), None),
+        {rank_in(pod): pod for pod in pods},
+    )

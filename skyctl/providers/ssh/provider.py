@@ -1,0 +1,209 @@
+"""The `ssh` provider: groups of hosts, on which units are packed."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import BaseModel
+
+from skyctl.model.capacity import Offer
+from skyctl.model.observed import NodeReport, Rank, Sweep, Unknown
+from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner
+from skyctl.model.unit import Node, Unit
+from skyctl.node import control
+from skyctl.node.bundle import Bundle
+from skyctl.node.operator import Operator
+from skyctl.node.probe import Finding
+from skyctl.providers.ssh.docker import Container, container_of
+from skyctl.providers.ssh.host import Host, Listing
+from skyctl.providers.ssh.settings import SshSettings
+from skyctl.spec.values import seconds_in
+
+_PARALLEL_HOSTS = 32
+
+
+class SshProvider:
+    Settings: ClassVar[type[BaseModel]] = SshSettings
+    # Nodes use their host's network as it is, so a port needs no opening.
+    honours: ClassVar[frozenset[str]] = frozenset({"ports", "image_id", "config.docker.run_options"})
+    shares_hosts: ClassVar[bool] = True
+
+    def __init__(self, settings: SshSettings, root: Path) -> None:
+        self._groups = settings.groups
+        self._hosts: dict[str, Host] = {}
+        for group in settings.groups.values():
+            config = root / os.path.expanduser(group.ssh_config) if group.ssh_config else None
+            self._hosts |= {name: Host(name, config) for name in group.hosts if name not in self._hosts}
+        self.operator = _Operator(self)
+
+    def _look(self) -> dict[str, Listing | ProviderError]:
+        def look(host: Host) -> Listing | ProviderError:
+            try:
+                return host.look()
+            except ProviderError as error:
+                return error
+
+        with ThreadPoolExecutor(_PARALLEL_HOSTS) as pool:
+            return dict(zip(self._hosts, pool.map(look, self._hosts.values()), strict=True))
+
+    def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
+        from skyctl.providers.ssh.link import Unreachable
+
+        looks = self._look()
+        seen = {name: look for name, look in looks.items() if isinstance(look, Listing)}
+        by_scope = {look.facts.scope: self._hosts[name] for name, look in seen.items()}
+        units = {unit.id: unit for look in seen.values() for unit in look.units}
+        offers: list[Offer] = []
+        unreachable: dict[str, str] = {}
+        grace = {}
+        for group_name, group in self._groups.items():
+            pool = f"ssh/{group_name}"
+            offers += [_offer(pool, name, seen[name]) for name in group.hosts if name in seen]
+            errors = {name: look for name in group.hosts if isinstance(look := looks[name], ProviderError)}
+            unreachable |= {f"{pool}/{name}": error.told for name, error in errors.items()}
+            # If no host answers, it is more likely this machine that is cut off.
+            if 0 < len(errors) < len(set(group.hosts)) and all(
+                isinstance(error, Unreachable) for error in errors.values()
+            ):
+                grace[pool] = float(seconds_in(group.grace))
+        listed = tuple(replace(unit, nodes=_nodes(unit, by_scope)) for unit in units.values())
+        return Sweep(frozenset(by_scope), listed, tuple(offers), unreachable, grace)
+
+    def _hosts_of(self, unit: Unit, partly: bool = False) -> list[Host]:
+        """The hosts that have its nodes. Raises if one cannot be reached, unless `partly`."""
+        seen = {look.facts.scope: self._hosts[name] for name, look in self._look().items() if isinstance(look, Listing)}
+        if not partly and (missing := set(unit.scopes) - seen.keys()):
+            raise ProviderError(f"{missing.pop()} cannot be reached")
+        return [seen[scope] for scope in dict.fromkeys(unit.scopes) if scope in seen]
+
+    def create(self, unit: Unit) -> None:
+        try:
+            for host in self._hosts_of(unit):
+                host.take(unit)
+        except NoCapacity:
+            self.delete(unit)
+            raise
+
+    def start(self, unit: Unit) -> None:
+        try:
+            for host in self._hosts_of(unit):
+                host.take(unit, waking=True)
+        except NoCapacity:
+            self.stop(unit)
+            raise
+
+    def stop(self, unit: Unit) -> None:
+        for host in self._hosts_of(unit):
+            for node in _own_nodes(host, unit):
+                control.halt(self.runner(node), node)
+
+    def delete(self, unit: Unit) -> None:
+        """Does all that it can, and then raises if a host could not be reached."""
+        hosts = self._hosts_of(unit, partly=True)
+        for host in hosts:
+            if nodes := _own_nodes(host, unit):
+                for node in nodes:
+                    Container(host, node).remove() if unit.image else control.halt(host.link, node)
+                host.remove(unit)
+        if missing := set(unit.scopes) - {host.facts.scope for host in hosts}:
+            raise ProviderError(f"{missing.pop()} cannot be reached")
+
+    def host_of(self, node: Node) -> Host:
+        name = node.host.partition(" ")[0]
+        if name not in self._hosts:
+            raise ProviderError(f"the host {name} is no longer in skyctl.yaml")
+        return self._hosts[name]
+
+    def runner(self, node: Node) -> Runner:
+        host = self.host_of(node)
+        return Container(host, node) if container_of(node) else host.link
+
+    def tidy(self, state_id: str, workspace: str) -> None:
+        for name, look in self._look().items():
+            if isinstance(look, Listing):
+                self._hosts[name].drop_cache(state_id, workspace)
+
+    def ssh_options(self, node: Node) -> list[tuple[str, str]]:
+        target = self.host_of(node).link.target
+        options = [("HostName", target.hostname), ("Port", str(target.port)), ("User", target.one("user"))]
+        options += [("IdentityFile", f'"{path}"') for path in target.key_files]
+        options += [
+            ("UserKnownHostsFile", target.one("userknownhostsfile")),
+            ("HostKeyAlias", target.one("hostkeyalias")),
+        ]
+        if (
+            target.jump and target.config
+        ):  # its jump hosts are named in that file, which the reader's `ssh` will not see
+            earlier, _, last = target.one("proxyjump").rpartition(",")
+            hops = f" -J {earlier}" if earlier else ""
+            options.append(("ProxyCommand", f"ssh -F '{target.config}'{hops} -W [%h]:%p ssh://{last}"))
+        else:
+            options += [("ProxyJump", target.one("proxyjump")), ("ProxyCommand", target.one("proxycommand"))]
+        return [(key, value) for key, value in options if value]
+
+    def check(self) -> Iterator[Check]:
+        for name, look in self._look().items():
+            place = next(f"ssh/{key}/{name}" for key, group in self._groups.items() if name in group.hosts)
+            if isinstance(look, ProviderError):
+                yield Check(place, False, look.cause, look.fix)
+                continue
+            yield Check(place, True, f"{look.facts.total}, {'with' if look.facts.has_docker else 'without'} Docker")
+            if look.facts.gpu_error:
+                yield Check(place, False, look.facts.gpu_error, "Repair the NVIDIA driver there.")
+
+
+def _offer(pool: str, name: str, look: Listing) -> Offer:
+    facts = look.facts
+    return Offer(
+        "ssh",
+        f"{pool}/{name}",
+        facts.scope,
+        facts.total,
+        look.free(),
+        facts.gpu_error,
+        pool=pool,
+        runs_images=facts.has_docker,
+        load=len(look.held),
+    )
+
+
+def _nodes(unit: Unit, by_scope: Mapping[str, Host]) -> tuple[Node, ...]:
+    with suppress(KeyError):
+        return tuple(by_scope[scope].node(unit, rank) for rank, scope in enumerate(unit.scopes))
+    return ()
+
+
+def _own_nodes(host: Host, unit: Unit) -> list[Node]:
+    return [host.node(unit, rank) for rank in host.ranks_of(unit)] if host.is_ours(unit) else []
+
+
+class _Operator(Operator):
+    """Starts a node's container with its first run, as only the bundle has the registry's login."""
+
+    def __init__(self, provider: SshProvider) -> None:
+        super().__init__(provider.runner)
+        self._provider = provider
+
+    def _container(self, node: Node) -> Container:
+        return Container(self._provider.host_of(node), node)
+
+    def deliver(self, unit: Unit, bundle: Bundle) -> bool:
+        for node in bundle.nodes if unit.image else ():
+            self._container(node).start(unit.image, any(share.gpus for share in unit.shares), bundle)
+        return super().deliver(unit, bundle)
+
+    def probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
+        findings = super().probe(runs)
+        for node, finding in findings.items():
+            if isinstance(finding, Unknown) and container_of(node):
+                with suppress(ProviderError):
+                    state = self._container(node).state()
+                    if state == "unborn":
+                        findings[node] = NodeReport(ranks=dict.fromkeys(runs[node], Rank()), is_bare=True)
+                    elif state in ("", "exited", "dead"):
+                        findings[node] = None
+        return findings

@@ -1,0 +1,25 @@
+"""`providers.ssh` in skyctl.yaml."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from skyctl.spec.base import Model, invalid
+from skyctl.spec.values import Duration, Name, Text
+
+
+def _check_host(text: str) -> str:
+    if not re.fullmatch(r"(?:\w[\w.@-]*@)?[\w:][\w.:-]*", text):
+        raise invalid(f"`{text}` is not a host", "Write a name from your SSH config, or `user@host`.")
+    return text
+
+
+class Group(Model):
+    hosts: Annotated[list[Annotated[str, AfterValidator(_check_host)]], Field(min_length=1)]
+    ssh_config: Text | None = None
+    grace: Duration = "5m"
+
+
+class SshSettings(Model):
+    groups: Annotated[dict[Name, Group], Field(min_length=1)]

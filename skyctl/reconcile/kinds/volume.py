@@ -1,0 +1,59 @@
+"""A Volume is a unit with no nodes. Deleting it keeps its data, unless it was applied with `on_delete: delete`."""
+
+from dataclasses import replace
+
+from skyctl.model.observed import Present
+from skyctl.model.resource import Status, Wait
+from skyctl.model.unit import Unit, VolumeSpec
+from skyctl.placement.allocate import Ask, Machine
+from skyctl.reconcile.kinds import gates, units
+from skyctl.reconcile.kinds.step import Effect, Step, Verb
+from skyctl.spec.manifest import Volume
+from skyctl.spec.resources import Candidate
+
+
+def ask_for(volume: Volume) -> Ask:
+    return Ask(volume.address, [Candidate.model_construct(infra=volume.infra)], 1, needs_volumes=True)
+
+
+def advance(step: Step) -> None:
+    volume = step.accepted.content.manifest
+    assert isinstance(volume, Volume)
+    if step.accepted.deleting and not gates.may_delete(step):
+        return
+    wanted = VolumeSpec(
+        volume.size, volume.name if volume.use_existing else "", volume.use_existing, volume.labels, volume.config
+    )
+    unit = next(iter(step.world.units_of(volume.address)), None)
+    if unit and (step.accepted.deleting or unit.is_leaving or units.is_broken(step, unit)):
+        _release(step, unit, deletes=step.accepted.deleting and volume.lifecycle.on_delete == "delete")
+    elif step.accepted.deleting:
+        step.forget = True
+    elif unit:
+        _keep(step, unit, wanted)
+    elif step.progress.outcome:
+        step.say(step.progress.outcome, Wait.NOTHING, step.progress.outcome_message)
+    elif gates.may_start(step, Status.PENDING):
+        grant = units.granted(step, ask_for(volume), Status.PENDING, Status.FAILED)
+        if isinstance(grant, Machine):
+            units.create(step, grant, wanted)
+            step.say(Status.PENDING, Wait.DRIVER)
+
+
+def _release(step: Step, unit: Unit, deletes: bool) -> None:
+    if unit.volume and not unit.is_leaving:
+        unit = replace(unit, volume=replace(unit.volume, delete_data=deletes))
+    units.release(step, unit)
+    step.say(Status.DELETING if step.accepted.deleting else Status.PENDING, Wait.DRIVER, units.note_on(step, unit.id))
+
+
+def _keep(step: Step, unit: Unit, wanted: VolumeSpec) -> None:
+    view = step.view(unit.id)
+    seen = view.unit.volume if isinstance(view, Present) else None
+    wanted = replace(wanted, claim=wanted.claim or (seen.claim if seen else ""))
+    unit = step.put_unit(unit, volume=wanted)
+    if units.arrived(step, unit) and seen == wanted:
+        step.say(Status.READY, Wait.NOTHING, units.note_on(step, unit.id) or f"claim {wanted.claim}")
+    else:
+        step.effect = Effect(Verb.CREATE, step.units[unit.id])
+        step.say(Status.PENDING, Wait.DRIVER)
