@@ -1,0 +1,30 @@
+# The least that skyctl needs. Bind both roles to whoever runs it:
+#   kubectl apply -n NAMESPACE -f kubernetes-role.yaml
+#   kubectl create rolebinding skyctl -n NAMESPACE --role skyctl --user USER
+#   kubectl create clusterrolebinding skyctl-nodes --clusterrole skyctl-nodes --user USER
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: skyctl}
+rules:
+  - {apiGroups: [""], resources: [services, configmaps, persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, delete]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, create, delete]}
+  # Only for `skyctl port-forward`.
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+  # Only for `ports: Ingress`.
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, create, patch, delete]}
+  # Only so that autostop can take a Cluster's pods down with no skyctl running.
+  - {apiGroups: [apps], resources: [statefulsets/scale], verbs: [patch]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [get, create, patch, delete]}
+---
+# Only for GPUs, and for refusing at plan time what no node can hold.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: skyctl-nodes}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
