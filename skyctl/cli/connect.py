@@ -104,13 +104,10 @@ def offers(
         raise SkyctlError(*next(iter(explain(error)))[1:]) from None
     with open_session(context) as session:
         supply = Supply.seen_in(observe_all(session, World()).values(), session.providers.configured)
-    found = [
-        offer
-        for offer in supply.offers
-        if may_go_to(wanted, offer.infra, supply.unnamed) and share_of(wanted, offer.total)
-    ]
+    there = [offer for offer in supply.offers if may_go_to(wanted, offer.infra, supply.unnamed)]
+    found = [offer for offer in there if share_of(wanted, offer.total)]
     doubts = [why for place, why in supply.errors.items() if may_go_to(wanted, place, supply.unnamed)]
-    doubts += (offer.gpu_error for offer in supply.offers if offer.gpu_error)
+    doubts += (f"{offer.infra}: {offer.gpu_error}" for offer in there if offer.gpu_error)
     if style is Format.JSON:
         output.print_json({"format_version": 1, "warnings": doubts, "offers": list(map(offer_json, found))})
     else:

@@ -71,7 +71,7 @@ def on_machines(
         )
         placed.append((offer, share))
         used[offer.scope] += 1
-        pool = [other.without(share) if other is offer else other for other in pool]
+        pool = [other.without(share) if other.scope == offer.scope else other for other in pool]
     return placed
 
 

@@ -83,9 +83,12 @@ def _observe(provider: Provider, known: Inventory) -> Observation:
 def _out_of_sight(unit: Unit, sweep: Sweep) -> Unknown:
     errors = {place: why for place, why in sweep.unreachable.items() if f"{place}/".startswith(f"{unit.infra}/")}
     hosts = {node.host.partition(" ")[0] for node in unit.nodes}
-    own = [why for place, why in errors.items() if place.rpartition("/")[2] in hosts]
-    if errors:
-        return Unknown((own or list(errors.values()))[0], sweep.grace.get(unit.infra) if own else None)
+    # Once its hosts are known, the trouble of another host in the pool explains nothing.
+    own = [
+        why for place, why in errors.items() if not hosts or place == unit.infra or place.rpartition("/")[2] in hosts
+    ]
+    if own:
+        return Unknown(own[0], sweep.grace.get(unit.id))
     missing = next(scope for scope in unit.scopes if scope not in sweep.scopes)
     return Unknown(f"the unit {unit.id} is in {missing}, which cannot be seen from here")
 

@@ -72,16 +72,14 @@ class Sight:
         last = self._looks.get(look.provider)
         for key, view in look.observation.views.items():
             before = last.observation.views.get(key) if last else None
-            if last and before and isinstance(view, Unknown):
-                goes_on = isinstance(before, Unknown) and (view.grace is None or before.grace is not None)
-                # A long gap is a laptop that slept.
-                lasted = (
-                    before.lasted + min(look.began - last.began, _LONGEST_GAP)
-                    if isinstance(before, Unknown) and goes_on
-                    else 0
-                )
-                was_seen = before.was_seen if isinstance(before, Unknown) else True
-                look.observation.views[key] = replace(view, lasted=lasted, was_seen=was_seen)
+            if not (last and before and isinstance(view, Unknown)):
+                continue
+            lasted, was_seen = 0.0, True
+            if isinstance(before, Unknown):
+                was_seen = before.was_seen
+                if view.grace is None or before.grace is not None:
+                    lasted = before.lasted + min(look.began - last.began, _LONGEST_GAP)  # longer is a laptop that slept
+            look.observation.views[key] = replace(view, lasted=lasted, was_seen=was_seen)
 
     def is_fresh(self, unit: Unit, subject: str) -> bool:
         """Whether the look at `unit` began after the last effect on `subject`, which is the unit or a run on it."""

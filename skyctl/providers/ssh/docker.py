@@ -25,7 +25,7 @@ class Container:
 
     def run(self, script: str, stdin: Iterable[bytes] = ()) -> bytes:
         command = shlex.join(["docker", "exec", "-i", self._name, "bash", "-c", LOADER])
-        return unframed(0, self._host.link.run(f"exec {command} 2> >(tail -n +2 >&2)", framed(script, stdin)), b"")
+        return unframed(0, self._host.link.run(f"exec {command}", framed(script, stdin)), b"")
 
     def attach(self, script: str) -> int:
         flags = "-it" if sys.stdin.isatty() and sys.stdout.isatty() else "-i"

@@ -1,6 +1,7 @@
 """One host: its hardware, and the units that this account has on it."""
 
 import threading
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,19 +14,23 @@ from skyctl.model.codec import decode, encode
 from skyctl.model.provider import NoCapacity, ProviderError
 from skyctl.model.unit import Node, Phase, Unit
 from skyctl.providers import nvidia
-from skyctl.providers.ssh.target import resolve
+from skyctl.providers.ssh.target import Unreachable, resolve
 from skyctl.templates import render
 
 if TYPE_CHECKING:
     from skyctl.providers.ssh.link import Link
 
 _LOOK_SECONDS = 15
+_FACTS_SECONDS = 60  # a driver or Docker may be repaired while we watch
+# Between tries. A host that refuses us is asked less often, as it may ban those who keep failing.
+_FIRST_PAUSE, _PAUSE_IF_UNREACHABLE, _PAUSE_IF_REFUSED = 0.25, 4, 60
 
 
 @dataclass(frozen=True)
 class Facts:
     scope: str
     folder: str
+    address: str
     total: Capacity
     gpu_error: str
     has_docker: bool
@@ -45,7 +50,11 @@ class Host:
     def __init__(self, name: str, config: Path | None) -> None:
         self.name = name
         self._config = config
+        self.scope = ""  # as last seen
         self._facts: Facts | None = None
+        self._facts_from: object = None
+        self._facts_until = 0.0
+        self._pause = _FIRST_PAUSE
         self._error: ProviderError | None = None
         self._redialling = threading.Lock()
 
@@ -57,13 +66,19 @@ class Host:
 
     @property
     def facts(self) -> Facts:
-        """Read once for each connection: after a new one, another machine may be behind the name."""
-        if self._facts is None or not self.link.is_open:
-            self._facts = None
+        """As the last look found them."""
+        return self._facts or self._fresh_facts()
+
+    def _fresh_facts(self) -> Facts:
+        connection = self.link.transport()  # behind a new one, there may be another machine
+        if self._facts is None or connection is not self._facts_from or time.monotonic() > self._facts_until:
             reply = self.link.run(render("ssh/facts.sh", query=nvidia.QUERY), silence=3 * _LOOK_SECONDS)
-            identity, folder, cpus, kilobytes, docker, gpu_error, gpus = reply.decode(errors="replace").split("\n", 6)
+            answers = reply.decode(errors="replace").split("\n", 7)
+            self.scope, folder, address, cpus, kilobytes, docker, gpu_error, gpus = answers
             total = Capacity(float(cpus or 0), float(kilobytes or 0) / 1024**2, nvidia.read_gpus(gpus))
-            self._facts = Facts(identity, folder, total, gpu_error, docker == "yes")
+            address = address or self.link.target.hostname
+            self._facts = Facts(self.scope, folder, address, total, gpu_error, docker == "yes")
+            self._facts_from, self._facts_until = connection, time.monotonic() + _FACTS_SECONDS
         return self._facts
 
     def look(self) -> Listing:
@@ -80,16 +95,17 @@ class Host:
 
     def _redial(self) -> None:
         try:
-            threading.Event().wait(0.5)
+            time.sleep(self._pause)
             self._listing()
-            self._error = None
+            self._error, self._pause = None, _FIRST_PAUSE
         except ProviderError as error:
-            self._error = error
+            longest = _PAUSE_IF_UNREACHABLE if isinstance(error, Unreachable) else _PAUSE_IF_REFUSED
+            self._error, self._pause = error, min(2 * self._pause, longest)
         finally:
             self._redialling.release()
 
     def _listing(self, before: str = "", stdin: Iterable[bytes] = ()) -> Listing:
-        facts = self.facts
+        facts = self._fresh_facts()
         reply = self.link.run(before + render("ssh/list.sh", folder=facts.folder), stdin, silence=_LOOK_SECONDS)
         units, held = [], []
         for line in reply.splitlines():
@@ -115,7 +131,7 @@ class Host:
         folder, marks = self.facts.folder, unit.marks
         return Node(
             id=f"{unit.id}-{rank}",
-            address=self.link.target.hostname,
+            address=self.facts.address,
             host=f"{self.name} {unit.id}-{rank}" if unit.image else self.name,  # a container is a host of its own
             home=f"{folder}/{unit.id}/node-{rank}",
             cache="" if unit.image else f"{folder}/cache-{marks.state_id}-{marks.workspace}",

@@ -1,6 +1,7 @@
 """The `ssh` provider: groups of hosts, on which units are packed."""
 
 import os
+import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -21,6 +22,7 @@ from skyctl.node.probe import Finding
 from skyctl.providers.ssh.docker import Container, container_of
 from skyctl.providers.ssh.host import Host, Listing
 from skyctl.providers.ssh.settings import SshSettings
+from skyctl.providers.ssh.target import Unreachable
 from skyctl.spec.values import seconds_in
 
 _PARALLEL_HOSTS = 32
@@ -40,42 +42,43 @@ class SshProvider:
             self._hosts |= {name: Host(name, config) for name in group.hosts if name not in self._hosts}
         self.operator = _Operator(self)
 
-    def _look(self) -> dict[str, Listing | ProviderError]:
+    def _look(self, hosts: Collection[Host] = ()) -> dict[str, Listing | ProviderError]:
         def look(host: Host) -> Listing | ProviderError:
             try:
                 return host.look()
             except ProviderError as error:
                 return error
 
+        hosts = hosts or self._hosts.values()
         with ThreadPoolExecutor(_PARALLEL_HOSTS) as pool:
-            return dict(zip(self._hosts, pool.map(look, self._hosts.values()), strict=True))
+            return {host.name: found for host, found in zip(hosts, pool.map(look, hosts), strict=True)}
 
     def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
-        from skyctl.providers.ssh.link import Unreachable
-
         looks = self._look()
         seen = {name: look for name, look in looks.items() if isinstance(look, Listing)}
         by_scope = {look.facts.scope: self._hosts[name] for name, look in seen.items()}
         units = {unit.id: unit for look in seen.values() for unit in look.units}
         offers: list[Offer] = []
         unreachable: dict[str, str] = {}
-        grace = {}
+        grace: dict[str, float] = {}
         for group_name, group in self._groups.items():
             pool = f"ssh/{group_name}"
             offers += [_offer(pool, name, seen[name]) for name in group.hosts if name in seen]
             errors = {name: look for name in group.hosts if isinstance(look := looks[name], ProviderError)}
             unreachable |= {f"{pool}/{name}": error.told for name, error in errors.items()}
             # If no host answers, it is more likely this machine that is cut off.
-            if 0 < len(errors) < len(set(group.hosts)) and all(
-                isinstance(error, Unreachable) for error in errors.values()
-            ):
-                grace[pool] = float(seconds_in(group.grace))
+            if len(errors) < len(set(group.hosts)):
+                silent = [self._hosts[name] for name, error in errors.items() if isinstance(error, Unreachable)]
+                cut_off = (unit for unit in recorded if unit.infra == pool and _lacks_only(unit, silent, by_scope))
+                grace |= {unit.id: float(seconds_in(group.grace)) for unit in cut_off}
         listed = tuple(replace(unit, nodes=_nodes(unit, by_scope)) for unit in units.values())
         return Sweep(frozenset(by_scope), listed, tuple(offers), unreachable, grace)
 
     def _hosts_of(self, unit: Unit, partly: bool = False) -> list[Host]:
         """The hosts that have its nodes. Raises if one cannot be reached, unless `partly`."""
-        seen = {look.facts.scope: self._hosts[name] for name, look in self._look().items() if isinstance(look, Listing)}
+        likely = [host for host in self._hosts.values() if host.scope in unit.scopes or not host.scope]
+        looks = self._look(likely).items()
+        seen = {look.facts.scope: self._hosts[name] for name, look in looks if isinstance(look, Listing)}
         if not partly and (missing := set(unit.scopes) - seen.keys()):
             raise ProviderError(f"{missing.pop()} cannot be reached")
         return [seen[scope] for scope in dict.fromkeys(unit.scopes) if scope in seen]
@@ -113,7 +116,7 @@ class SshProvider:
             raise ProviderError(f"{missing.pop()} cannot be reached")
 
     def host_of(self, node: Node) -> Host:
-        name = node.host.partition(" ")[0]
+        name = _host_name(node)
         if name not in self._hosts:
             raise ProviderError(f"the host {name} is no longer in skyctl.yaml")
         return self._hosts[name]
@@ -131,16 +134,14 @@ class SshProvider:
         target = self.host_of(node).link.target
         options = [("HostName", target.hostname), ("Port", str(target.port)), ("User", target.one("user"))]
         options += [("IdentityFile", f'"{path}"') for path in target.key_files]
-        options += [
-            ("UserKnownHostsFile", target.one("userknownhostsfile")),
-            ("HostKeyAlias", target.one("hostkeyalias")),
-        ]
-        if (
-            target.jump and target.config
-        ):  # its jump hosts are named in that file, which the reader's `ssh` will not see
+        options.append(("UserKnownHostsFile", " ".join(f'"{path}"' for path in target.known_hosts_files)))
+        options += [(key, target.one(key.lower())) for key in ("HostKeyAlias", "IdentitiesOnly")]
+        options += [("IdentityAgent", f'"{agent}"')] if (agent := target.one("identityagent")) else []
+        if target.jump and target.config:
+            # Its jump hosts are named in that file, which the reader's `ssh` will not see.
             earlier, _, last = target.one("proxyjump").rpartition(",")
             hops = f" -J {earlier}" if earlier else ""
-            options.append(("ProxyCommand", f"ssh -F '{target.config}'{hops} -W [%h]:%p ssh://{last}"))
+            options.append(("ProxyCommand", f"{shlex.join(target.command)}{hops} -W '[%h]:%p' 'ssh://{last}'"))
         else:
             options += [("ProxyJump", target.one("proxyjump")), ("ProxyCommand", target.one("proxycommand"))]
         return [(key, value) for key, value in options if value]
@@ -175,6 +176,19 @@ def _nodes(unit: Unit, by_scope: Mapping[str, Host]) -> tuple[Node, ...]:
     with suppress(KeyError):
         return tuple(by_scope[scope].node(unit, rank) for rank, scope in enumerate(unit.scopes))
     return ()
+
+
+def _lacks_only(unit: Unit, silent: Sequence[Host], seen: Collection[str]) -> bool:
+    """Whether some of its nodes are out of sight, and all of those are on `silent` hosts."""
+    names = {host.name for host in silent}
+    explained = {host.scope for host in silent}
+    explained |= {scope for scope, node in zip(unit.scopes, unit.nodes, strict=False) if _host_name(node) in names}
+    missing = {scope for scope in unit.scopes if scope not in seen}
+    return bool(missing) and missing <= explained
+
+
+def _host_name(node: Node) -> str:
+    return node.host.partition(" ")[0]
 
 
 def _own_nodes(host: Host, unit: Unit) -> list[Node]:

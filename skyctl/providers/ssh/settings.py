@@ -21,5 +21,14 @@ class Group(Model):
     grace: Duration = "5m"
 
 
+def _check_configs(groups: dict[str, Group]) -> dict[str, Group]:
+    configs: dict[str, str | None] = {}
+    for group in groups.values():
+        for host in group.hosts:
+            if configs.setdefault(host, group.ssh_config) != group.ssh_config:
+                raise invalid(f"`{host}` is in two groups whose `ssh_config` differs", "Give it another name in one.")
+    return groups
+
+
 class SshSettings(Model):
-    groups: Annotated[dict[Name, Group], Field(min_length=1)]
+    groups: Annotated[dict[Name, Group], Field(min_length=1), AfterValidator(_check_configs)]

@@ -12,6 +12,10 @@ from skyctl.model.provider import ProviderError
 _MOST_JUMPS = 8
 
 
+class Unreachable(ProviderError):
+    """The host did not answer. One that answers and refuses us is still alive, and so are its tasks."""
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -54,17 +58,29 @@ class Target:
         paths = (os.path.expanduser(self.expand(path)) for path in self.options.get("identityfile", ()))
         return [path for path in paths if os.path.isfile(path)]
 
+    @property
+    def agent(self) -> str:
+        """The path of its agent's socket, or nothing."""
+        named = self.one("identityagent") if "identityagent" in self.options else "SSH_AUTH_SOCK"
+        if named == "SSH_AUTH_SOCK" or named.startswith("$"):
+            return os.environ.get(named.removeprefix("$"), "")
+        return os.path.expanduser(self.expand(named))
+
+    @property
+    def known_hosts_files(self) -> list[str]:
+        # `ssh -G` joins several paths with spaces, and does not quote one that holds a space.
+        listed = f"{self.one('userknownhostsfile')} {self.one('globalknownhostsfile')}".strip()
+        return list(filter(os.path.isfile, map(os.path.expanduser, re.split(r" +(?=[/~])", listed))))
+
     def known_keys(self) -> list[tuple[str, str]]:
         """The type and text of each key that known_hosts has for it, hashed or not, unless it is revoked."""
         keys, revoked = [], set()
-        for listed in (self.one("userknownhostsfile"), self.one("globalknownhostsfile")):
-            # `ssh -G` joins several paths with spaces, and does not quote one that holds a space.
-            for path in filter(os.path.isfile, map(os.path.expanduser, dict.fromkeys([listed, *listed.split()]))):
-                for words in map(str.split, _run("ssh-keygen", "-F", self.known_as, "-f", path).stdout.splitlines()):
-                    if len(words) > 3 and words[0] == "@revoked":
-                        revoked.add(words[3])
-                    elif len(words) > 2 and words[0][0] not in "#@":
-                        keys.append((words[1], words[2]))
+        for path in self.known_hosts_files:
+            for words in map(str.split, _run("ssh-keygen", "-F", self.known_as, "-f", path).stdout.splitlines()):
+                if len(words) > 3 and words[0] == "@revoked":
+                    revoked.add(words[3])
+                elif len(words) > 2 and words[0][0] not in "#@":
+                    keys.append((words[1], words[2]))
         return [key for key in keys if key[1] not in revoked]
 
 
