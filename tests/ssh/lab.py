@@ -1,0 +1,103 @@
+"""Real OpenSSH servers for one test. Hosts count from 1, and their disks can be read from outside."""
+
+import json
+import os
+import socket
+import subprocess
+from contextlib import suppress
+
+import psutil
+
+from tests.harness import REPOSITORY, wait_until
+
+# For tasks, which see the /tmp of their host.
+HOLD = "until [ -e /tmp/go ]; do sleep 0.1; done\n"
+ON_LAB = {"infra": "ssh/lab"}
+
+
+def note(name, text="$SKYCTL_ATTEMPT"):
+    return f'echo "{text}" >>/tmp/{name}\n'
+
+
+def free_port():
+    with socket.create_server(("127.0.0.11", 0)) as server:
+        return server.getsockname()[1]
+
+
+class Lab:
+    def __init__(self, base):
+        self.folder = base / "testbed/ssh"
+        self.config = self.folder / "ssh_config"
+        self.known_hosts = self.folder / "known_hosts"
+        self.key = self.folder / "id_ed25519"
+        self.port = free_port()
+        self.hosts = []
+
+    def do(self, *args):
+        env = os.environ | {"TESTBED_HOME": str(self.folder.parent), "TESTBED_SSH_PORT": str(self.port)}
+        script = REPOSITORY / "tests/testbed/ssh-hosts"
+        subprocess.run([script, *map(str, args)], env=env, check=True, stdout=subprocess.DEVNULL)
+
+    def up(self, count, project=None, **settings):
+        self.do("up", count)
+        self.hosts = list(range(1, count + 1))
+        if project:
+            self.serve(project, **settings)
+
+    def group(self, **settings):
+        group = {"hosts": [f"host{host}" for host in self.hosts], "ssh_config": str(self.config)} | settings
+        return {"groups": {"lab": {key: value for key, value in group.items() if value}}}
+
+    def serve(self, project, name="test", **settings):
+        project.write("skyctl.yaml", json.dumps({"project": name, "providers": {"ssh": self.group(**settings)}}))
+
+    def configure(self, text):
+        """Puts these lines first in the SSH config, where they win."""
+        self.config.write_text(f"{text}\n{self.config.read_text()}")
+
+    def home(self, host):
+        return self.folder / f"host{host}/home/tester"
+
+    def tmp(self, host):
+        return self.folder / f"host{host}/tmp"
+
+    def install(self, host, name, script):
+        (self.home(host) / "bin" / name).write_text(script)
+        (self.home(host) / "bin" / name).chmod(0o755)
+
+    def fake_gpus(self, host, count):
+        rows = "".join(f"{index}, NVIDIA L4, 23034, GPU-{index}\n" for index in range(count))
+        self.install(host, "nvidia-smi", f"#!/bin/sh\ncat <<END\n{rows}END\n")
+
+    def lines(self, name, *hosts):
+        files = (self.tmp(host) / name for host in hosts or self.hosts)
+        return [line for file in files if file.exists() for line in file.read_text().splitlines()]
+
+    def await_lines(self, name, count=1):
+        wait_until(lambda: len(self.lines(name)) >= count)
+        return self.lines(name)
+
+    def release(self, *hosts):
+        for host in hosts or self.hosts:
+            (self.tmp(host) / "go").touch()
+
+    def logins(self, host):
+        return (self.folder / f"host{host}/sshd.log").read_text().count("Accepted publickey")
+
+    def units(self, *hosts):
+        return [file.stem for host in hosts or self.hosts for file in self.home(host).glob(".skyctl-nodes/*/*.json")]
+
+    def processes(self, *hosts):
+        """Those of the hosts' user, apart from sshd's."""
+        found = []
+        for host in hosts or self.hosts:
+            pid = int((self.folder / f"host{host}/pid").read_text().split()[0])
+            for process in psutil.Process(pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    if process.uids().real and not process.name().startswith("sshd"):
+                        found.append(process)
+        return found
+
+    def assert_nothing_is_left(self):
+        assert [path for host in self.hosts for path in self.home(host).glob(".skyctl*")] == []
+        wait_until(lambda: not self.processes())

@@ -1,0 +1,105 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from skyctl.model.capacity import Capacity
+from skyctl.model.provider import NoCapacity
+from skyctl.node.bundle import Bundle, Mount
+from skyctl.providers.ssh import SshProvider
+from skyctl.providers.ssh.link import Link
+from skyctl.providers.ssh.target import Unreachable
+from skyctl.reconcile.snapshot import LocalFiles
+from tests.harness import wait_until
+from tests.providers.contract import ProviderContract, StoppableContract, log_of, run_to_end
+
+
+def provider_for(lab, **settings):
+    return SshProvider(SshProvider.Settings.model_validate(lab.group(**settings)), lab.folder)
+
+
+class TestSsh(ProviderContract, StoppableContract):
+    @pytest.fixture
+    def provider(self, lab):
+        lab.up(1)
+        lab.fake_gpus(1, 1)
+        (lab.home(1) / ".bashrc").write_text("echo Welcome; printf 'no line end'; echo 'module: not found' >&2\n")
+        return provider_for(lab)
+
+    def test_of_many_who_want_one_gpu_at_once_no_two_get_it(self, lab, provider, new_unit):
+        share = (Capacity(gpus=provider.sweep().offers[0].total.gpus),)
+        rivals = [provider_for(lab) for _ in range(4)]
+
+        def gets(rival, unit):
+            try:
+                rival.create(unit)
+            except NoCapacity:
+                return False
+            return True
+
+        for _ in range(5):
+            units = [replace(new_unit(), shares=share) for _ in rivals]
+            with ThreadPoolExecutor() as pool:
+                assert sum(pool.map(gets, rivals, units)) == len(lab.units()) <= 1
+            for unit in provider.sweep().units:
+                provider.delete(unit)
+        first, second = units[:2]
+        provider.create(first)
+        provider.stop(first)
+        provider.create(second)
+        with pytest.raises(NoCapacity):
+            provider.start(first)
+
+    def test_unchanged_files_are_not_sent_again(self, provider, launch, tmp_path, monkeypatch):
+        (source := tmp_path / "source").mkdir()
+        (source / "big").write_bytes(os.urandom(5 << 20))
+        sent, run = [], Link.run
+
+        def counting(link, script, stdin=(), **options):
+            return run(link, script, (sent.append(len(piece)) or piece for piece in stdin), **options)
+
+        monkeypatch.setattr(Link, "run", counting)
+        for text, is_sent in (("one", True), ("two", False)):
+            (source / "small").write_text(text)
+            files, unit = LocalFiles(), launch()
+            mount = Mount("w", files.trees[files.take(source)], files)
+            sent.clear()
+            run_to_end(provider, unit, Bundle("r", unit.nodes, "w", (mount,), run="cat small; wc -c <big; : >big"))
+            assert log_of(provider, unit.nodes[0], "r") == f"{text}{5 << 20}\n".encode()
+            assert (sum(sent) > 1 << 20) == is_sent
+
+    def test_many_calls_share_one_connection_and_a_silent_host_ends_them(self, lab, provider, launch):
+        link = provider.runner(launch().nodes[0])
+        with ThreadPoolExecutor(30) as pool:
+            assert set(pool.map(link.run, ["sleep 0.1; echo ok"] * 30)) == {b"ok\n"}
+        assert link.run("for i in {1..20}; do printf .; sleep 0.2; done", silence=3) == b"." * 20
+        assert lab.logins(1) == 1
+        with ThreadPoolExecutor() as pool:
+            call = pool.submit(link.run, ": >/tmp/reading; cat >/dev/null", iter(lambda: bytes(1 << 16), None), 2)
+            wait_until((lab.tmp(1) / "reading").exists)
+            lab.do("freeze", 1)
+            assert isinstance(call.exception(60), Unreachable)
+        lab.do("listen", 1)
+        assert link.run("echo back") == b"back\n"
+
+    def test_grace_covers_a_unit_whose_host_went_before_it_was_made(self, lab, new_unit):
+        unit = new_unit()
+        lab.up(2)
+        provider = provider_for(lab, grace="7s")
+        provider.sweep()
+        lab.do("mute", 1)
+        assert provider.sweep([unit]).grace == {unit.id: 7}
+        lab.do("mute", 2)
+        assert provider.sweep([unit]).grace == {}
+        lab.do("listen", 1)
+
+    def test_a_damaged_record_hides_the_host_rather_than_the_unit(self, lab, provider, launch):
+        unit = launch()
+        [record] = lab.home(1).glob(f".skyctl-nodes/*/{unit.id}.json")
+        whole = record.read_bytes()
+        record.write_bytes(whole[:20])
+        sweep = provider_for(lab).sweep([unit])
+        record.write_bytes(whole)
+        assert "damaged" in sweep.unreachable["ssh/lab/host1"]
+        assert not (sweep.scopes or sweep.offers or sweep.grace)
