@@ -1,6 +1,6 @@
 """Measures skyctl beside a peer for each kind of work, in one run. docs/performance.md has the method.
 
-Usage: python benchmarks/run.py [help] [apply] [plan]
+Usage: python benchmarks/run.py [help] [apply] [plan] [kubernetes]
 """
 
 import json
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SKYCTL = str(Path(sys.executable).with_name("skyctl"))
+IMAGE = "skyctl.test/base:1"
 RESOURCES = 10_000
 JOB = """\
 kind: Job
@@ -60,7 +61,7 @@ def compare(work: str, ours: Cost, peer: str, theirs: Cost) -> str:
 
 def project(folder: Path, files: dict[str, str]) -> Path:
     root = Path(tempfile.mkdtemp(dir=folder))
-    for name, text in (files | {"skyctl.yaml": "project: bench\n"}).items():
+    for name, text in ({"skyctl.yaml": "project: bench\n"} | files).items():
         (root / name).write_text(text)
     return root
 
@@ -97,6 +98,30 @@ def bench_plan(folder: Path) -> Iterator[str]:
     yield f"the same plan with no change\n  {'skyctl':<28}{again}"
 
 
+def bench_kubernetes(folder: Path) -> Iterator[str]:
+    kubeconfig, kubectl = (os.environ.get(f"SKYCTL_TEST_{name}", "") for name in ("KUBECONFIG", "KUBECTL"))
+    if not kubeconfig:
+        yield "Kubernetes: not measured, as there is no test cluster (see .ci/run)"
+        return
+    settings = json.dumps({"project": "bench", "providers": {"kubernetes": {"image": IMAGE, "kubeconfig": kubeconfig}}})
+    files = {"job.yaml": "kind: Job\nname: hello\nrun: echo hi\n", "skyctl.yaml": settings}
+    pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": IMAGE, "command": ["echo", "hi"]}]}
+    spec = {"completionMode": "Indexed", "completions": 1, "backoffLimit": 0, "template": {"spec": pod}}
+    (folder / "bare.json").write_text(
+        json.dumps({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "bare"}, "spec": spec})
+    )
+    client = [kubectl, "--kubeconfig", kubeconfig]
+
+    def bare() -> Cost:
+        script = '"$@" create -f bare.json && "$@" wait --for=condition=complete job/bare'
+        cost = once(["sh", "-c", script, "sh", *client], folder)
+        once([*client, "delete", "job/bare"], folder)
+        return cost
+
+    ours = median(7, lambda: once([SKYCTL, "apply", "--yes"], project(folder, files)))
+    yield compare("apply of one trivial Job on Kubernetes", ours, "a bare Indexed Job", median(7, bare))
+
+
 def accept_without_driving() -> None:
     """Puts the project in state, since running 10,000 Jobs is not what is being measured."""
     from skyctl.cli.applying import propose_project
@@ -110,7 +135,7 @@ def accept_without_driving() -> None:
         accept(session, propose_project(session, Request(), Inputs()))
 
 
-BENCHMARKS = {"help": bench_help, "apply": bench_apply, "plan": bench_plan}
+BENCHMARKS = {"help": bench_help, "apply": bench_apply, "plan": bench_plan, "kubernetes": bench_kubernetes}
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["--accept"]:

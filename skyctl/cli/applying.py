@@ -1,6 +1,8 @@
 """The steps that `plan`, `apply`, `destroy`, `run` and `down` share."""
 
 import os
+import random
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +20,7 @@ from skyctl.reconcile.targets import selected
 from skyctl.spec.loader import Revision, check_envs_are_used, load_file, load_revision
 from skyctl.spec.variables import Accepted, Inputs
 
-_REPLANS = 5
+_REPLAN_SECONDS = 120
 
 
 def propose_project(session: Session, request: Request, inputs: Inputs, refresh: bool = True) -> Proposal:
@@ -87,7 +89,8 @@ def _accept(
     from skyctl.reconcile.accept import accept, check_acceptable
     from skyctl.state.writer import Overtaken
 
-    for _ in range(_REPLANS):
+    deadline = time.monotonic() + _REPLAN_SECONDS
+    while True:
         proposal = make_plan()
         plan = proposal.plan
         if style is Format.TEXT:
@@ -104,7 +107,9 @@ def _accept(
             if plan.changes or proposal.world.resources:
                 accept(session, proposal)
         except Overtaken:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(random.random() / 4)
             output.note("Another plan was accepted first, so this one is being made again.")
             continue
         return proposal
-    raise Overtaken

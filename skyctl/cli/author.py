@@ -39,7 +39,7 @@ class Drawing(StrEnum):
 
 def _load(
     context: typer.Context, files: list[Path] | None, env: list[str] | None, var: list[str] | None
-) -> tuple[list["Manifest"], list[Problem]]:
+) -> list["Revision"]:
     from skyctl.spec.loader import check_envs_are_used, load_file, load_revision
     from skyctl.spec.project import PROJECT_FILE, load_project
 
@@ -57,6 +57,10 @@ def _load(
     if problems:
         raise Rejected(problems)
     check_envs_are_used(revisions, inputs)
+    return revisions
+
+
+def _contents(revisions: list["Revision"]) -> tuple[list["Manifest"], list[Problem]]:
     manifests = [item.manifest for revision in revisions for item in revision.declared.values()]
     return manifests, [warning for revision in revisions for warning in revision.warnings]
 
@@ -90,7 +94,7 @@ def validate(
 
     errors: list[Problem] = []
     try:
-        manifests, warnings = _load(context, files, env, var)
+        manifests, warnings = _contents(_load(context, files, env, var))
         if not files:
             from skyctl.providers.registry import Providers
 
@@ -118,9 +122,14 @@ def render(
     style: Annotated[Rendering, typer.Option("-o", "--output", help="How to print the result.")] = Rendering.YAML,
 ) -> None:
     """Print manifests in their normal form, with defaults filled in."""
-    manifests, warnings = _load(context, files, env, var)
-    _warn(warnings)
-    (output.print_json if style is Rendering.JSON else output.print_yaml)([item.normal_form() for item in manifests])
+    from skyctl.spec.paths import seen_from
+
+    revisions = _load(context, files, env, var)
+    _warn(_contents(revisions)[1])
+    forms = [
+        seen_from(item.manifest.normal_form(), each.folder) for each in revisions for item in each.declared.values()
+    ]
+    (output.print_json if style is Rendering.JSON else output.print_yaml)(forms)
 
 
 @app.command()
@@ -135,7 +144,7 @@ def graph(
     """Print the dependency graph."""
     from skyctl.cli.graph import as_dot, as_json, as_mermaid
 
-    drawn = as_json(_load(context, files, None, var)[0])
+    drawn = as_json(_contents(_load(context, files, None, var))[0])
     if style is Drawing.JSON:
         output.print_json(drawn)
     else:

@@ -11,7 +11,7 @@ from skyctl.cli.progress import showing_progress
 from skyctl.model.resource import Resource
 from skyctl.reconcile.drive import End, Goal, Report, drive
 from skyctl.reconcile.session import Session
-from skyctl.reconcile.status import needs_driver
+from skyctl.reconcile.status import abandoned, needs_driver
 
 _SHOWN_FAILURES = 10
 _SHOWN_LOG_LINES = 20
@@ -60,6 +60,8 @@ def drive_and_report(session: Session, goal: Goal, expected: str = "") -> bool:
 
 
 def _report_trouble(session: Session, report: Report) -> None:
+    for warning in abandoned(report.world):
+        output.warning(warning)
     for resource in report.failed_before:
         output.warning(f"from before: {_summary(resource)}")
     for index, resource in enumerate(report.failed):
@@ -68,7 +70,7 @@ def _report_trouble(session: Session, report: Report) -> None:
         if index < _SHOWN_FAILURES:
             _show_log_end(session, resource)
     for resource in report.stuck:
-        output.error(_summary(resource), _advice(session, resource))
+        output.error(_summary(resource), _advice(resource))
     if report.held_up:
         output.note()
     for resource in report.held_up[:_SHOWN_UNFINISHED]:
@@ -80,11 +82,9 @@ def _summary(resource: Resource) -> str:
     return f"{resource.address} is {resource.status}" + (f": {message}" if message else "")
 
 
-def _advice(session: Session, resource: Resource) -> str:
+def _advice(resource: Resource) -> str:
     """For a resource that is stuck."""
     message = resource.progress.message
-    if "the secret " in message and (holder := session.writer().lease.holder()):
-        return f"Secrets are read by the skyctl that drives ({holder}). Interrupt that one, and apply again."
     return "" if "`skyctl " in message else "Once that is put right, `skyctl apply` goes on from here."
 
 

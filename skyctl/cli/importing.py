@@ -44,6 +44,8 @@ def survey(project: Project, source: Path) -> list[Found]:
         try:
             if task not in has_manifest and _is_skypilot_file(file, task):
                 found.append(_propose(project, source, file, taken))
+            elif task not in has_manifest and file.is_relative_to(project.root) and _has_kind(file, task):
+                load_file(file, project, Inputs())  # another tool's `kind` would make the whole project fail to load
         except Rejected as rejected:
             problems = (f"line {problem.line}: {problem.cause}. {problem.fix}" for problem in rejected.problems)
             found.append(
@@ -71,6 +73,11 @@ def _is_skypilot_file(file: Path, label: str) -> bool:
     return any(map(looks_like_task, documents)) and not any(
         isinstance(data, dict) and "kind" in data for data in documents
     )
+
+
+def _has_kind(file: Path, label: str) -> bool:
+    documents = read_documents(read_text(file, label), label)
+    return any(isinstance(document.data, dict) and "kind" in document.data for document in documents)
 
 
 def _propose(project: Project, source: Path, file: Path, taken: set[str]) -> Found:

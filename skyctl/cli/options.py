@@ -65,15 +65,15 @@ def start_folder(context: typer.Context) -> Path:
     return folder
 
 
-def find_project(context: typer.Context, start: Path | None = None) -> "Project | None":
+def find_project(context: typer.Context, start: Path | None = None, may_be_gone: bool = False) -> "Project | None":
     from skyctl.spec.project import find_root, load_project
 
     root = find_root(start if start and not context.obj.folder else start_folder(context))
-    return load_project(root, context.obj.workspace) if root else None
+    return load_project(root, context.obj.workspace, may_be_gone) if root else None
 
 
-def require_project(context: typer.Context) -> "Project":
-    if (project := find_project(context)) is None:
+def require_project(context: typer.Context, may_be_gone: bool = False) -> "Project":
+    if (project := find_project(context, may_be_gone=may_be_gone)) is None:
         cause = f"there is no skyctl.yaml in {start_folder(context).resolve()} or above it"
         raise SkyctlError(cause, "Run `skyctl init` to start a project, or name one with -C DIR.")
     return project
@@ -83,7 +83,10 @@ def require_project(context: typer.Context) -> "Project":
 def open_session(context: typer.Context) -> Iterator["Session"]:
     from skyctl.reconcile.session import Session
 
-    with Session(require_project(context)) as session:
+    with Session(require_project(context, may_be_gone=True)) as session:
+        # A workspace that was removed from the settings can still be looked at and destroyed.
+        if session.project.workspace not in session.project.workspaces and not session.world().resources:
+            session.project.check_workspace()
         yield session
 
 

@@ -96,6 +96,7 @@ def recover(
 def backup(
     context: typer.Context,
     file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="By default, beside the state.")] = None,
+    style: Output = Format.TEXT,
 ) -> None:
     """Copy state to a file. It is safe while a driver runs."""
     import time
@@ -106,7 +107,10 @@ def backup(
         if target.exists():
             raise SkyctlError(f"{target} exists", "Choose another name, or remove it first.")
         database.copy_to(target)
-    print(target)
+    if style is Format.JSON:
+        output.print_json({"format_version": 1, "path": str(target)})
+    else:
+        print(target)
 
 
 @app.command()

@@ -87,7 +87,7 @@ class Sweep:
     units: tuple[Unit, ...]
     offers: tuple[Offer, ...]
     unreachable: dict[str, str] = field(default_factory=dict)  # why, by place
-    grace: dict[str, float] = field(default_factory=dict)  # by pool, where the hosts that are out may be given up on
+    grace: dict[str, float] = field(default_factory=dict)  # by unit id, where its hosts may be given up on
 
 
 @dataclass(frozen=True, slots=True)

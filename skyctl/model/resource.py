@@ -118,6 +118,7 @@ class Progress:
     setbacks: int = 0
     not_before: float = 0
     wakes: tuple[str, ...] = ()  # the autostopped Clusters that this waits for
+    lacks_secret: bool = False  # in the driver; another skyctl may have it
     avoid: tuple[str, ...] = ()  # the places where it lost nodes, the latest last
     idle: bool = False  # a Cluster that stopped itself
     ran: bool = False  # a Cluster whose `run` has had its one start

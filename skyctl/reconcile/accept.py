@@ -9,6 +9,7 @@ from dataclasses import replace
 from skyctl.errors import SkyctlError
 from skyctl.model.resource import Accepted
 from skyctl.model.tree import Blobs, blobs_in, read_tree
+from skyctl.reconcile.left_out import secret_files_of
 from skyctl.reconcile.planning import Proposal
 from skyctl.reconcile.secrets import salted_digest
 from skyctl.reconcile.session import Session
@@ -33,6 +34,8 @@ def accept(session: Session, proposal: Proposal) -> None:
         raise Overtaken
     if proposal.plan.changes:
         keep_snapshots(store, (c.after for c in proposal.plan.changes if c.starts_afresh), proposal.blobs)
+        with_secrets = (c.after.content for c in proposal.plan.changes if '"secrets"' in c.after.content.spec)
+        store.add_secret_files(secret_files_of(content.manifest for content in with_secrets))
         changes = tuple(replace(c, after=_stamped(session, store, c.address, c.after)) for c in proposal.plan.changes)
         store.accept(replace(proposal.plan, changes=changes), proposal.world.serial)
     _catch_up_on_secrets(session, store)
@@ -63,6 +66,15 @@ def _stamped(session: Session, store: Writer, address: str, after: Accepted) -> 
         return after
     digests = after.secret_digests | _digests(session, store, address, after)
     return replace(after, task_id=after.task_id or new_task_id(address), secret_digests=digests)
+
+
+def take_secrets_as_they_are(session: Session, address: str) -> None:
+    """A `retry` often follows a corrected token."""
+    store = session.writer()
+    world = store.world()
+    if resource := world.resources.get(address):
+        with suppress(Overtaken):
+            store.add_secret_digests({address: _stamped(session, store, address, resource.accepted)}, world.revision)
 
 
 def _catch_up_on_secrets(session: Session, store: Writer) -> None:

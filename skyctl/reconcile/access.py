@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from skyctl.errors import SkyctlError
-from skyctl.model.observed import Ending, NodeReport, Stage, Unknown
+from skyctl.model.observed import Ending, Stage, Unknown
 from skyctl.model.provider import Provider, ProviderError, ReachedBySsh, Runner
 from skyctl.model.resource import Resource, Wait
 from skyctl.model.unit import Node, Phase, Run, Unit
@@ -139,19 +140,24 @@ class LogReader:
     def _read(self, run: Run, follow: bool) -> Iterator[bytes | str]:
         _check_rank(self.address, self._rank, len(run.ranks))
         unit, offset, trouble = self._store.units().get(run.unit), 0, None
-        try:
-            while unit and unit.nodes and not unit.is_leaving:
+        while unit and unit.nodes and not unit.is_leaving:
+            try:
                 operator, node = operator_of(_provider(self._session, unit)), unit.nodes[run.ranks[self._rank]]
                 is_over = not follow or self._is_over(operator, node, run)
                 _, data = operator.read_log(node, run.id, offset, 4 * MIB, from_end=False)
-                offset += len(data)
-                yield data
-                if len(data) < 4 * MIB:
-                    if is_over:
-                        break
-                    time.sleep(_POLL_SECONDS)
-        except ProviderError as error:
-            trouble = error
+            except ProviderError as error:
+                # The driver decides whether this is an outage to wait out, or the end of the attempt.
+                run = next((each for each in self._runs()[1] if each.id == run.id), replace(run, collected=True))
+                if not (follow and not run.collected and self._store.lease.holder()):
+                    trouble = error
+                    break
+                data, is_over = b"", False
+            offset += len(data)
+            yield data
+            if len(data) < 4 * MIB:
+                if is_over:
+                    break
+                time.sleep(_POLL_SECONDS)
         # The node may be gone by now, with the end of its log in state.
         if kept := self._store.log_end(run.id, self._rank):
             if kept.offset > offset:
@@ -166,7 +172,9 @@ class LogReader:
 
     def _is_over(self, operator: Operator, node: Node, run: Run) -> bool:
         report = operator.probe({node: [run.id]})[node]
-        if not isinstance(report, NodeReport):
+        if isinstance(report, Unknown):
+            raise ProviderError(report.reason)
+        if report is None:
             return True
         rank = report.ranks[run.id]
         will_never_start = rank.stage is Stage.UNCLAIMED and not report.is_coming and self._store.lease.holder() is None

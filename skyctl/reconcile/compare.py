@@ -9,8 +9,11 @@ from enum import IntEnum
 
 from skyctl.model.change import FieldDiff
 from skyctl.model.resource import Content
+from skyctl.model.unit import Unit
+from skyctl.placement.fit import may_go_to, share_of
 from skyctl.reconcile.diff import FILE, ReadTree, field_diffs, file_diffs, is_under
 from skyctl.reconcile.request import Desired
+from skyctl.spec.infra import split_infra
 
 # These say when and where a Job runs, not what it does, so they are outside its identity.
 _BOOKKEEPING = ("name", "depends_on", "lifecycle", "runs_on")
@@ -42,7 +45,7 @@ def identity_of(content: Content, upstream: dict[str, str]) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def compare(kind: str, old: Content, desired: Desired, read_tree: ReadTree) -> Comparison:
+def compare(kind: str, old: Content, desired: Desired, read_tree: ReadTree, unit: Unit | None) -> Comparison:
     new = desired.content
     if old == new and not desired.rotated:
         return Comparison(Impact.NOTHING, old)
@@ -54,6 +57,9 @@ def compare(kind: str, old: Content, desired: Desired, read_tree: ReadTree) -> C
     fields = [diff for diff in every_field if not is_under(diff.path, [*ignored, "workdir.commit"])]
     files = [diff for diff, counts in every_file if counts]
     impacts = {diff.path: _impact(kind, diff) for diff in fields}
+    if kind == "cluster" and unit and _still_suits(unit, old, new):
+        changed = {path for path, level in impacts.items() if level is Impact.REBUILD and is_under(path, ["resources"])}
+        impacts |= dict.fromkeys(changed, Impact.RECORD)
     impact = max([*impacts.values(), Impact.RERUN if files else Impact.NOTHING])
     deciding = [path for path, level in impacts.items() if level == impact]
     reasons = [f"{_listed(deciding)} changed"] if deciding else []
@@ -65,6 +71,22 @@ def compare(kind: str, old: Content, desired: Desired, read_tree: ReadTree) -> C
     content = new if kind == "job" or impact is Impact.REBUILD else _keeping_hardware(old, new, fields)
     diff = (*every_field, *(diff for diff, _ in every_file))
     return Comparison(impact, content, tuple(reasons), diff, interrupts=bool(deciding))
+
+
+def _still_suits(unit: Unit, old: Content, new: Content) -> bool:
+    """Whether the candidate that it was placed by is still one, however the others and its `infra` have changed."""
+
+    def placing(content: Content) -> list[dict[str, object]]:
+        return [
+            candidate.model_dump(exclude={"infra", "autostop", "job_recovery", "priority", "max_hourly_cost"})
+            for candidate in content.task.resources.candidates
+            if may_go_to(candidate, unit.infra, [unit.provider])
+            and not split_infra(candidate.infra).zone
+            and share_of(candidate, unit.shares[0]) == unit.shares[0]
+        ]
+
+    before = placing(old)
+    return bool(before) and all(candidate in placing(new) for candidate in before)
 
 
 def _moved_mounts(old: Content, new: Content) -> list[FieldDiff]:

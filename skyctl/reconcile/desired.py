@@ -4,15 +4,16 @@ import os
 from pathlib import Path
 
 from skyctl.errors import Problem, Rejected, SkyctlError
-from skyctl.home import skyctl_home
 from skyctl.model.resource import Content
 from skyctl.model.world import World
+from skyctl.reconcile.diff import triggered_by
 from skyctl.reconcile.git_source import GitSources
 from skyctl.reconcile.ignore import repository_of
+from skyctl.reconcile.left_out import LeftOut
 from skyctl.reconcile.request import Desired
 from skyctl.reconcile.secrets import local_path, salted_digest
 from skyctl.reconcile.session import Session
-from skyctl.reconcile.snapshot import LocalFiles
+from skyctl.reconcile.snapshot import LocalFiles, outward_links
 from skyctl.spec.draft import Declared
 from skyctl.spec.loader import Revision
 from skyctl.spec.manifest import Job, Task
@@ -20,7 +21,8 @@ from skyctl.spec.mounts import GitSource, is_url
 
 
 class Snapshotter:
-    def __init__(self, session: Session, revision: Revision, world: World) -> None:
+    def __init__(self, session: Session, revision: Revision, world: World, one_off: bool) -> None:
+        self._one_off = one_off
         self._session = session
         self._revision = revision
         self._world = world
@@ -28,36 +30,30 @@ class Snapshotter:
         self._repository = repository_of(root)
         self._problems: list[Problem] = []
         self._resolved: dict[str, Path] = {}
+        self._outward: dict[str, list[str]] = {}
         self.warnings: list[Problem] = []
 
         tasks = [item.manifest for item in revision.declared.values() if isinstance(item.manifest, Task)]
-        sources = (source for task in tasks for source in task.secrets.values())
-        self._secret_files = {self._path(source.file) for source in sources if source and source.file}
         has_files = any(task.workdir or task.file_mounts for task in tasks)
-        self.files = LocalFiles(self._left_out() if has_files else ())
+        left_out = LeftOut(session, revision, one_off) if has_files else None
+        self._secret_files = left_out.secret_files if left_out else set()
+        self.files = LocalFiles(left_out.paths if left_out else ())
         self._git = GitSources(self.files, session.cleanup)
-
-    def _left_out(self) -> set[Path]:
-        state = self._session.project.state_path
-        beside_state = {Path(f"{state}{suffix}") for suffix in ("", "-wal", "-shm")}
-        manifests = {self._path(path) for path in self._revision.manifest_files}
-        manifests |= {self._root / path for path in self._revision.manifest_files}  # a link to one, too
-        return {self._root / "state", skyctl_home(), *beside_state, *manifests, *self._secret_files}
 
     def _path(self, path: str) -> Path:
         if path not in self._resolved:
             self._resolved[path] = local_path(self._root, path)
         return self._resolved[path]
 
-    def desired(self, one_off: bool) -> dict[str, Desired]:
+    def desired(self) -> dict[str, Desired]:
         declared = self._revision.declared
-        self._session.secrets.inline = {address: item.inline_secrets for address, item in declared.items()}
-        result = {address: self._desired(address, item, one_off) for address, item in declared.items()}
+        self._session.secrets.inline |= {address: item.inline_secrets for address, item in declared.items()}
+        result = {address: self._desired(address, item) for address, item in declared.items()}
         if self._problems:
             raise Rejected(self._problems)
         return result
 
-    def _desired(self, address: str, item: Declared, one_off: bool) -> Desired:
+    def _desired(self, address: str, item: Declared) -> Desired:
         manifest = item.manifest
         renamed_from = manifest.lifecycle.renamed_from
         before = self._world.resources.get(address) or self._world.resources.get(renamed_from or "")
@@ -74,7 +70,7 @@ class Snapshotter:
                     key for key in values.keys() & digests if digests[key] != salted_digest(store.salt, values[key])
                 ]
         group = manifest.group.name if isinstance(manifest, Job) and manifest.group else ""
-        return Desired(content, tuple(manifest.needs), group, renamed_from, tuple(sorted(rotated)), one_off)
+        return Desired(content, tuple(manifest.needs), group, renamed_from, tuple(sorted(rotated)), self._one_off)
 
     def _with_files(self, item: Declared, task: Task, spec: str, before: Content | None) -> Content:
         files, private, commit = {}, {}, ""
@@ -94,13 +90,29 @@ class Snapshotter:
             try:
                 if source.startswith("~") or path in self._secret_files or not path.is_relative_to(self._repository):
                     private[target] = source
+                    if os.access(path, os.R_OK):
+                        self.files.check_size(path)
                 elif not os.path.exists(path):
                     raise SkyctlError(f"{source} does not exist", _PATHS_START)
                 else:
                     files[f"file_mounts.{target}"] = self.files.take(path)
             except SkyctlError as error:
                 self._problems.append(item.problem(("file_mounts", target), f"file_mounts: {error.cause}", error.fix))
+        self._warn_of_surprises(item, task, files)
         return Content(spec, files, private, tuple(sorted(item.inline_secrets)), commit)
+
+    def _warn_of_surprises(self, item: Declared, task: Task, files: dict[str, str]) -> None:
+        for key, name in files.items():
+            section = key.partition(".")[0]
+            if name not in self._outward:
+                self._outward[name] = outward_links(self.files.trees.get(name, {}))
+            if links := self._outward[name]:
+                cause = f"{task.address}: the link {links[0]} leads out of its folder, so it arrives without its target"
+                self.warnings.append(item.problem((section,), cause, "Mount what it leads to."))
+        tree = self.files.trees.get(files.get("workdir", ""))
+        if tree and task.lifecycle.triggers and not any(map(triggered_by(tuple(task.lifecycle.triggers)), tree)):
+            cause = f"{task.address}: no file matches `triggers`, so no edit will count as a change"
+            self.warnings.append(item.problem(("lifecycle", "triggers"), cause, "Its patterns start at `workdir`."))
 
 
 _PATHS_START = "Paths start at the manifest's folder; in a `task:` file, at the project's root or at `base_dir`."

@@ -3,6 +3,7 @@
 import json
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from pathspec import GitIgnoreSpec
@@ -11,6 +12,7 @@ from skyctl.model.change import FieldDiff
 from skyctl.model.resource import Content
 from skyctl.model.tree import Entry, Tree
 from skyctl.spec.base import dotted
+from skyctl.spec.manifest import Task
 
 FILE = "file:"  # starts the path of a difference in a file
 ReadTree = Callable[[str], Tree | None]  # None if state has lost it
@@ -59,16 +61,28 @@ def field_diffs(old: Content, new: Content) -> list[FieldDiff]:
     from deepdiff import DeepDiff  # slow to import and to run, so it sees only the pairs that differ
 
     views = [_for_people(content.manifest.normal_form(), content) for content in (old, new)]
-    paths = set()
+    if len({len(_candidates(content)) for content in (old, new)}) > 1:
+        # Lists of different lengths do not pair up, so they are shown whole, without their defaults.
+        for view, content in zip(views, (old, new), strict=True):
+            view["resources"] = _for_people(json.loads(content.spec), content).get("resources", {})
+        paths: set[tuple[Any, ...]] = {("resources",)}
+    else:
+        paths = set()
     found = DeepDiff(views[0], views[1], view="tree", threshold_to_diff_deeper=0, ignore_numeric_type_changes=True)
     for levels in found.values():
         for level in levels:
             path = tuple(level.path(output_format="list"))
             # A list, or an accelerator with its count, is one value to a reader.
             whole = [at + (step == "accelerators") for at, step in enumerate(path) if _starts_whole(path, at)]
-            paths.add(path[: min(whole, default=len(path))])
+            if path[:1] not in paths:
+                paths.add(path[: min(whole, default=len(path))])
     diffs = (FieldDiff(dotted(path), *(_at(view, path) for view in views)) for path in sorted(paths, key=dotted))
     return [diff for diff in diffs if not _is_respelling(diff)]
+
+
+def _candidates(content: Content) -> Sequence[object]:
+    manifest = content.manifest
+    return manifest.resources.candidates if isinstance(manifest, Task) else ()
 
 
 def _is_respelling(diff: FieldDiff) -> bool:
@@ -92,6 +106,11 @@ def _at(value: Any, path: tuple[Any, ...]) -> Any:
     return value
 
 
+@cache
+def triggered_by(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    return GitIgnoreSpec.from_lines(pattern.removeprefix("./") for pattern in patterns).match_file
+
+
 def file_diffs(old: Content, new: Content, read_tree: ReadTree) -> list[tuple[FieldDiff, bool]]:
     """Each changed file, and whether its change counts: `triggers` and `ignore_changes` may say that it does not."""
     found = []
@@ -107,12 +126,11 @@ def file_diffs(old: Content, new: Content, read_tree: ReadTree) -> list[tuple[Fi
             found.append((FieldDiff(FILE + folder, old.files[key][:12], new.files[key][:12]), counts))
             continue
         patterns = manifest.lifecycle.triggers if key == "workdir" else None
-        triggers = None if patterns is None else GitIgnoreSpec.from_lines(item.removeprefix("./") for item in patterns)
         for name in sorted(before.keys() | after.keys()):
             if before.get(name) != after.get(name):
                 path = FILE + posixpath.normpath(posixpath.join(folder, name))
                 diff = FieldDiff(path, _entry_text(before.get(name)), _entry_text(after.get(name)))
-                found.append((diff, counts and (triggers is None or triggers.match_file(name))))
+                found.append((diff, counts and (patterns is None or triggered_by(tuple(patterns))(name))))
     return found
 
 

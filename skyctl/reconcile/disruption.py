@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from skyctl.model.age import age_text
 from skyctl.model.observed import Absent, Ending, Present, View
-from skyctl.model.resource import Resource
+from skyctl.model.resource import Resource, Status
 from skyctl.model.unit import Phase, Run
 from skyctl.model.world import World
 from skyctl.reconcile.compare import Impact
@@ -28,6 +28,9 @@ def disruption_of(
     own = [run for run in world.runs_of(resource.address) if _going(run, views)]
     verb = "stops" if interrupts or resource.kind == "cluster" else "waits for"
     parts = [f"{verb} a run that is {age_text(now - run.created_at)} old" for run in own]
+    if resource.kind == "cluster" and impact is Impact.RERUN and not own and resource.status is Status.UP:
+        task = resource.accepted.content.task
+        parts += ["ends whatever its scripts left in the background"] if task.setup or task.run else []
     if resource.kind == "cluster" and impact is Impact.REBUILD:
         for unit in world.units_of(resource.address):
             parts.append("its disk is lost")

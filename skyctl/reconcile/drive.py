@@ -81,10 +81,11 @@ def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callabl
     def must_leave() -> End | None:
         return End.INTERRUPTED if interrupted() else End.TIMED_OUT if time.monotonic() > deadline else None
 
-    end, agreeing = None, 0
+    end, agreeing, must_lead = None, 0, False
     while end is None:
         holder = store.lease.holder()
-        if holder is None and store.lease.acquire():
+        if (holder is None or must_lead) and store.lease.acquire(force=must_lead):
+            must_lead = False
             with holding(store.lease), closing(Workers()) as workers, suppress(LeaseLost):
                 driver = Driver(session, store, workers)
                 while end is None:
@@ -97,11 +98,19 @@ def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callabl
         onlooker.following(str(holder or "another skyctl"))
         onlooker.update(world := store.world())
         # The driver may be between two of its writes, so one look is not enough.
+        can_help = _has_what_the_driver_lacks(session, world, goal)
+        # Not while the driver is starting something, which may need a secret that only it has.
+        must_lead = can_help and Goal(Until.STARTED).is_reached(world)
         is_between = any(is_let_through(resource, world) for resource in world.resources.values())
-        agreeing = agreeing + 1 if goal.is_reached(world) and not is_between else 0
+        agreeing = agreeing + 1 if goal.is_reached(world) and not (is_between or can_help) else 0
         end = End.REACHED if agreeing > 2 else must_leave()
         time.sleep(0 if end else _FOLLOW_SECONDS)
     return _report(end, world, goal, old_failures)
+
+
+def _has_what_the_driver_lacks(session: Session, world: World, goal: Goal) -> bool:
+    lacking = (item for key, item in world.resources.items() if item.progress.lacks_secret and goal.covers(key))
+    return any(not session.secrets.for_run(item.address, item.accepted, session.writer().salt)[1] for item in lacking)
 
 
 def _tidy(session: Session) -> None:

@@ -126,7 +126,7 @@ class Driver:
     def _situation(self, resource: Resource) -> Situation:
         address, store = resource.address, self._store
         marks = Marks(store.project, store.workspace, store.state_id, address, "", secrets.token_hex(16))
-        missing = self._session.secrets.values(address, resource.accepted.content)[1]
+        missing = self._session.secrets.for_run(address, resource.accepted, store.salt)[1]
         orphan = self._sight.orphan_at(address, self.world)
         return Situation(time.time(), resource, self.world, self._sight.views, marks, missing, orphan)
 

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from skyctl.errors import SkyctlError
 from skyctl.model.resource import Content
+from skyctl.reconcile.ignore import repository_of
 from skyctl.reconcile.snapshot import LocalFiles
 from skyctl.spec.mounts import GitSource
+from skyctl.spec.project import PROJECT_FILE
 
 _TIMEOUT_SECONDS = 600
 # The token stays in the environment, out of every process's arguments (P9).
@@ -35,10 +37,10 @@ class GitSources:
         if before and before.commit and before.commit.startswith(commit or key[1].lower()):
             return before.commit, before.files["workdir"]
         if key not in self._fetched:
-            self._fetched[key] = self._fetch(*key, is_named=commit is not None)
+            self._fetched[key] = self._fetch(*key, root, is_named=commit is not None)
         return self._fetched[key]
 
-    def _fetch(self, url: str, ref: str, is_named: bool) -> tuple[str, str]:
+    def _fetch(self, url: str, ref: str, root: Path, is_named: bool) -> tuple[str, str]:
         folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="skyctl-"))).resolve()
         _git("init", "--quiet", str(folder))
         # Not every server hands out a commit by its id, so that takes the whole history.
@@ -48,6 +50,9 @@ class GitSources:
         if (folder / ".gitmodules").exists():
             _git("-C", str(folder), "remote", "add", "--", "origin", url)
             _git("-C", str(folder), "submodule", "--quiet", "update", "--init", "--recursive")
+        repository = repository_of(root)
+        if (folder / root.relative_to(repository) / PROJECT_FILE).exists():  # it is this project's own repository
+            self._files.leave_out_of_copy(repository, folder)
         if not os.path.lexists(rules := folder / ".skyignore"):
             rules.write_text("/.skyignore\n")  # sets .gitignore aside: a committed file belongs, even if it matches
         return _git("-C", str(folder), "rev-parse", "HEAD").strip(), self._files.take(folder)

@@ -34,12 +34,12 @@ class Receipt:
 
 def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, run: Run) -> Bundle:
     content, task = accepted.content, accepted.content.task
-    secrets, missing = session.secrets.values(run.address, content)
+    secrets, missing = session.secrets.for_run(run.address, accepted, store.salt)
     if missing:
         raise SkyctlError(f"it lacks {missing[0]}")
     is_job, is_guest = isinstance(task, Job), unit.address != run.address
     # Jobs that share a Cluster must not overwrite each other's files, or the Cluster's.
-    has_own_files = task.workdir or any(not target.startswith(("~", "/")) for target in task.file_mounts)
+    has_own_files = task.workdir or any(not target.startswith(("~", "/", "$")) for target in task.file_mounts)
     workdir = f"~/sky_jobs/{task.name}-{run.id.rpartition('-')[0]}" if is_guest and has_own_files else WORKDIR
     mounts = [
         Mount(

@@ -90,15 +90,13 @@ class _Planner:
 
     def _accepted_as(self, address: str) -> Resource | None:
         desired = self.request.desired[address]
-        old = self.world.resources.get(address)
+        old = self.world.resources.get(address) or self.world.resources.get(desired.renamed_from or "")
         if old and not old.accepted.deleting and old.accepted.one_off != desired.one_off:
             if desired.one_off:
-                raise SkyctlError(f"{address} belongs to a manifest", "Choose another name with --name.")
+                raise SkyctlError(f"{old.address} belongs to a manifest", "Choose another name with --name.")
             raise SkyctlError(
                 f"{address} is in use by a one-off", f"Run `skyctl down {address}`, or rename the manifest."
             )
-        if old is None and desired.renamed_from:
-            old = self.world.resources.get(desired.renamed_from)
         return None if old is None or old.accepted.deleting else old
 
     def _upstream(self, address: str) -> dict[str, str]:
@@ -114,7 +112,9 @@ class _Planner:
 
     def _compare(self, address: str, old: Resource) -> Comparison:
         desired = self.request.desired[address]
-        result = compare(old.kind, old.accepted.content, desired, self.read_tree)
+        result = compare(
+            old.kind, old.accepted.content, desired, self.read_tree, next(iter(self.world.units_of(old.address)), None)
+        )
         if address in self.request.replace:
             impact = Impact.RERUN if old.kind == "job" else Impact.REBUILD
             why = "it is run again" if desired.one_off else "--replace asks for it"

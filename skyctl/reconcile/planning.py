@@ -12,6 +12,7 @@ from skyctl.model.resource import Wait
 from skyctl.model.tree import Blobs, Tree, read_tree
 from skyctl.model.unit import Unit
 from skyctl.model.world import World
+from skyctl.reconcile.crowding import crowded_out
 from skyctl.reconcile.desired import Snapshotter
 from skyctl.reconcile.observe import all_views, observe_all
 from skyctl.reconcile.planner import plan_changes
@@ -54,12 +55,14 @@ def propose(
         resource = world.resources.get(address)
         return resource.accepted.content.manifest.normal_form() if resource else None
 
+    if not options.destroy:
+        session.project.check_workspace()
     revision = Revision() if options.destroy else load(accepted_spec)
     if refused := list(refusals_of_kind(revision.declared)):
         raise Rejected(refused)
-    snapshotter = Snapshotter(session, revision, world)
+    snapshotter = Snapshotter(session, revision, world, one_off)
     try:
-        desired = snapshotter.desired(one_off)
+        desired = snapshotter.desired()
     except Rejected as rejected:
         support = Support(session.providers, revision.declared, world)
         new = (item for address, item in revision.declared.items() if address not in world.resources)
@@ -70,7 +73,15 @@ def propose(
     starting = [revision.declared[change.address] for change in proposal.plan.changes if _may_start(change, world)]
     if refused := [problem for item in starting for problem in support.refusals(item)]:
         raise Rejected(refused)
-    notes = [*revision.warnings, *snapshotter.warnings, *_project_warnings(session)]
+    crowded = list(crowded_out(starting, revision.declared, support.supply)) if starting else []
+    if refused := [problem for problem, is_certain in crowded if is_certain]:
+        raise Rejected(refused)
+    notes = [
+        *(problem for problem, _ in crowded),
+        *revision.warnings,
+        *snapshotter.warnings,
+        *_project_warnings(session),
+    ]
     notes += (problem for item in revision.declared.values() for problem in support.warnings(item))
     warnings = (*map(str, sorted(set(notes))), *proposal.plan.warnings)
     return replace(proposal, plan=replace(proposal.plan, warnings=warnings))
@@ -93,6 +104,10 @@ def _resolved(request: Request, world: World, one_off: bool) -> Request:
 
 
 def _project_warnings(session: Session) -> Iterator[Problem]:
+    store = session.store()
+    for name in sorted(store.workspaces_in_use() - session.project.workspaces) if store else ():
+        fix = f"Put it back, or run `skyctl -w {name} destroy`."
+        yield session.project.problem(("workspaces",), f"the workspace `{name}` is gone, but still has resources", fix)
     if session.project.budget:
         yield session.project.problem(("budget",), "`budget` is not honoured by this version: nothing is capped")
     for name in session.providers.configured:

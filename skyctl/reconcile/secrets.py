@@ -9,7 +9,7 @@ from pathlib import Path
 
 from skyctl.errors import SkyctlError
 from skyctl.model.provider import ProviderError, SecretStore
-from skyctl.model.resource import Content
+from skyctl.model.resource import Accepted, Content
 from skyctl.spec.project import Project
 from skyctl.spec.secrets import SecretSource
 
@@ -31,7 +31,8 @@ class Secrets:
     def __init__(self, project: Project, provider: Callable[[str], object]) -> None:
         self._provider = provider
         self._project = project
-        self.inline: Mapping[str, Mapping[str, str]] | None = None  # by address; read from the manifests on first use
+        self.inline: dict[str, Mapping[str, str]] = {}  # by address
+        self._has_read_manifests = False
 
     def values(self, address: str, content: Content) -> tuple[dict[str, str], list[str]]:
         """The values that can be read, and a phrase for each that cannot."""
@@ -46,6 +47,20 @@ class Secrets:
         for path in content.private_mounts.values():
             if not os.access(local_path(self._project.root, path), os.R_OK):
                 missing.append(f"the mount {path} (it cannot be read)")
+        return found, missing
+
+    def for_run(self, address: str, accepted: Accepted, salt: str) -> tuple[dict[str, str], list[str]]:
+        """As `values`. But each terminal has its own environment, so a value from there must be the applied one."""
+        found, missing = self.values(address, accepted.content)
+        for name, digest in accepted.secret_digests.items():
+            task = accepted.content.task
+            source, is_ignored = (
+                task.secrets.get(name),
+                {"secrets", f"secrets.{name}"} & set(task.lifecycle.ignore_changes),
+            )
+            is_from_environment = (source is None or source.env) and name not in accepted.content.inline_secrets
+            if name in found and is_from_environment and not is_ignored and salted_digest(salt, found[name]) != digest:
+                missing.append(f"the secret {name} (its value here is not the one that was applied)")
         return found, missing
 
     def _read(self, name: str, source: SecretSource | None) -> str:
@@ -74,13 +89,14 @@ class Secrets:
         return os.fsdecode(data.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\n").removesuffix(b"\r"))
 
     def _inline(self, address: str, name: str) -> str:
-        if self.inline is None:
+        if address not in self.inline and not self._has_read_manifests:
             from skyctl.spec.loader import load_revision
             from skyctl.spec.variables import Inputs
 
             with suppress(SkyctlError):
                 declared = load_revision(self._project, Inputs()).declared
-                self.inline = {key: item.inline_secrets for key, item in declared.items()}
-        if name not in (values := (self.inline or {}).get(address, {})):
+                self.inline = {key: item.inline_secrets for key, item in declared.items()} | self.inline
+            self._has_read_manifests = True
+        if name not in (values := self.inline.get(address, {})):
             raise LookupError("it was written in a manifest that no longer gives it")
         return values[name]

@@ -3,8 +3,10 @@
 import hashlib
 import heapq
 import os
+import posixpath
 import stat
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from skyctl.errors import SkyctlError
@@ -49,6 +51,16 @@ class LocalFiles:
             self._blobs[name], self.trees[name] = data, tree
         return self._taken[source, repository]
 
+    def check_size(self, source: Path) -> None:
+        """Without reading any file."""
+        with suppress(OSError):  # a run that needs it says so
+            _check_size(source, self._list(source, None))
+
+    def leave_out_of_copy(self, original: Path, copy: Path) -> None:
+        """What is left out under `original` is left out under a checkout of it too."""
+        inside = [path for path in map(Path, self._left_out) if path.is_relative_to(original)]
+        self._left_out |= {str(copy / path.relative_to(original)) for path in inside}
+
     def _list(self, source: Path, repository: Path | None) -> dict[str, os.stat_result]:
         if not source.is_dir():
             if not stat.S_ISREG((found := source.stat()).st_mode):
@@ -63,6 +75,8 @@ class LocalFiles:
                 for entry in entries:
                     path = folder + entry.name
                     if entry.name in (".git", "skyctl.yaml") or entry.path in self._left_out:
+                        continue
+                    if entry.name == "state" and (source / folder / "skyctl.yaml").exists():  # a nested project's
                         continue
                     if entry.is_dir(follow_symlinks=False):
                         pending += [] if f"{path}/" in ignored else [(f"{path}/", ignored)]
@@ -105,6 +119,13 @@ class LocalFiles:
             seen.update(b"unreadable")
         if seen.hexdigest() != digest:
             raise SkyctlError(f"{source} has changed since it was planned", "Nothing was applied. Plan again.")
+
+
+def outward_links(tree: Tree) -> list[str]:
+    """Relative links to outside the snapshot. An absolute one may well mean something on the node."""
+    links = ((path, entry.content) for path, entry in tree.items() if entry.kind == "link")
+    reached = ((path, posixpath.normpath(posixpath.join(posixpath.dirname(path), to))) for path, to in links)
+    return sorted(path for path, target in reached if target.partition("/")[0] == "..")
 
 
 def _check_size(source: Path, files: dict[str, os.stat_result]) -> None:

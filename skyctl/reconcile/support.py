@@ -25,6 +25,8 @@ _ALWAYS_HONOURED = {"infra", "accelerators", "cpus", "memory", "autostop", "job_
 _VOLUME_CONFIG = {"access_mode", "storage_class_name"}
 _UNHONOURED_KEYS = ("event_callback", "api_server_access", "managed_secrets", "inputs", "outputs")
 _SHELL_OWNED = frozenset({"UID", "EUID", "PPID", "BASHOPTS", "SHELLOPTS", "BASH_VERSINFO"})
+_VARIABLES = "NODE_RANK NODE_IPS NUM_NODES NUM_GPUS_PER_NODE TASK_ID TASK_IDS USER CLUSTER_INFO JOB_RANK NUM_JOBS"
+_SET_BY_SKYCTL = frozenset(f"SKYPILOT_{name}" for name in _VARIABLES.split())
 _DEFAULT = Candidate.model_construct()
 
 
@@ -52,7 +54,7 @@ class Support:
         self._unhonoured: dict[tuple[int, str, bool], list[tuple[str, str]]] = {}
 
     @cached_property
-    def _supply(self) -> Supply:
+    def supply(self) -> Supply:
         """Where no look was asked for, only this machine is looked at, and what fits elsewhere stays open."""
         seen = dict(self._seen)
         for name in self._providers.keys() - seen.keys():
@@ -100,6 +102,10 @@ class Support:
         if not usable:
             yield from [self._missing_provider(item, sorted(clouds))] if host is task else ()
             return
+        if isinstance(task, Cluster) and len({repr(item.autostop) for item in task.resources.candidates}) > 1:
+            yield item.problem(
+                ("resources",), f"{address}: its candidates differ in `autostop`", "Set it once, beside the list."
+            )
         if isinstance(task, Cluster) and task.stopped and not all(isinstance(item, Stoppable) for item in usable):
             yield item.problem(
                 ("stopped",), f"{address}: its nodes cannot stop and keep their disks there", "Remove it."
@@ -123,7 +129,7 @@ class Support:
             yield item.problem(("size",), f"{volume.address} has no size", "Add `size`, or `use_existing: true`.")
         elif not self._providers.keys() & clouds:
             yield self._missing_provider(item, clouds)
-        elif isinstance(answer := take(ask, self._supply.copy()), Impossible):
+        elif isinstance(answer := take(ask, self.supply.copy()), Impossible):
             yield item.problem(
                 ("infra",), f"{volume.address} cannot be made: {answer.message}", "Put it on `kubernetes`."
             )
@@ -141,7 +147,7 @@ class Support:
         question = id(task.resources), task.num_nodes
         if host is task and not task.volumes and (task.resources is NO_RESOURCES or question in self._fits):
             return ""
-        supply = self._supply.copy()
+        supply = self.supply.copy()
         answer = take(
             Ask(host.address, host.resources.candidates, host.num_nodes, needs_volumes=bool(host.volumes)), supply
         )
@@ -164,7 +170,7 @@ class Support:
         jobs = [item.manifest for item in self._declared.values() if isinstance(item.manifest, Job)]
         members = [job for job in jobs if job.group and job.group.name == task.group.name and not job.runs_on]
         asks = [Ask(job.address, job.resources.candidates, job.num_nodes, group=task.group.name) for job in members]
-        return never_together(asks, self._supply)
+        return never_together(asks, self.supply)
 
     def warnings(self, item: Declared) -> Iterator[Problem]:
         task = item.manifest
@@ -181,6 +187,8 @@ class Support:
         found = [((key,), f"`{key}` is not honoured by this version") for key in _UNHONOURED_KEYS if getattr(task, key)]
         for name in _SHELL_OWNED.intersection([*task.envs, *task.secrets]):
             found.append((("envs", name), f"`{name}` is not honoured, as bash sets it itself"))  # type: ignore[arg-type]
+        for name in task.envs.keys() & _SET_BY_SKYCTL:
+            found.append((("envs", name), f"`{name}` is not honoured, as skyctl sets it"))  # type: ignore[arg-type]
         if isinstance(task, Job) and task.max_parallel:
             found.append((("max_parallel",), "`max_parallel` is not honoured, as there are no trials"))
         if task.lifecycle.triggers and not task.workdir:
@@ -231,8 +239,8 @@ class Support:
                     yield "autostop", f"on {cloud}, `autostop` deletes the nodes and their disks, as `down: true` does"
             if "job_recovery" in stated and not isinstance(task, Job):
                 yield "job_recovery", "`resources.job_recovery` is not honoured, as only a Job is restarted"
-            if "autostop" in stated and candidate.autostop and candidate.autostop.hook and isinstance(task, Job):
-                yield "autostop", "`autostop.hook` is not honoured, as a Job's nodes go when it ends"
+            if "autostop" in stated and isinstance(task, Job) and not is_guest:
+                yield "autostop", "`resources.autostop` is not honoured, as a Job's nodes go as soon as it ends"
             if any(count % 1 for count in (candidate.accelerators or {}).values()):
                 yield "accelerators", "a part of a GPU is not honoured: it is given a whole one"
 

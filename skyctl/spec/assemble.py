@@ -42,9 +42,18 @@ def manifest_drafts(document: Document, folder: str, read: Callable[[str], list[
         # The tasks of a pipeline keep their own names, and each but the first waits for the one before.
         kept = {key: below[key] for key in ("name", "depends_on") if key in below and len(drafts) > 1}
         draft.data = overlay(below, own.data) | kept
+        if len(drafts) > 1:
+            _rename_member(draft, str(own.data.get("name")))
         draft.layers.insert(0, own.layers[0])
     drafts[0].notes += own.notes
     return drafts
+
+
+def _rename_member(draft: Draft, whole: str) -> None:
+    """When a pipeline is renamed, each of its Jobs is."""
+    lifecycle = draft.data.get("lifecycle")
+    if isinstance(lifecycle, dict) and isinstance(old := lifecycle.get("renamed_from"), str):
+        draft.data["lifecycle"] = lifecycle | {"renamed_from": old + draft.data["name"].removeprefix(whole)}
 
 
 def _task_drafts(own: Draft, path: str, read: Callable[[str], list[Document]]) -> list[Draft]:

@@ -29,6 +29,7 @@ class Revision:
     declared: dict[str, Declared] = field(default_factory=dict)
     warnings: list[Problem] = field(default_factory=list)
     manifest_files: set[str] = field(default_factory=set)  # from the root; no snapshot holds them
+    folder: str = "."  # of the one file that it was loaded from
 
 
 def load_revision(project: Project, inputs: Inputs) -> Revision:
@@ -60,6 +61,7 @@ def load_file(
         if not documents:
             raise Rejected([Problem(str(file), 1, "is empty", "Write a manifest, or a SkyPilot task, in it.")])
         if any(isinstance(item.data, dict) and "kind" in item.data for item in documents):
+            loader.revision.folder = posixpath.dirname(path) or "."
             loader.load_file(path)
             loader.check_strays()
             loader.join_pipelines()

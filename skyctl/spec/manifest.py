@@ -17,7 +17,7 @@ from skyctl.spec.resources import NO_RESOURCES, Resources, WrittenResources, rea
 from skyctl.spec.scaling import PoolSettings, ServiceSettings
 from skyctl.spec.schedule import Schedule
 from skyctl.spec.secrets import Secrets
-from skyctl.spec.values import Duration, EnvName, Gigabytes, Name, Scalar, Text, as_list, is_name
+from skyctl.spec.values import Duration, EnvName, Gigabytes, Name, Patterns, Scalar, Text, as_list, is_name
 from skyctl.spec.yaml_reader import typed
 
 _KIND_WORDS = ("cluster", "job", "service", "pool", "volume", "bucket")
@@ -55,7 +55,7 @@ _Script = Annotated[Text | None, AfterValidator(lambda text: text if text and te
 
 
 class Lifecycle(Model):
-    triggers: _Texts | None = None
+    triggers: Patterns | None = None
     on_change: Annotated[str, one_of("replace", "wait")] | None = None
     on_delete: Annotated[str, one_of("keep", "delete")] | None = None
     prevent_destroy: bool = False

@@ -24,6 +24,7 @@ def is_url(source: str) -> bool:
 
 def place_on_node(target: str, workdir: str = WORKDIR) -> str:
     """A mount's target as an absolute path, or as one from the node's home."""
+    target = re.sub(r"^\$(HOME|\{HOME})(?=/|$)", "~", target)
     if not (target == "~" or target.startswith(("/", "~/"))):
         target = f"{workdir}/{target}"
     return posixpath.normpath(target if target.startswith("/") else f".{target[1:]}")

@@ -41,6 +41,19 @@ def resolve_paths(data: dict[str, Any]) -> dict[str, Any]:
     return _map_paths(data, lambda path: from_root(getattr(path, "base", "."), path))
 
 
+def seen_from(data: dict[str, Any], folder: str) -> dict[str, Any]:
+    """With paths as a manifest in `folder` would write them."""
+
+    def move(path: str) -> str:
+        return (
+            path
+            if is_url(path) or path.startswith(("~", "$", "/"))
+            else from_root(".", "./" + posixpath.relpath(path, folder))
+        )
+
+    return data if folder == "." else _map_paths(data, move)
+
+
 def _map_paths(data: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
     if _HOLD_PATHS.isdisjoint(data):
         return dict(data)

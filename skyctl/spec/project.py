@@ -3,29 +3,20 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from skyctl.errors import Problem, Rejected, SkyctlError, choose_from
-from skyctl.spec.base import Model, explain, invalid, shown, spelled
+from skyctl.spec.base import Model, explain
 from skyctl.spec.overlay import overlay
 from skyctl.spec.text import read_text
-from skyctl.spec.values import Count, Name, Positive, Text, as_list
+from skyctl.spec.values import Count, Name, Patterns, Positive, Text
 from skyctl.spec.yaml_reader import Document, KeyPath, read_documents
 
 PROJECT_FILE = "skyctl.yaml"
 DEFAULT_STATE = "state/skyctl.db"
 DEFAULT_WORKSPACE = "default"
-
-
-def _check_pattern(pattern: str) -> str:
-    if pattern.strip() in ("", "!") or pattern.rstrip().endswith("\\"):
-        raise invalid(f"{shown(pattern)} is not a pattern", "Write it like `jobs/**/*.yaml`, with forward slashes.")
-    return pattern
-
-
-_Patterns = Annotated[list[Annotated[Text, AfterValidator(_check_pattern)]], spelled(as_list, str | list[str])]
 
 
 class Budget(Model):
@@ -41,8 +32,8 @@ class WorkspaceSettings(Model):
 
 class Settings(WorkspaceSettings):
     project: Name
-    include: _Patterns = Field(default=["**/*.yaml", "**/*.yml", "**/*.yaml.j2"])
-    exclude: _Patterns = Field(default=[])
+    include: Patterns = Field(default=["**/*.yaml", "**/*.yml", "**/*.yaml.j2"])
+    exclude: Patterns = Field(default=[])
     state: Text | None = None
     defaults: dict[str, Any] = Field(default={})
     workspaces: dict[Name, WorkspaceSettings | None] = Field(default={})
@@ -92,6 +83,15 @@ class Project:
             raise SkyctlError(cause, "Set `state` in skyctl.yaml, or $SKYCTL_STATE, to a file's path.")
         return ((Path.cwd() if from_environment else self.root) / os.path.expanduser(location)).resolve()
 
+    @property
+    def workspaces(self) -> set[str]:
+        return {DEFAULT_WORKSPACE, *self.settings.workspaces}
+
+    def check_workspace(self) -> None:
+        if self.workspace not in self.workspaces:
+            cause = f"{PROJECT_FILE} has no workspace `{self.workspace}`"
+            raise SkyctlError(cause, choose_from(self.workspace, self.workspaces))
+
     def problem(self, path: KeyPath, cause: str, fix: str = "") -> Problem:
         """A problem with a setting, placed in the workspace's own block if that sets it."""
         own = ("workspaces", self.workspace, *path)
@@ -103,7 +103,7 @@ def find_root(start: Path) -> Path | None:
     return next((folder for folder in (start, *start.parents) if (folder / PROJECT_FILE).is_file()), None)
 
 
-def load_project(root: Path, workspace: str = DEFAULT_WORKSPACE) -> Project:
+def load_project(root: Path, workspace: str = DEFAULT_WORKSPACE, may_be_gone: bool = False) -> Project:
     documents = read_documents(read_text(root / PROJECT_FILE, PROJECT_FILE), PROJECT_FILE)
     if len(documents) != 1:
         line = documents[1].line if documents else 1
@@ -117,7 +117,7 @@ def load_project(root: Path, workspace: str = DEFAULT_WORKSPACE) -> Project:
         raise Rejected(problems + [document.problem(*detail) for detail in explain(error)]) from None
     if problems:
         raise Rejected(problems)
-    known = {DEFAULT_WORKSPACE, *settings.workspaces}
-    if workspace not in known:
-        raise SkyctlError(f"{PROJECT_FILE} has no workspace `{workspace}`", choose_from(workspace, known))
-    return Project(root, workspace, settings, document)
+    project = Project(root, workspace, settings, document)
+    if not may_be_gone:
+        project.check_workspace()
+    return project

@@ -118,6 +118,12 @@ def _check_text(text: str) -> str:
     return text
 
 
+def _check_pattern(pattern: str) -> str:
+    if pattern.strip().removeprefix("./") in ("", "!") or pattern.rstrip().endswith("\\"):
+        raise invalid(f"{shown(pattern)} is not a pattern", "Write it like `src/**/*.py`, with forward slashes.")
+    return pattern
+
+
 def as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
@@ -132,3 +138,4 @@ Seconds = Annotated[float, Field(ge=0, le=1e9), PlainSerializer(whole_if_it_is)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Gigabytes = Annotated[int, spelled(read_gigabytes, int | str)]
 Duration = Annotated[str, spelled(lambda value: duration_text(seconds_in(value)), int | str)]
+Patterns = Annotated[list[Annotated[Text, AfterValidator(_check_pattern)]], spelled(as_list, str | list[str])]

@@ -84,10 +84,10 @@ class Lease:
         holder = decode(Holder, row.lease_holder)
         return None if holder.is_dead else holder
 
-    def acquire(self) -> bool:
+    def acquire(self, force: bool = False) -> bool:
         me = Holder(actor(), os.getpid(), _process_table(), _started(psutil.Process()))
         with self._database.transaction(write=True) as db:
-            if self._holder(db):
+            if self._holder(db) and not force:
                 return False
             self._displace(db, encode(me))
             token = db.scalar(select(workspaces.c.lease_token).where(self._row))

@@ -90,6 +90,14 @@ class Store:
                 revision=counters.revision if counters else 0,
             )
 
+    def secret_files(self) -> set[str]:
+        with self.reading() as db:
+            return set(db.execute(select(tables.secret_files.c.path)).scalars())
+
+    def workspaces_in_use(self) -> set[str]:
+        with self.reading() as db:
+            return set(db.execute(select(tables.resources.c.workspace).distinct()).scalars())
+
     def units(self) -> dict[str, Unit]:
         """With the tombstones."""
         with self.reading() as db:

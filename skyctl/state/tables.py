@@ -88,6 +88,14 @@ class HistoryRow(SQLModel, table=True):
     changes: str
 
 
+class SecretFileRow(SQLModel, table=True):
+    """A file that a secret has been read from, which no snapshot may hold."""
+
+    __tablename__ = "secret_file"
+
+    path: str = Field(primary_key=True)
+
+
 class BlobRow(SQLModel, table=True):
     __tablename__ = "blob"
 
@@ -109,4 +117,5 @@ runs = _core(RunRow)
 logs = _core(LogRow)
 events = _core(EventRow)
 history = _core(HistoryRow)
+secret_files = _core(SecretFileRow)
 blobs = _core(BlobRow)

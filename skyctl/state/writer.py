@@ -82,8 +82,13 @@ class Writer(Store):
             self._update(db, tables.resources, "address", rows)
             self._add_events(db, (_event(address, "ORDERED", f"{verb}, by {actor()}") for address in orders))
 
+    def add_secret_files(self, paths: set[str]) -> None:
+        with self.database.transaction(write=True) as db:
+            for path in paths - set(db.execute(select(tables.secret_files.c.path)).scalars()):
+                db.execute(insert(tables.secret_files), {"path": path})
+
     def add_secret_digests(self, accepted: Mapping[str, Accepted], revision: int) -> None:
-        """For secrets that could not be read when they were accepted. It changes no plan, so the serial stays."""
+        """For secrets that could not be read when accepted, or that a `retry` reads anew. The serial stays."""
         with self._amending(revision=revision) as (db, _):
             rows = [{"address": address, "accepted": encode(value)} for address, value in accepted.items()]
             self._update(db, tables.resources, "address", rows)

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.e2e.support import (
     applied,
     assert_nothing_is_left,
@@ -215,17 +217,16 @@ def test_a_group_starts_together_and_its_helpers_end_with_its_primaries(project)
     assert_nothing_is_left(project)
 
 
-def test_an_apply_that_follows_a_driver_without_its_secret_says_whose_environment_counts(project):
+@pytest.mark.parametrize("drivers", [{}, {"TOKEN": "an older one"}])
+def test_an_apply_takes_over_from_a_driver_that_lacks_its_secret_or_has_another(project, drivers):
     a = job("a", note("a") + hold("b"))
     declare(project, a)
-    first = project.spawn("apply", "--yes")
+    first = project.spawn("apply", "--yes", env=drivers)
     await_lines(project, "a")
-    declare(project, a, job("b", note("b"), secrets={"ONLY_SECOND": None}))
-    assert f"pid {first.pid}). Interrupt" in project.apply("--detach", env={"ONLY_SECOND": "has this"}, code=1).stderr
-    first.terminate()
-    finish(first, 1)
-    project.apply(env={"ONLY_SECOND": "has this"})
-    assert project.lines("a") == project.lines("b") == ["1"]
+    declare(project, a, job("b", note("b", "$TOKEN"), secrets={"TOKEN": None}))
+    project.apply(env={"TOKEN": "the applied one"})
+    finish(first)
+    assert (project.lines("a"), project.lines("b")) == (["1"], ["the applied one"])
 
 
 def test_odd_paths_and_a_tasks_own_home_and_path_do_not_upset_the_node(project):

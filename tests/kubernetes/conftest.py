@@ -1,4 +1,4 @@
-"""Each test has a namespace of its own in the cluster that `tests/testbed/kube up` starts, and runs under the documented role."""
+"""Each test has its own namespace in the cluster of `tests/testbed/kube up`, and runs under the documented role."""
 
 import json
 import os

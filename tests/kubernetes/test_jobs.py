@@ -51,13 +51,17 @@ def test_a_job_is_native_gets_its_values_whole_and_frees_its_gpus_with_no_skyctl
                     "kueue": {"local_queue_name": "q"},
                 }
             },
-            run='printf %s "$VALUE"; echo "$TOKEN ${#TOKEN} ${#THEIRS} $EXTRA $CUDA_VISIBLE_DEVICES $(cat /opt/data/f)"; df -k --output=size /dev/shm | tail -1',
+            run='printf %s "$VALUE";'
+            ' echo "$TOKEN ${#TOKEN} ${#THEIRS} $EXTRA $CUDA_VISIBLE_DEVICES $(cat /opt/data/f)";'
+            " df -k --output=size /dev/shm | tail -1;"
+            " until [[ -e /tmp/now ]]; do sleep 0.1; done",
         ),
     )
     project.write("data/f", "mounted")
     project.env["TOKEN"] = "marker-of-the-secret"
     assert "warning" not in project.apply("--detach", "--timeout", "90s").stderr
     [native] = kube.items("jobs")
+    kube.kubectl("exec", *kube.wait_for_log("mounted"), "--", "touch", "/tmp/now", check=False)
     [pod] = wait_until(lambda: kube.pods("Succeeded"))
     expected = AWKWARD + "*** 20 16 x 0,1 mounted\n  1048576\n"
     assert kube.kubectl("logs", pod).split() == expected.split()
@@ -102,7 +106,8 @@ def test_a_deleted_pod_restarts_the_gang_even_though_the_other_rank_fails_at_onc
 
 
 def test_one_failing_rank_ends_the_rest_with_no_skyctl_running(project, kube):
-    script = "echo up; [[ $SKYPILOT_NODE_RANK == 1 ]] || sleep 600; until [[ -e /tmp/now ]]; do sleep 0.1; done; echo boom; exit 3"
+    script = "echo up; [[ $SKYPILOT_NODE_RANK == 1 ]] || sleep 600;"
+    script += " until [[ -e /tmp/now ]]; do sleep 0.1; done; echo boom; exit 3"
     declare(project, job("a", num_nodes=2, run=script))
     project.apply("--detach")
     kube.kubectl("exec", kube.wait_for_log("up", 2)[1], "--", "touch", "/tmp/now")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from skyctl.model.capacity import Capacity
-from skyctl.model.observed import Ending, Stage
+from skyctl.model.observed import Ending, NodeReport, Stage
 from skyctl.model.provider import ProviderError
 from skyctl.model.unit import Marks, Unit
 from skyctl.node.bundle import Bundle, Mount
@@ -21,7 +21,9 @@ def seen(provider, unit):
 
 
 def report_of(provider, node, *run_ids):
-    return operator_of(provider).probe({node: run_ids})[node]
+    report = operator_of(provider).probe({node: run_ids})[node]
+    assert isinstance(report, NodeReport), report
+    return report
 
 
 def rank_of(provider, node, run_id):

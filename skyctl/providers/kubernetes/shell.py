@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import sys
 import termios
@@ -25,6 +26,10 @@ _SILENCE_SECONDS = 60
 _V4, _V5 = "v4.channel.k8s.io", "v5.channel.k8s.io"
 
 
+class _HungUp(ProviderError):
+    pass
+
+
 class PodShell:
     def __init__(self, api: Api, pod: Callable[[], str], on_use: Callable[[], None] = lambda: None) -> None:
         self._api = api
@@ -39,21 +44,28 @@ class PodShell:
     def run(self, script: str, stdin: Iterable[bytes] = ()) -> bytes:
         # Before Kubernetes 1.30 stdin cannot be closed by itself, so its length goes first.
         data = b"".join(framed(script, stdin))
-        received = {_STDOUT: bytearray(), _STDERR: bytearray()}
         try:
-            with self._api.explained(), closing(self._exec(f"head -c {len(data)} | {{ {LOADER}; }}", _V4)) as channel:
-                channel.settimeout(_SILENCE_SECONDS)
-                _in_background(
-                    channel, (data[start : start + _FRAME_BYTES] for start in range(0, len(data), _FRAME_BYTES))
-                )
-                code = _receive(channel, lambda stream, piece: received[stream].extend(piece))
+            with self._api.explained():
+                try:
+                    reply = self._exchange(data)
+                except (websocket.WebSocketConnectionClosedException, ConnectionResetError, _HungUp):
+                    # A proxy on the way may drop the last frames, and every script is safe to repeat.
+                    reply = self._exchange(data)
         finally:
             self._on_use()
-        return unframed(code, bytes(received[_STDOUT]), bytes(received[_STDERR]))
+        return unframed(*reply)
+
+    def _exchange(self, data: bytes) -> tuple[int, bytes, bytes]:
+        received = {_STDOUT: bytearray(), _STDERR: bytearray()}
+        with closing(self._exec(f"head -c {len(data)} | {{ {LOADER}; }}", _V4)) as channel:
+            channel.settimeout(_SILENCE_SECONDS)
+            _in_background(channel, (data[start : start + _FRAME_BYTES] for start in range(0, len(data), _FRAME_BYTES)))
+            code = _receive(channel, lambda stream, piece: received[stream].extend(piece))
+        return code, bytes(received[_STDOUT]), bytes(received[_STDERR])
 
     def attach(self, script: str) -> int:
         terminal = sys.stdin.isatty() and sys.stdout.isatty()
-        script = f"export TERM={os.environ.get('TERM', 'xterm')!r}\n{script}" if terminal else script
+        script = f"export TERM={shlex.quote(os.environ.get('TERM', 'xterm'))}\n{script}" if terminal else script
         with (
             self._api.explained(),
             closing(self._exec(script, f"{_V5},{_V4}", terminal)) as channel,
@@ -109,7 +121,7 @@ def _receive(channel: websocket.WebSocket, take: Callable[[int, bytes], None]) -
         elif len(data) > 1 and data[0] in (_STDOUT, _STDERR):
             take(data[0], data[1:])
     if not status:
-        raise ProviderError("the pod ended the connection")
+        raise _HungUp("the pod ended the connection")
     outcome = json.loads(status)
     if outcome["status"] == "Success":
         return 0

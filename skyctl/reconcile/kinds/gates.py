@@ -15,6 +15,9 @@ def may_start(step: Step, status: Status) -> bool:
             return False
         if other.is_current and other.progress.idle and other.status is Status.STOPPED:
             sleeping.append(address)
+        elif _has_moved_on(other, step.resource):
+            step.say(status, Wait.DEPENDENCY, f"{address} has changed since this was planned; apply this again")
+            return False
         elif not _is_ready(other):
             step.say(status, Wait.DEPENDENCY, f"waiting for {address}{_why_not(other)}")
             return False
@@ -36,7 +39,13 @@ def may_start(step: Step, status: Status) -> bool:
 
 
 def lacking(step: Step) -> str:
+    step.note(lacks_secret=True)
     return "waiting for " + "; ".join(step.situation.missing)
+
+
+def _has_moved_on(before: Resource, after: Resource) -> bool:
+    """As `--target` leaves it. To start now would be to run again after the next plan, on the same input."""
+    return before.kind == after.kind == "job" and before.accepted.identity not in after.accepted.upstream.values()
 
 
 def _is_ready(other: Resource) -> bool:
@@ -70,7 +79,8 @@ def is_let_through(resource: Resource, world: World) -> bool:
     if resource.accepted.deleting:
         return not _goes_first(resource, world)
     members = world.group_of(resource) or [resource]
-    needs = (world.resources.get(need) for member in members for need in member.accepted.needs)
+    needs = ((member, world.resources.get(need)) for member in members for need in member.accepted.needs)
     return all(member.wait is Wait.DEPENDENCY for member in members) and all(
-        other and not other.accepted.deleting and _is_ready(other) for other in needs
+        other and not other.accepted.deleting and _is_ready(other) and not _has_moved_on(other, member)
+        for member, other in needs
     )

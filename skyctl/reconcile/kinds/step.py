@@ -123,6 +123,6 @@ def _carried_over(resource: Resource) -> Progress:
     """A new generation or a `retry` starts afresh. Attempts count on through a retry, as they name the runs."""
     old, generation, retries = resource.progress, resource.accepted.generation, resource.orders.retries
     if (old.generation, old.retries) == (generation, retries):
-        return replace(old, revision=resource.revision, wakes=())
+        return replace(old, revision=resource.revision, wakes=(), lacks_secret=False)
     attempts = old.attempts if old.generation == generation else 0
     return Progress(revision=resource.revision, generation=generation, retries=retries, attempts=attempts)

@@ -43,6 +43,7 @@ def upgrade() -> None:
     _table("log", {"run": String, "rank": Integer}, skipped=BigInteger, data=LargeBinary)
     _table("event", {"id": Integer}, workspace=String, address=String, time=Float, status=String, message=String)
     _table("history", {"workspace": String, "serial": Integer}, time=Float, actor=String, digest=String, changes=String)
+    _table("secret_file", {"path": String})
     _table("blob", {"digest": String, "piece": Integer}, data=LargeBinary)
     for table, column in (("unit", "address"), ("run", "address"), ("run", "collected"), ("event", "address")):
         op.create_index(f"ix_{table}_{column}", table, [column])
