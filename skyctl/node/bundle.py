@@ -44,7 +44,8 @@ class Bundle:
     confined: bool = True
     autostop_script: str | None = None  # for the head
     receipt: str = ""  # left on the node, for `state recover`
-    is_guest: bool = False  # on another resource's unit
+    guest: str = ""  # the Job's name, if it is on another resource's unit
+    also_hidden: tuple[str, ...] = field(default=(), repr=False)  # that resource's secrets, which it could print
     wishes: Wishes = field(default_factory=Wishes)
 
     @property
@@ -70,7 +71,7 @@ def stream(bundle: Bundle, rank: int, cache: Cache | None = None) -> Iterator[by
 def common_part(bundle: Bundle, cache: Cache | None = None) -> Iterator[bytes]:
     """The start of the stream, which is the same for every rank."""
     top = cache.stage if cache else "."
-    yield _secrets_preamble(bundle.secrets)
+    yield _secrets_preamble(bundle.secrets, bundle.also_hidden)
     yield _header(f"{top}/files", tarfile.DIRTYPE, 0o700)
     for index, mount in enumerate(bundle.mounts):
         yield from _snapshot(f"{top}/files/{index}", mount, None if mount.is_private else cache)
@@ -81,7 +82,7 @@ def own_part(bundle: Bundle, rank: int, top: str = ".") -> Iterator[bytes]:
     autostop_script = None if rank else bundle.autostop_script
     controller = render(
         "node/controller.sh",
-        **vars(bundle) | {"secrets": None, "autostop_script": autostop_script},
+        **vars(bundle) | {"secrets": None, "also_hidden": None, "autostop_script": autostop_script},
         peers=[peer.home for peer in bundle.nodes if peer.host == node.host and peer != node],
         num_nodes=len(bundle.nodes),
         has_setup=bool(bundle.setup),
@@ -95,6 +96,7 @@ def own_part(bundle: Bundle, rank: int, top: str = ".") -> Iterator[bytes]:
             "node/env.sh", envs=bundle.envs[rank] if bundle.envs else {}, workdir=bundle.workdir, run_id=bundle.run_id
         ),
         "installed": _installed(bundle.mounts),
+        "private": _installed(mount for mount in bundle.mounts if mount.is_private),
         "autostop.sh": autostop_script,
         "receipt": bundle.receipt,
         "controller.sh": controller,
@@ -110,9 +112,11 @@ def _bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
-def _secrets_preamble(secrets: Mapping[str, str]) -> bytes:
+def _secrets_preamble(secrets: Mapping[str, str], also_hidden: Iterable[str]) -> bytes:
     """A line of the texts to hide in the log, then the exports, then NUL."""
-    lines = {line.strip() for value in secrets.values() for line in value.replace("\r", "\n").split("\n")}
+    lines = {
+        line.strip() for value in (*secrets.values(), *also_hidden) for line in value.replace("\r", "\n").split("\n")
+    }
     masks = sorted((line for line in lines if len(line) >= SHORTEST_MASK), key=len, reverse=True)
     # A secret inside a longer one may be hidden before the rest of that has been written.
     masks += [outer.replace(inner, "***") for outer in masks for inner in masks if inner != outer and inner in outer]

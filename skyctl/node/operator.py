@@ -50,7 +50,7 @@ class Operator:
 
     def deliver(self, unit: Unit, bundle: Bundle) -> bool:
         """Whether every rank has now claimed the run. If not, this is called again once they can."""
-        if bundle.is_guest and self._needs_holding(unit):
+        if bundle.guest and self._needs_holding(unit):
             hold = _hold(unit, bundle.run_id)
             self.runner(unit.nodes[0]).run(f"mkdir -p {hold.rpartition('/')[0]} && : >{hold}")
         in_parallel(lambda rank: control.start(self.runner(bundle.nodes[rank]), bundle, rank), range(len(bundle.nodes)))

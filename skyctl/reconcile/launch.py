@@ -70,9 +70,15 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
         confined=session.providers[unit.provider].shares_hosts,
         autostop_script=autostop_script(nodes, autostop) if autostop else None,
         receipt=encode(Receipt(replace(accepted, secret_digests={}), run)) + "\n",
-        is_guest=is_guest,
+        guest=task.name if is_guest else "",
+        also_hidden=_secrets_of_host(session, store, unit) if is_guest else (),
         wishes=_wishes(store, task, unit),
     )
+
+
+def _secrets_of_host(session: Session, store: Store, unit: Unit) -> tuple[str, ...]:
+    accepted = store.accepted(unit.address)
+    return tuple(session.secrets.values(unit.address, accepted.content)[0].values()) if accepted else ()
 
 
 def _wishes(store: Store, task: Task, unit: Unit) -> Wishes:

@@ -59,6 +59,9 @@ class Sight:
 
     def take(self, look: Look) -> None:
         self._looking.discard(look.provider)
+        now = time.monotonic()
+        if self._stirred < look.began:  # with nothing to confirm, leave a provider alone for as long as it was busy
+            self._due = max(self._due, now + min(now - look.began, _LONGEST_PAUSE))
         self._time_the_unknown(look)
         self._looks[look.provider] = look
         oldest = min(look.began for look in self._looks.values())

@@ -189,6 +189,9 @@ class Support:
             found.append((("envs", name), f"`{name}` is not honoured, as bash sets it itself"))  # type: ignore[arg-type]
         for name in task.envs.keys() & _SET_BY_SKYCTL:
             found.append((("envs", name), f"`{name}` is not honoured, as skyctl sets it"))  # type: ignore[arg-type]
+        if isinstance(task, Cluster) and task.num_nodes > 1 and (first := task.resources.candidates[0]).autostop:
+            apart = "on several machines, `autostop` judges the Cluster's own `run` and sessions by the head alone"
+            found += [(("resources",), apart)] if self._clouds(first) != ["local"] else []
         if isinstance(task, Job) and task.max_parallel:
             found.append((("max_parallel",), "`max_parallel` is not honoured, as there are no trials"))
         if task.lifecycle.triggers and not task.workdir:

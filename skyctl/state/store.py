@@ -90,6 +90,11 @@ class Store:
                 revision=counters.revision if counters else 0,
             )
 
+    def accepted(self, address: str) -> Accepted | None:
+        with self.reading() as db:
+            row = db.execute(self._own(tables.resources).where(tables.resources.c.address == address)).first()
+            return decode(Accepted, row.accepted) if row else None
+
     def secret_files(self) -> set[str]:
         with self.reading() as db:
             return set(db.execute(select(tables.secret_files.c.path)).scalars())

@@ -29,14 +29,15 @@ def test_plan_warns_of_each_field_that_is_not_honoured(project):
         """,
     )
     warnings = "\n".join(project.json("plan")["warnings"])
-    keys = "use_spot image_id disk_size labels vast config event_callback managed_secrets inputs max_parallel triggers"
+    keys = "use_spot image_id disk_size labels vast event_callback managed_secrets inputs max_parallel triggers"
+    keys += " config.docker.run_options"
     assert [key for key in [*keys.split(), "api_server_access"] if f"{key}`" not in warnings] == []
 
 
 def test_plan_refuses_what_it_can_read_but_not_run(project):
-    kinds = ["Service\nservice: {}", "Pool\npool: {workers: 1}", "Volume", "Bucket"]
+    kinds = ["Service\nservice: {}", "Pool\npool: {workers: 1}", "Bucket"]
     project.write("a.yaml", "\n---\n".join(f"name: a\nkind: {kind}" for kind in kinds))
-    assert project.run("plan", code=1).stderr.count("but cannot run one") == 4
+    assert project.run("plan", code=1).stderr.count("but cannot run one") == 3
     project.write(
         "a.yaml",
         """
@@ -46,7 +47,7 @@ def test_plan_refuses_what_it_can_read_but_not_run(project):
         num_jobs: 2
         schedule: {cron: "@daily"}
         file_mounts: {data: {name: bucket}}
-        volumes: {/v: v}
+        volumes: {/v: {host_path: /v}}
         secrets: {S: {aws: name}}
         """,
     )

@@ -139,3 +139,20 @@ def test_a_rendered_file_can_take_its_place_and_a_pipeline_can_be_renamed(projec
     file.write_text(project.run("render", file).stdout)
     declare(project, {"kind": "Job", "name": "new", "task": "steps.yaml", "lifecycle": {"renamed_from": "job/old"}})
     assert project.changes() == {"job/new-one": "move", "job/new-two": "move"}
+
+
+def test_a_job_on_a_cluster_hides_its_secrets_and_leaves_no_credentials_or_stale_files(project):
+    for name in ("own", "shared"):
+        (project.base / name).write_text(name)
+    project.write("cfg/old", "")
+    project.write("cfg/new", "")
+    project.env["TOKEN"] = "marker-of-the-cluster"
+    shared = {"~/.shared": str(project.base / "shared")}
+    box = cluster("c", secrets={"TOKEN": None}, file_mounts=shared, setup='echo "T=$TOKEN" >>~/.bashrc')
+    mounts = shared | {"~/.own": str(project.base / "own"), "~/cfg": "cfg"}
+    declare(project, box, job("a", "echo $T $(ls ~/cfg) $(cat ~/.own)", runs_on="cluster/c", file_mounts=mounts))
+    project.apply()
+    (project.root / "cfg/old").unlink()
+    project.apply()
+    assert project.run("logs", "a").stdout == "*** new own\n"
+    assert project.run("exec", "c", "--", "cat ~/.shared; [[ ! -e ~/.own ]]").stdout == "shared"

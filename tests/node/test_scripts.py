@@ -19,7 +19,7 @@ from skyctl.spec.resources import Autostop
 from skyctl.templates import render
 from tests.harness import REPOSITORY, wait_until
 
-COREUTILS = "cat comm cp date dd head ln mkdir mv rm rmdir sleep tail tr wc"
+COREUTILS = "cat comm cp date dd head ln mkdir mv rm rmdir sleep sort tail tr wc"
 TEMPLATES = REPOSITORY / "skyctl/templates/node"
 
 

@@ -72,7 +72,7 @@ class PodOperator(Operator):
 
     def deliver(self, unit: Unit, bundle: Bundle) -> bool:
         site = self._site(unit.nodes[0])
-        launcher = None if bundle.is_guest else Launcher(site, unit, bundle)
+        launcher = None if bundle.guest else Launcher(site, unit, bundle)
         if launcher and not launcher.launch:
             launcher.make_pods()
             for node in unit.nodes:

@@ -5,6 +5,7 @@ from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Json, Refused
 from skyctl.providers.kubernetes.site import Site, record_on
 
+_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 _OPTIONAL = ("ingresses", "rolebindings", "roles")  # we cannot have made what we may not read
 
 
@@ -21,6 +22,11 @@ def remove_gang(site: Site, unit: Unit) -> None:
     for pod in api.list("pods", f"{names.UNIT}={unit.id}"):
         if "deletionTimestamp" not in pod["metadata"]:
             remove("pods", pod)
+        # Its Job is gone and has nothing left to count, but the controller takes a second or two to say so.
+        finalizers, holder = pod["metadata"].get("finalizers", []), record_on(pod)
+        if _JOB_TRACKING in finalizers and holder and holder.marks == unit.marks:
+            others = [item for item in finalizers if item != _JOB_TRACKING]
+            api.patch("pods", pod["metadata"]["name"], {"metadata": {"finalizers": others}})
     # The headless Service goes last: while it is there, a sweep finds the unit.
     rest = [("secrets", ""), ("secrets", "-registry"), ("services", "-ports"), ("ingresses", "-ports")]
     for kind, suffix in (*rest, ("rolebindings", ""), ("roles", ""), ("services", "")):
