@@ -182,9 +182,10 @@ class Api:
         if self.create(kind, body) is None:
             self.patch(kind, body["metadata"]["name"], body)
 
-    def delete(self, kind: str, found: Json) -> None:
+    def delete(self, kind: str, found: Json, at_once: bool = False) -> None:
         """Exactly the object that was looked at, and not a later one of its name."""
-        options = {"propagationPolicy": "Background", "preconditions": {"uid": found["metadata"]["uid"]}}
+        options: Json = {"propagationPolicy": "Background", "preconditions": {"uid": found["metadata"]["uid"]}}
+        options |= {"gracePeriodSeconds": 0} if at_once else {}
         self._unless(404, "DELETE", self._path(kind, found["metadata"]["name"]), options)
 
     def log(self, pod: str, container: str) -> bytes:

@@ -2,7 +2,7 @@
 
 from skyctl.model.unit import Unit
 from skyctl.providers.kubernetes import names
-from skyctl.providers.kubernetes.api import Json, Refused
+from skyctl.providers.kubernetes.api import Api, Json, Refused
 from skyctl.providers.kubernetes.site import Site, record_on
 
 _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
@@ -20,13 +20,8 @@ def remove_gang(site: Site, unit: Unit) -> None:
         remove(kind, api.get(kind, name))
     # The garbage collector would get to these too, but later, and not if they have been orphaned.
     for pod in api.list("pods", f"{names.UNIT}={unit.id}"):
-        if "deletionTimestamp" not in pod["metadata"]:
-            remove("pods", pod)
-        # Its Job is gone and has nothing left to count, but the controller takes a second or two to say so.
-        finalizers, holder = pod["metadata"].get("finalizers", []), record_on(pod)
-        if _JOB_TRACKING in finalizers and holder and holder.marks == unit.marks:
-            others = [item for item in finalizers if item != _JOB_TRACKING]
-            api.patch("pods", pod["metadata"]["name"], {"metadata": {"finalizers": others}})
+        if (holder := record_on(pod)) and holder.marks == unit.marks:
+            _remove_pod(api, pod)
     # The headless Service goes last: while it is there, a sweep finds the unit.
     rest = [("secrets", ""), ("secrets", "-registry"), ("services", "-ports"), ("ingresses", "-ports")]
     for kind, suffix in (*rest, ("rolebindings", ""), ("roles", ""), ("services", "")):
@@ -35,3 +30,15 @@ def remove_gang(site: Site, unit: Unit) -> None:
         except Refused as refused:
             if refused.status != 403 or kind not in _OPTIONAL:
                 raise
+
+
+def _remove_pod(api: Api, pod: Json) -> None:
+    # Its Job is gone and has nothing left to count, but the controller takes a second or two to say so.
+    if _JOB_TRACKING in (finalizers := pod["metadata"].get("finalizers", [])):
+        others = [item for item in finalizers if item != _JOB_TRACKING]
+        api.patch("pods", pod["metadata"]["name"], {"metadata": {"finalizers": others}})
+    # Where the kubelet has seen every container end for good, there is nothing to wait for.
+    containers = pod["status"].get("containerStatuses") or [{}]
+    has_sidecars = any("running" in item.get("state", {}) for item in pod["status"].get("initContainerStatuses", ()))
+    has_ended = all("terminated" in item.get("state", {}) for item in containers) and not has_sidecars
+    api.delete("pods", pod, at_once=has_ended and pod["spec"]["restartPolicy"] == "Never")

@@ -102,4 +102,6 @@ def release(step: Step, unit: Unit) -> None:
     if unit.phase is Phase.DELETED and not isinstance(step.view(unit.id), Present):
         step.put_unit(unit, phase=Phase.GONE)
     else:
-        step.effect = Effect(Verb.DELETE, step.put_unit(unit, phase=Phase.DELETING))
+        step.effect = Effect(
+            Verb.DELETE, unit if unit.phase is Phase.DELETED else step.put_unit(unit, phase=Phase.DELETING)
+        )
