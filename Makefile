@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-DEMO := SKYCTL_STATE=state/skyctl.db $(BIN)/skyctl -C examples/quickstart
+DEMO := SKYCTL_STATE=state/skyctl.db SKYCTL_HOME=state/nodes $(BIN)/skyctl -C examples/quickstart
 
 .PHONY: demo demo-clean test lint bench schemas
 
@@ -12,7 +12,7 @@ demo: .venv/.installed
 	$(DEMO) status
 	@echo
 	@echo 'To go on from here, edit examples/quickstart/pipeline.yaml and:'
-	@echo '  source .venv/bin/activate && export SKYCTL_STATE=$$PWD/state/skyctl.db'
+	@echo '  source .venv/bin/activate && export SKYCTL_STATE=$$PWD/state/skyctl.db SKYCTL_HOME=$$PWD/state/nodes'
 	@echo '  skyctl -C examples/quickstart plan'
 	@echo 'The cluster stops itself in two minutes. `make demo-clean` deletes it.'
 
@@ -20,7 +20,7 @@ demo-clean: .venv/.installed
 	$(DEMO) destroy --yes
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 4 -q
+	$(BIN)/pytest -n 4 --dist worksteal -q
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -57,6 +57,7 @@ class Offer:
     schedules_itself: bool = False  # it takes any number of nodes that each fit, and queues them
     runs_images: bool | None = None  # None where an image is not honoured at all
     has_volumes: bool = False
+    is_retired: bool = False  # the settings have moved on, so it takes only tasks whose data is there
 
     def without(self, share: Capacity) -> "Offer":
         return self if self.schedules_itself else replace(self, free=self.free.without([share]), load=self.load + 1)

@@ -23,6 +23,10 @@ class NoCapacity(ProviderError):
     """A call was refused for want of room, and certainly had no effect."""
 
 
+class Declined(ProviderError):
+    """A create was refused as it stands, and certainly had no effect. The unit is placed afresh."""
+
+
 class Check(NamedTuple):
     place: str
     ok: bool | None  # None for what holds back only some features

@@ -132,7 +132,9 @@ def _options(ask: Ask, supply: Supply) -> list[tuple[Candidate, list[Offer]]]:
     for candidate in ask.candidates:
         pools = defaultdict(list)
         for offer in supply.offers:
-            if may_go_to(candidate, offer.infra, supply.unnamed) and (not ask.scopes or offer.scope in ask.scopes):
+            if may_go_to(candidate, offer.infra, supply.unnamed) and (
+                offer.scope in ask.scopes if ask.scopes else not offer.is_retired
+            ):
                 pools[offer.pool or offer.infra].append(offer)
         options += ((candidate, offers) for offers in pools.values())
     shunned = {place: index for index, place in enumerate(ask.avoid)}

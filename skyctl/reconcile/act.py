@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from skyctl.errors import SkyctlError
-from skyctl.model.provider import NoCapacity, Provider, ProviderError, Stoppable
+from skyctl.model.provider import Declined, NoCapacity, Provider, ProviderError, Stoppable
 from skyctl.model.resource import Accepted
 from skyctl.model.unit import Phase, Run
 from skyctl.model.world import LogEnd
@@ -39,7 +39,8 @@ def carry_out(session: Session, store: Store, accepted: Accepted | None, effect:
         return Result(effect, phase=Phase.GONE if effect.verb is Verb.CREATE else Phase.STOPPED)
     except Exception as error:  # one resource's trouble must not end the driving of the others (P10)
         cause = error.cause if isinstance(error, SkyctlError) else repr(error)
-        return Result(effect, f"could not {effect.verb}: {cause}")
+        never_was = isinstance(error, Declined) and effect.unit.phase is Phase.CREATING
+        return Result(effect, f"could not {effect.verb}: {cause}", Phase.GONE if never_was else None)
 
 
 def _on_unit(provider: Provider, accepted: Accepted | None, effect: Effect) -> Result:

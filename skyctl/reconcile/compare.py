@@ -3,13 +3,13 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from skyctl.model.change import FieldDiff
 from skyctl.model.resource import Content
-from skyctl.model.unit import Unit
+from skyctl.model.unit import Phase, Unit
 from skyctl.placement.fit import may_go_to, share_of
 from skyctl.reconcile.diff import FILE, ReadTree, field_diffs, file_diffs, is_under
 from skyctl.reconcile.request import Desired
@@ -45,7 +45,9 @@ def identity_of(content: Content, upstream: dict[str, str]) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def compare(kind: str, old: Content, desired: Desired, read_tree: ReadTree, unit: Unit | None) -> Comparison:
+def compare(
+    kind: str, old: Content, desired: Desired, read_tree: ReadTree, unit: Unit | None, renamed: Mapping[str, str]
+) -> Comparison:
     new = desired.content
     if old == new and not desired.rotated:
         return Comparison(Impact.NOTHING, old)
@@ -56,7 +58,10 @@ def compare(kind: str, old: Content, desired: Desired, read_tree: ReadTree, unit
     # A new commit counts through its files, which `triggers` may narrow.
     fields = [diff for diff in every_field if not is_under(diff.path, [*ignored, "workdir.commit"])]
     files = [diff for diff, counts in every_file if counts]
-    impacts = {diff.path: _impact(kind, diff) for diff in fields}
+    impacts = {diff.path: _on_volume(diff, unit) if kind == "volume" else _impact(kind, diff) for diff in fields}
+    for use in fields:
+        if is_under(use.path, ["volumes"]) and renamed.get(f"volume/{use.before}") == f"volume/{use.after}":
+            impacts[use.path] = Impact.RECORD
     if kind == "cluster" and unit and _still_suits(unit, old, new):
         changed = {path for path, level in impacts.items() if level is Impact.REBUILD and is_under(path, ["resources"])}
         impacts |= dict.fromkeys(changed, Impact.RECORD)
@@ -99,15 +104,23 @@ def _moved_mounts(old: Content, new: Content) -> list[FieldDiff]:
     ]
 
 
+def _on_volume(diff: FieldDiff, unit: Unit | None) -> Impact:
+    """Judged by the volume that is there. If none has been made, there is nothing to lose."""
+    if unit is None or unit.volume is None or unit.phase is Phase.CREATING:
+        return Impact.RECORD
+    if diff.path == "size":
+        return (
+            Impact.RECORD if unit.volume.is_borrowed or (diff.after or 0) >= (unit.volume.size or 0) else Impact.REBUILD
+        )
+    return Impact.RECORD if is_under(diff.path, (*_BOOKKEEPING, "labels", "type")) else Impact.REBUILD
+
+
 def _impact(kind: str, diff: FieldDiff) -> Impact:
     if kind == "job":
         is_secret_value = (
             is_under(diff.path, ["secrets"]) and isinstance(diff.before, str) and isinstance(diff.after, str)
         )
         return Impact.RECORD if is_secret_value or is_under(diff.path, _BOOKKEEPING) else Impact.RERUN
-    if kind == "volume":
-        grows = diff.path == "size" and (diff.after or 0) > (diff.before or 0)
-        return Impact.RECORD if grows or is_under(diff.path, (*_BOOKKEEPING, "labels", "type")) else Impact.REBUILD
     if _OPENED_BY_SETUP.match(diff.path):
         return Impact.RERUN
     if is_under(diff.path, _CLUSTER_BUILD) and not _NOT_HARDWARE.match(diff.path):

@@ -68,6 +68,7 @@ class _Planner:
     now: float
     identities: dict[str, str] = field(default_factory=dict)
     patient: set[str] = field(default_factory=set)  # re-run Jobs whose change lets a running attempt end
+    renamed: dict[str, str] = field(default_factory=dict)  # in this plan
     protected: list[str] = field(default_factory=list)
 
     def converge(self, batch: list[str]) -> list[Change]:
@@ -112,9 +113,8 @@ class _Planner:
 
     def _compare(self, address: str, old: Resource) -> Comparison:
         desired = self.request.desired[address]
-        result = compare(
-            old.kind, old.accepted.content, desired, self.read_tree, next(iter(self.world.units_of(old.address)), None)
-        )
+        unit = next(iter(self.world.units_of(old.address)), None)
+        result = compare(old.kind, old.accepted.content, desired, self.read_tree, unit, self.renamed)
         if address in self.request.replace:
             impact = Impact.RERUN if old.kind == "job" else Impact.REBUILD
             why = "it is run again" if desired.one_off else "--replace asks for it"
@@ -157,6 +157,7 @@ class _Planner:
 
     def _alter(self, address: str, old: Resource, result: Comparison) -> Change | None:
         moved_from = old.address if old.address != address else None
+        self.renamed |= {moved_from: address} if moved_from else {}
         reasons = [f"renamed from {moved_from}", *result.reasons] if moved_from else list(result.reasons)
         disruption = disruption_of(old, result.impact, result.interrupts, self.world, self.views, self.now)
         if result.impact >= Impact.RERUN and old.kind == "volume":

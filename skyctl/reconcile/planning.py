@@ -20,6 +20,7 @@ from skyctl.reconcile.request import Request
 from skyctl.reconcile.session import Session, resolve_address
 from skyctl.reconcile.status import abandoned
 from skyctl.reconcile.support import Support, refusals_of_kind
+from skyctl.reconcile.unhonoured import Unhonoured
 from skyctl.spec.loader import Revision
 from skyctl.spec.variables import Accepted
 
@@ -82,7 +83,8 @@ def propose(
         *snapshotter.warnings,
         *_project_warnings(session),
     ]
-    notes += (problem for item in revision.declared.values() for problem in support.warnings(item))
+    unhonoured = Unhonoured(session.providers, support)
+    notes += (problem for item in revision.declared.values() for problem in unhonoured.warnings(item))
     warnings = (*map(str, sorted(set(notes))), *proposal.plan.warnings)
     return replace(proposal, plan=replace(proposal.plan, warnings=warnings))
 

@@ -48,11 +48,16 @@ def find_lost(session: Session, fresh: Proposal | None) -> Lost:
         progress = Progress(generation=receipt.run.generation, attempts=receipt.run.attempt, ran=receipt.run.setup_only)
         resources[address] = Resource(address, 0, receipt.accepted, Orders(), progress)
         notes[address] = f"attempt {receipt.run.attempt}, on the unit {receipt.run.unit}"
+    planned = {change.address: change.after for change in fresh.plan.changes} if fresh else {}
     for unit in units:
         notes.setdefault(unit.address, f"the unit {unit.id}")
-        if unit.address not in resources and unit.address not in world.resources:
+        if unit.address in resources or unit.address in world.resources:
+            continue
+        if unit.volume and unit.address in planned:  # nothing runs on one, so it has no receipt
+            accepted = replace(planned[unit.address], task_id=new_task_id(unit.address))
+            resources[unit.address] = Resource(unit.address, 0, accepted)
+        else:
             resources[unit.address] = _placeholder(unit)
-    planned = {change.address: change.after for change in fresh.plan.changes} if fresh else {}
     planned |= {address: known.accepted for address, known in world.resources.items()}
     views = all_views(observations)
     for address, after in _must_have_succeeded(resources, planned).items():

@@ -22,11 +22,15 @@ class Retries:
         self._last: dict[str, _Record] = {}
 
     def _matching(self, effect: Effect) -> _Record | None:
-        record = self._last.get(effect.subject)
+        record = self._last.get(effect.subject) or self._last.get(effect.unit.address)
         return record if record and record.verb is effect.verb else None
 
     def finished(self, effect: Effect, error: str, now: float) -> None:
         record = self._last[effect.subject] = self._matching(effect) or _Record(effect.verb)
+        # A create that is declined is tried again with another unit, which inherits the count.
+        self._last.pop(effect.unit.address, None)
+        if error and effect.verb is Verb.CREATE:
+            self._last[effect.unit.address] = record
         record.tries += 1
         record.failures = record.failures + 1 if error else 0
         record.error = error

@@ -1,4 +1,4 @@
-"""Holds manifests against what this version and its providers can do. Nothing is dropped in silence (P11)."""
+"""Refuses, when it is planned, what this version and its providers could never run."""
 
 import posixpath
 from collections.abc import Iterator, Mapping
@@ -19,15 +19,6 @@ from skyctl.spec.infra import split_infra
 from skyctl.spec.manifest import Cluster, Job, Task, Volume
 from skyctl.spec.mounts import is_url, place_on_node
 from skyctl.spec.resources import NO_RESOURCES, Candidate
-
-# The keys of `resources` that work on every provider. Each provider names the others that it honours.
-_ALWAYS_HONOURED = {"infra", "accelerators", "cpus", "memory", "autostop", "job_recovery", "priority"}
-_VOLUME_CONFIG = {"access_mode", "storage_class_name"}
-_UNHONOURED_KEYS = ("event_callback", "api_server_access", "managed_secrets", "inputs", "outputs")
-_SHELL_OWNED = frozenset({"UID", "EUID", "PPID", "BASHOPTS", "SHELLOPTS", "BASH_VERSINFO"})
-_VARIABLES = "NODE_RANK NODE_IPS NUM_NODES NUM_GPUS_PER_NODE TASK_ID TASK_IDS USER CLUSTER_INFO JOB_RANK NUM_JOBS"
-_SET_BY_SKYCTL = frozenset(f"SKYPILOT_{name}" for name in _VARIABLES.split())
-_DEFAULT = Candidate.model_construct()
 
 
 def refusals_of_kind(declared: Mapping[str, Declared]) -> Iterator[Problem]:
@@ -51,7 +42,6 @@ class Support:
         self._world = world
         # Manifests with equal `resources` share one object, so a large project asks each question once.
         self._fits: set[tuple[int, int]] = set()
-        self._unhonoured: dict[tuple[int, str, bool], list[tuple[str, str]]] = {}
 
     @cached_property
     def supply(self) -> Supply:
@@ -62,11 +52,11 @@ class Support:
             seen[name] = observe(name, self._providers[name], Inventory("", "", {}, ())) if name == "local" else unseen
         return Supply.seen_in(seen.values(), self._providers.unnamed)
 
-    def _clouds(self, candidate: Candidate) -> list[str]:
+    def clouds(self, candidate: Candidate) -> list[str]:
         cloud = split_infra(candidate.infra).cloud
         return [cloud] if cloud else self._providers.unnamed
 
-    def _host_of(self, task: Task) -> Task:
+    def host_of(self, task: Task) -> Task:
         """The task whose nodes this one runs on."""
         if isinstance(task, Job) and task.runs_on:
             if task.runs_on in self._declared and isinstance(host := self._declared[task.runs_on].manifest, Task):
@@ -82,7 +72,7 @@ class Support:
             yield from self._volume_refusals(item, task)
             return
         assert isinstance(task, Task)
-        address, host = task.address, self._host_of(task)
+        address, host = task.address, self.host_of(task)
         for need in task.needs:
             if need not in self._declared and need not in self._world.resources:
                 is_mounted = need in task.volume_addresses
@@ -97,7 +87,7 @@ class Support:
             )
         for path, what in _unrunnable(task):
             yield item.problem(path, f"{address}: this version reads {what}, but cannot run that", "Remove it.")
-        clouds = {cloud for candidate in host.resources.candidates for cloud in self._clouds(candidate)}
+        clouds = {cloud for candidate in host.resources.candidates for cloud in self.clouds(candidate)}
         usable = [self._providers[cloud] for cloud in clouds if cloud in self._providers]
         if not usable:
             yield from [self._missing_provider(item, sorted(clouds))] if host is task else ()
@@ -120,7 +110,7 @@ class Support:
 
     def _volume_refusals(self, item: Declared, volume: Volume) -> Iterator[Problem]:
         ask = ask_for(volume)
-        clouds = self._clouds(ask.candidates[0])
+        clouds = self.clouds(ask.candidates[0])
         if volume.type not in (None, "k8s-pvc"):
             yield item.problem(
                 ("type",), f"{volume.address}: this version cannot make a `{volume.type}`", "Use `k8s-pvc`."
@@ -171,81 +161,6 @@ class Support:
         members = [job for job in jobs if job.group and job.group.name == task.group.name and not job.runs_on]
         asks = [Ask(job.address, job.resources.candidates, job.num_nodes, group=task.group.name) for job in members]
         return never_together(asks, self.supply)
-
-    def warnings(self, item: Declared) -> Iterator[Problem]:
-        task = item.manifest
-        if isinstance(task, Volume):
-            for key in task.config.keys() - _VOLUME_CONFIG:
-                yield item.problem(("config", key), f"{task.address}: `config.{key}` is not honoured")
-            for key in ("size", "labels", "config") if task.use_existing else ():
-                if getattr(task, key):
-                    yield item.problem((key,), f"{task.address}: `{key}` is not honoured, as the volume exists already")
-            return
-        assert isinstance(task, Task)
-        for path, cause in self._unhonoured_config(task) if task.config else ():
-            yield item.problem(path, f"{task.address}: {cause}")
-        found = [((key,), f"`{key}` is not honoured by this version") for key in _UNHONOURED_KEYS if getattr(task, key)]
-        for name in _SHELL_OWNED.intersection([*task.envs, *task.secrets]):
-            found.append((("envs", name), f"`{name}` is not honoured, as bash sets it itself"))  # type: ignore[arg-type]
-        for name in task.envs.keys() & _SET_BY_SKYCTL:
-            found.append((("envs", name), f"`{name}` is not honoured, as skyctl sets it"))  # type: ignore[arg-type]
-        if isinstance(task, Cluster) and task.num_nodes > 1 and (first := task.resources.candidates[0]).autostop:
-            apart = "on several machines, `autostop` judges the Cluster's own `run` and sessions by the head alone"
-            found += [(("resources",), apart)] if self._clouds(first) != ["local"] else []
-        if isinstance(task, Job) and task.max_parallel:
-            found.append((("max_parallel",), "`max_parallel` is not honoured, as there are no trials"))
-        if task.lifecycle.triggers and not task.workdir:
-            found.append((("lifecycle",), "`lifecycle.triggers` is not honoured, as there is no `workdir`"))
-        for path, cause in found:
-            yield item.problem(path, f"{task.address}: {cause}")
-        is_guest = self._host_of(task) is not task
-        question = id(task.resources), task.kind, is_guest
-        if question not in self._unhonoured:
-            self._unhonoured[question] = list(dict.fromkeys(self._unhonoured_resources(task, is_guest)))
-        for key, cause in self._unhonoured[question]:
-            yield item.problem(("resources", key), f"{task.address}: {cause}")
-
-    def _unhonoured_config(self, task: Task) -> Iterator[tuple[tuple[str, ...], str]]:
-        clouds = {cloud for candidate in task.resources.candidates for cloud in self._clouds(candidate)}
-        providers = [
-            self._providers[cloud] for cloud in clouds if cloud in self._providers and self._host_of(task) is task
-        ]
-        honoured = {key for provider in providers for key in provider.honours}
-        for section, keys in task.config.items():
-            paths = [("config", section, key) for key in keys] if isinstance(keys, dict) else [("config", section)]
-            yield from (
-                (path, f"`{'.'.join(path)}` is not honoured where it runs")
-                for path in paths
-                if ".".join(path) not in honoured
-            )
-
-    def _unhonoured_resources(self, task: Task, is_guest: bool) -> Iterator[tuple[str, str]]:
-        for candidate in task.resources.candidates:
-            stated = {key for key in candidate.model_fields_set if getattr(candidate, key) != getattr(_DEFAULT, key)}
-            if is_guest:
-                for key in stated - (_ALWAYS_HONOURED - {"infra", "autostop"}):
-                    yield key, f"`resources.{key}` is not honoured, as it runs on a Cluster's nodes"
-            for cloud in () if is_guest else self._clouds(candidate):
-                if cloud not in self._providers:
-                    yield "infra", f"its candidates on `{cloud}` are passed over, as there is no such provider here"
-                    continue
-                for key in stated - _ALWAYS_HONOURED - self._providers[cloud].honours:
-                    yield key, f"`resources.{key}` is not honoured on {cloud}"
-                provider, image = self._providers[cloud], str(candidate.image_id)
-                if provider.shares_hosts and "image_id" in stated & provider.honours and "docker" not in image:
-                    yield "image_id", f"`resources.image_id` is not honoured on {cloud} unless it starts with `docker:`"
-                if (
-                    isinstance(task, Cluster)
-                    and candidate.autostop
-                    and not (candidate.autostop.down or isinstance(provider, Stoppable))
-                ):
-                    yield "autostop", f"on {cloud}, `autostop` deletes the nodes and their disks, as `down: true` does"
-            if "job_recovery" in stated and not isinstance(task, Job):
-                yield "job_recovery", "`resources.job_recovery` is not honoured, as only a Job is restarted"
-            if "autostop" in stated and isinstance(task, Job) and not is_guest:
-                yield "autostop", "`resources.autostop` is not honoured, as a Job's nodes go as soon as it ends"
-            if any(count % 1 for count in (candidate.accelerators or {}).values()):
-                yield "accelerators", "a part of a GPU is not honoured: it is given a whole one"
 
 
 def _is_local(source: object) -> bool:

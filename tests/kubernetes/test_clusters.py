@@ -1,6 +1,7 @@
 import os
 import pty
 import re
+import shutil
 import subprocess
 import urllib.request
 from contextlib import suppress
@@ -129,13 +130,34 @@ def test_volumes_are_borrowed_grown_and_guarded(project, kube):
     for manifests, refusal in [([own | {"size": 1}], "can only grow"), ([], "mounts volume/own")]:
         declare(project, borrowed, *manifests, user)
         assert refusal in project.run("plan", code=1).stderr
+    declare(project, borrowed, own | {"size": 3}, user)
+    assert "volume/own is PENDING" in project.apply(code=1).stderr  # its storage class cannot grow
     declare(project, borrowed, own | {"labels": {"team": "ml"}}, user)
     project.apply()
-    [made] = [item for item in kube.items("pvc") if item["metadata"]["name"].startswith("own-")]
+    [made] = [item for item in kube.items("pvc") if item["metadata"]["name"].startswith("sky-own-")]
     assert made["metadata"]["labels"]["team"] == "ml"
     kube.kubectl("delete", "pvc", made["metadata"]["name"])
     assert project.changes() == {"volume/own": "repair"}
     project.apply()
     project.run("destroy", "--yes")
-    names = {item["metadata"]["name"] for item in kube.json("get", "pvc")["items"]}
-    assert (names, kube.items()) == ({"theirs", made["metadata"]["name"]}, [])
+    [kept, theirs] = sorted(item["metadata"]["name"] for item in kube.json("get", "pvc")["items"])
+    assert (kept[:8], theirs, kube.items()) == ("sky-own-", "theirs", [])
+
+
+def test_a_volumes_data_follows_it_through_a_rename_lost_state_and_a_destroy(project, kube):
+    def claims():
+        return {item["address"]: item["message"] for item in project.json("apply", "--yes")["resources"]}
+
+    old = {"kind": "Volume", "name": "old", "size": 1}
+    new = old | {"name": "new"}
+    declare(project, old)
+    first = claims()["volume/old"]
+    shutil.rmtree(project.state.parent)
+    project.run("state", "recover")
+    assert project.changes() == {}
+    declare(project, new | {"lifecycle": {"renamed_from": "volume/old"}})
+    project.apply()
+    project.run("destroy", "--yes")
+    declare(project, new, old)
+    now = claims()
+    assert now["volume/new"] == first != now["volume/old"]

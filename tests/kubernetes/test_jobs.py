@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 
+from skyctl.providers.kubernetes import KubernetesProvider
+from skyctl.providers.kubernetes.settings import KubernetesSettings
 from tests.e2e.support import cluster, declare, job
 from tests.harness import REPOSITORY, wait_until
 from tests.kubernetes.conftest import IMAGE
@@ -11,6 +13,10 @@ AWKWARD = "a 'b' \"c\" $HOME $(HOSTNAME) $$ `id` \\n \n\ttail é 模型 😀 {{ 
 
 def runs(project, address):
     return [(run["status"], run["exit_code"]) for run in project.status(address)["runs"]]
+
+
+def pod_spec(**spec):
+    return {"kubernetes": {"pod_config": {"spec": spec}}}
 
 
 def message(project, address):
@@ -120,6 +126,9 @@ def test_one_failing_rank_ends_the_rest_with_no_skyctl_running(project, kube):
 
 def test_causes_of_failure_are_said_plainly(project, kube):
     kube.configure(provision_timeout=3)
+    sidecar = ["bash", "-c", "trap exit TERM; sleep 600 & wait"]
+    missing = {"volumes": [{"name": "x", "secret": {"secretName": "none"}}]}
+    missing["containers"] = [{"volumeMounts": [{"name": "x", "mountPath": "/x"}]}]
     limited = {"kubernetes": {"set_pod_resource_limits": True}}
     declare(
         project,
@@ -127,6 +136,9 @@ def test_causes_of_failure_are_said_plainly(project, kube):
         job("typo", resources={"image_id": "localhost:1/nothing"}),
         job("slow", timeout="1s", run="sleep 600"),
         job("unready", setup="exit 9"),
+        job("init", config=pod_spec(initContainers=[{"name": "first", "image": IMAGE, "command": ["false"]}])),
+        job("unmountable", config=pod_spec(**missing)),
+        job("beside", config=pod_spec(containers=[{"name": "proxy", "image": IMAGE, "command": sidecar}])),
     )
     project.apply(code=1)
     found = {item["address"]: (item["status"], item["message"]) for item in project.json("status")["resources"]}
@@ -138,6 +150,9 @@ def test_causes_of_failure_are_said_plainly(project, kube):
         ),
         "job/slow": ("FAILED", "timed out: it ran past its `timeout`"),
         "job/unready": ("FAILED_SETUP", "setup exited with code 9"),
+        "job/init": ("FAILED_SETUP", "its init container first exited with code 1"),
+        "job/unmountable": ("FAILED_SETUP", 'a volume cannot be mounted: secret "none" not found'),
+        "job/beside": ("SUCCEEDED", ""),
     }
     assert kube.items() == []
 
@@ -261,3 +276,52 @@ def test_killing_apply_at_any_moment_runs_each_job_once(project, kube):
     assert project.changes("--destroy")["volume/v"] == "delete"
     project.run("destroy", "--yes")
     assert kube.json("get", "pvc")["items"] == kube.items() == []
+
+
+def test_a_result_outlives_its_pod(project, kube):
+    wait = "echo up; until [[ -e /tmp/now ]]; do sleep 0.1; done; "
+    declare(project, job("good", run=wait + "true"), job("bad", run=wait + "exit 3"))
+    project.apply("--detach")
+    for pod in kube.wait_for_log("up", 2):
+        kube.kubectl("exec", pod, "--", "touch", "/tmp/now", check=False)
+    wait_until(lambda: all(item["status"].get("conditions") for item in kube.items("jobs")))
+    kube.kubectl("delete", "pod", *kube.pods())
+    project.apply(code=1)
+    assert (runs(project, "good"), runs(project, "bad")) == ([("SUCCEEDED", 0)], [("FAILED", 3)])
+
+
+def test_a_wrong_namespace_or_pod_config_is_said_and_can_be_corrected(project, kube):
+    kube.add_namespace(closed := f"{kube.namespace}-closed")
+    kube.create(("v1", "ResourceQuota", "none", {"spec": {"hard": {"services": "0"}}}), namespace=closed)
+    kube.configure(namespace=closed)
+    declare(project, job("a", config=pod_spec(nodeSelecter={"a": "b"})))
+    assert "quota" in project.apply(code=1).stderr
+    kube.configure()
+    assert "nodeSelecter" in project.apply(code=1).stderr
+    declare(project, job("a"))
+    project.apply()
+    assert kube.items() == []
+
+
+def test_a_context_that_shares_an_authority_does_not_vouch_for_one_that_is_down(project, kube):
+    relay = kube.relay()
+    declare(project, cluster("c"), {"kind": "Volume", "name": "v", "size": 1})
+    project.apply()
+    relay.cut()
+    kube.write_kubeconfig(
+        main=(kube.namespace, f"https://127.0.0.1:{relay.port}"), other=(kube.namespace, kube.cluster["server"])
+    )
+    kube.configure(contexts=["main", "other"])
+    # Here the other address leads to the same cluster, so its units are found through that.
+    assert project.changes() == {}
+    provider = KubernetesProvider(
+        KubernetesSettings(contexts=["main", "other"], kubeconfig=str(kube.kubeconfig)), project.root
+    )
+    sweep = provider.sweep()
+    assert list(sweep.unreachable) == ["kubernetes/main"]
+    assert provider._site("main").api.scope not in sweep.scopes
+    kube.write_kubeconfig()
+    kube.configure()
+    assert project.run("exec", "c", "--", "echo reached").stdout == "reached\n"
+    project.run("destroy", "--yes")
+    assert kube.items() == []

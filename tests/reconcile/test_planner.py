@@ -277,3 +277,14 @@ def test_after_any_history_the_plan_is_empty_and_what_is_accepted_is_whole(histo
             content = resource.accepted.content
             assert bool(content.manifest.workdir) == ("workdir" in content.files)
             assert resource.accepted.needs == desired[address].needs
+
+
+def test_renaming_a_volume_leaves_what_mounts_it_alone():
+    def project(volume, **lifecycle):
+        users = wanted("cluster/c", volumes={"/d": volume}) | wanted("job/j", volumes={"/d": volume})
+        return users | wanted(f"volume/{volume}", size=1, lifecycle=lifecycle)
+
+    desired, world = project("b", renamed_from="volume/a"), applied(project("a"))
+    assert actions(plan(desired, world)) == {"volume/b": "move", "cluster/c": "update", "job/j": "update"}
+    assert not any(change.starts_afresh for change in plan(desired, world).values())
+    assert applied(desired, world).resources["cluster/c"].accepted.needs == ("volume/b",)

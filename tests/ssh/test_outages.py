@@ -106,3 +106,16 @@ def test_a_host_with_a_changed_key_is_never_given_up_on(project, lab):
     lab.release()
     assert applied(project)["job/a"]["status"] == "SUCCEEDED"
     assert lab.lines("ran") == ["1"]
+
+
+def test_a_job_that_could_run_nowhere_else_waits_for_its_host(project, lab):
+    lab.up(2, project, grace="1s")
+    declare(project, job("a", note("ran") + HOLD, resources={"infra": "ssh/lab/host2"}))
+    driver = project.spawn("apply", "--yes")
+    lab.await_lines("ran")
+    lab.do("mute", 2)
+    await_text(driver.stderr, "nowhere else could run it")
+    lab.do("listen", 2)
+    lab.release()
+    finish(driver)
+    assert lab.lines("ran") == ["1"]

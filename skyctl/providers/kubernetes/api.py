@@ -33,6 +33,7 @@ _GROUPS = {
     "rolebindings": "/apis/rbac.authorization.k8s.io/v1",
     "selfsubjectaccessreviews": "/apis/authorization.k8s.io/v1",
 }
+_STRICT = {"fieldValidation": "Strict"}  # or a misspelt key in `pod_config` would be dropped in silence
 _CLUSTER_WIDE = ("nodes", "selfsubjectaccessreviews")
 
 logging.getLogger().addHandler(logging.NullHandler())  # the client logs a plug-in's failure; we report it
@@ -86,8 +87,9 @@ class Api:
         )  # for a pooled connection gone stale
         settings.connection_pool_maxsize = 32
         self.namespace: str = namespace or usual
-        # Its authority is the same from inside and outside, and differs for another cluster behind the same address.
-        self.cluster = hashlib.sha256(authority.strip() or str(settings.host).encode()).hexdigest()[:12]
+        # Two clusters may share an authority, and two may in turn be behind one address.
+        address = f"{settings.host} {settings.tls_server_name or ''}".encode()
+        self.cluster = "-".join(hashlib.sha256(part).hexdigest()[:10] for part in (authority.strip(), address))
         self._client = ApiClient(settings)
 
     @property
@@ -150,7 +152,7 @@ class Api:
 
     def _unless(self, status: int, method: str, path: str, body: Any = None) -> Json | None:
         try:
-            found: Json = json.loads(self.call(method, path, body=body))
+            found: Json = json.loads(self.call(method, path, _STRICT if method in ("POST", "PATCH") else None, body))
         except Refused as refused:
             if refused.status != status:
                 raise

@@ -1,6 +1,7 @@
 """What a unit's objects say about its nodes, in plain words. Pure."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -20,6 +21,7 @@ _START_TROUBLE = (
     "RunContainerError",
 )
 _OWN_FAULTS = (Ending.FAILED, Ending.FAILED_SETUP, Ending.TIMEOUT)
+_SLOW_SECONDS = 3
 _OUT_OF_MEMORY = "it ran out of memory"
 
 
@@ -57,6 +59,10 @@ def incarnation(pod: Json) -> str:
     return f"{pod['metadata']['uid']}/{_container(pod).get('restartCount', 0)}"
 
 
+def running_for(pod: Json, now: float) -> float:
+    return now - seconds(_container(pod)["state"]["running"]["startedAt"])
+
+
 def rank_in(pod: Json) -> int:
     return int(
         annotation(pod, "batch.kubernetes.io/job-completion-index") or pod["metadata"]["name"].rpartition("-")[2]
@@ -82,6 +88,12 @@ def ended_rank(pod: Json) -> Rank | None:
     at = rank.ended_at or (seconds(end["finishedAt"]) if end.get("finishedAt") else 0)
     if rank.ending is Ending.OK:
         return rank
+    if pod["status"].get("reason") == "DeadlineExceeded":
+        return Rank(rank.stage or Stage.SETUP, Ending.TIMEOUT, None, at, True)
+    for init in () if end or _disruption(pod) else pod["status"].get("initContainerStatuses") or ():
+        if code := init.get("state", {}).get("terminated", {}).get("exitCode"):
+            cause = f"its init container {init['name']} exited with code {code}"
+            return Rank(Stage.SETUP, Ending.FAILED_SETUP, None, at, True, cause)
     if end.get("reason") == "OOMKilled" and rank.ending is not Ending.STOPPED:
         ending = rank.ending if rank.ending in _OWN_FAULTS else Ending.FAILED
         return Rank(rank.stage or Stage.SETUP, ending, rank.exit_code or end["exitCode"], at, True, _OUT_OF_MEMORY)
@@ -104,6 +116,7 @@ class Gang:
     statefulset: Json | None = None
     pods: dict[int, Json] = field(default_factory=dict)
     refusal: str = ""  # why its controller could not make a pod
+    mount_trouble: str = ""
 
     @property
     def workload(self) -> Json | None:
@@ -135,16 +148,39 @@ class Gang:
         spans = ((self.job or {}).get("status", {}).get("completedIndexes") or "").split(",")
         return any(int(span.partition("-")[0]) <= index <= int(span.rpartition("-")[2]) for span in spans if span)
 
-    @property
-    def culprit(self) -> bool:
-        """Whether a rank failed by itself. Kubernetes then deletes the others, which is no loss of a node."""
-        ranks = (ended_rank(pod) for pod in self.pods.values() if not is_leaving(pod))
-        return any(rank and rank.ending in _OWN_FAULTS for rank in ranks)
+    def recorded_failure(self, index: int) -> int | None:
+        """The exit code of a rank that failed by itself, known to the Job even after the pod has been collected."""
+        message = (_condition(self.job or {}, "FailureTarget") or _condition(self.job or {}, "Failed")).get(
+            "message", ""
+        )
+        found = re.search(r"-([0-9]+)-\w+ failed with exit code ([0-9]+)", message)
+        return int(found[2]) if found and int(found[1]) == index else None
+
+    def is_fallout(self, pod: Json | None) -> bool:
+        """Whether a pod went only because another rank failed by itself, which is no loss of a node."""
+        if pod and _condition(pod, "DisruptionTarget").get("status") == "True":
+            return False
+        ranks = (ended_rank(other) for other in self.pods.values() if not is_leaving(other))
+        has_culprit = any(rank and rank.ending in _OWN_FAULTS for rank in ranks)
+        return has_culprit or any(self.recorded_failure(index) for index in range(self.size))
+
+    def slow_pods(self, now: float) -> list[str]:
+        """Those that have been placed for a while, and have no container yet."""
+        return [
+            pod["metadata"]["name"]
+            for pod in self.pods.values()
+            if _container(pod).get("state", {}).get("waiting", {}).get("reason")
+            in ("ContainerCreating", "PodInitializing")
+            and now - seconds(pod["metadata"]["creationTimestamp"]) > _SLOW_SECONDS
+        ]
 
     def _unplaced(self) -> list[Json]:
         return [pod for pod in self.pods.values() if not pod["spec"].get("nodeName") and not is_leaving(pod)]
 
     def start_trouble(self) -> str:
+        """What will not pass by itself."""
+        if "not found" in self.mount_trouble:
+            return f"a volume cannot be mounted: {self.mount_trouble}"
         for pod in self.pods.values():
             waiting = _container(pod).get("state", {}).get("waiting", {})
             if waiting.get("reason") in _PULL_TROUBLE:
@@ -181,7 +217,9 @@ class Gang:
                     .rstrip(",. ")
                 )
                 return f"its pod cannot be scheduled: {reason}"
-        return self.start_trouble() or next(filter(None, map(_disruption, self.pods.values())), "")
+        return (
+            self.start_trouble() or self.mount_trouble or next(filter(None, map(_disruption, self.pods.values())), "")
+        )
 
     def is_overdue(self, now: float) -> bool:
         timeout = self.launch.get("timeout", -1)

@@ -58,10 +58,8 @@ class Launcher:
 
     def _note(self, **facts: object) -> None:
         self.launch |= facts
-        metadata = {
-            "labels": self._objects.metadata()["labels"],
-            "annotations": {names.LAUNCH: json.dumps(self.launch)},
-        }
+        metadata = self._objects.metadata()
+        metadata["annotations"][names.LAUNCH] = json.dumps(self.launch)
         self._api.patch("services", self._objects.name, {"metadata": metadata})
 
     def make_pods(self) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from skyctl.model.unit import Marks
+from skyctl.model.unit import Unit
 
 CONTAINER = "main"
 MANAGED = {"app.kubernetes.io/managed-by": "skyctl"}
@@ -11,7 +11,7 @@ SELECTOR = "app.kubernetes.io/managed-by=skyctl"
 UNIT = "skyctl.dev/unit"  # a label: the unit's id
 RECORD = "skyctl.dev/record"  # the unit, with its marks
 LAUNCH = "skyctl.dev/launch"  # on the headless Service: what has been started behind it
-OWNER = "skyctl.dev/owner"  # on a claim: stays when the claim is kept
+KEPT = "skyctl.dev/kept-for"  # a label on a claim whose Volume was removed
 
 
 def object_name(unit_id: str) -> str:
@@ -25,15 +25,10 @@ def label_value(text: str) -> str:
     return plain if len(plain) <= 63 else f"{plain[:54]}-{_short_hash(text)}"
 
 
-def owner_of(marks: Marks) -> str:
-    return f"{marks.project}/{marks.workspace}/{marks.address}"
+def keeper(unit: Unit) -> str:
+    """The same for the same Volume, so that a claim which was kept is found again."""
+    return _short_hash(f"{unit.marks.project}/{unit.marks.workspace}/{unit.address}", 32)
 
 
-def claim_name(marks: Marks) -> str:
-    """The same for the same Volume, so that one which was kept is found again."""
-    slug = re.sub(r"[^a-z0-9]+", "-", marks.address.partition("/")[2].lower())[:50].strip("-")
-    return f"{slug}-{_short_hash(owner_of(marks))}"
-
-
-def _short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
+def _short_hash(text: str, length: int = 8) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:length]

@@ -96,10 +96,7 @@ class Objects:
     def claim(self, name: str) -> Json:
         volume = self.unit.volume
         assert volume
-        metadata = merged(
-            {"labels": volume.labels, "annotations": {names.OWNER: names.owner_of(self.unit.marks)}},
-            self.metadata(name),
-        )
+        metadata = merged({"labels": volume.labels}, self.metadata(name))
         return _template("claim", metadata=metadata, size=volume.size, config=volume.config)
 
     def workload(self, gpu_label: str, is_stored: bool) -> tuple[str, Json]:
@@ -161,6 +158,15 @@ class Objects:
         result: Json = merged(
             pod, {"metadata": _as_text(theirs.get("metadata") or {}), "spec": theirs.get("spec") or {}}
         )
+        if not isinstance(result["spec"]["containers"], list) or not all(
+            isinstance(item, dict) for item in result["spec"]["containers"]
+        ):
+            raise ProviderError("`pod_config.spec.containers` must be a list of containers")
+        if is_job and (others := result["spec"]["containers"][1:]):
+            # As native sidecars they end with the task. Otherwise they would keep the pod, and its GPUs.
+            sidecars = [container | {"restartPolicy": "Always"} for container in others]
+            result["spec"]["initContainers"] = [*result["spec"].get("initContainers", ()), *sidecars]
+            del result["spec"]["containers"][1:]
         # Without these it would not be a node at all.
         result["metadata"] = merged(result["metadata"], pod["metadata"])
         result["spec"] |= {key: pod["spec"][key] for key in ("restartPolicy", "subdomain")}

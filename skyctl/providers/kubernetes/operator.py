@@ -14,7 +14,7 @@ from skyctl.node.operator import Operator, in_parallel
 from skyctl.node.probe import Finding, probe
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Json, Refused
-from skyctl.providers.kubernetes.gang import Gang, ended_rank, incarnation, is_leaving, is_running
+from skyctl.providers.kubernetes.gang import Gang, ended_rank, incarnation, is_leaving, is_running, running_for
 from skyctl.providers.kubernetes.launch import Launcher, let_it_scale_itself
 from skyctl.providers.kubernetes.objects import BOOT_RUN
 from skyctl.providers.kubernetes.shell import PodShell
@@ -23,6 +23,7 @@ from skyctl.spec.resources import Autostop
 
 _FRESH_SECONDS = 1.0
 _ENDING_SECONDS = 10
+_BOOT_SECONDS = 30
 _GONE = Rank(Stage.SETUP, Ending.LOST, over=True)
 
 
@@ -158,14 +159,17 @@ class PodOperator(Operator):
         if gang.is_scaled_down:
             return every_run(_GONE, halted="autodown")
         if pod and gang.job and (ended := ended_rank(pod)):
-            is_fallout = ended.ending is Ending.LOST and gang.culprit
+            is_fallout = ended.ending is Ending.LOST and gang.is_fallout(pod)
             return every_run(replace(ended, ending=Ending.STOPPED) if is_fallout else ended)
-        if gang.workload is None or gang.gives_up(now, self._has_elsewhere()):
+        is_cut_down = gang.statefulset and gang.statefulset["spec"]["replicas"] <= rank
+        if gang.workload is None or is_cut_down or gang.gives_up(now, self._has_elsewhere()):
             return None
         if gang.job and (is_leaving(pod) if pod else gang.has_failed or gang.completed(rank)):
             if pod is None and gang.completed(rank):
                 return every_run(Rank(Stage.RUNNING, Ending.OK, 0, over=True))
-            return every_run(replace(_GONE, ending=Ending.STOPPED) if gang.culprit else _GONE)
+            if pod is None and (code := gang.recorded_failure(rank)):
+                return every_run(Rank(Stage.RUNNING, Ending.FAILED, code, over=True))
+            return every_run(replace(_GONE, ending=Ending.STOPPED) if gang.is_fallout(pod) else _GONE)
         if pod is None or not is_running(pod):
             if (trouble := gang.start_trouble()) and gang.is_overdue(now) and "pods" not in gang.launch:
                 return every_run(Rank(Stage.SETUP, Ending.FAILED_SETUP, over=True, cause=trouble), is_bare=True)
@@ -199,7 +203,8 @@ class PodOperator(Operator):
         if not isinstance(found, NodeReport):
             return found
         boot = found.ranks.get(BOOT_RUN)
-        if boot and boot.ending not in (None, Ending.OK):
+        never_began = boot == Rank() and running_for(pod, time.time()) > _BOOT_SECONDS  # its stored bundle is gone
+        if never_began or (boot and boot.ending not in (None, Ending.OK)):
             return None
         # A pod cannot stop and keep its disk, so autostop always takes it down.
         return replace(found, halted=found.halted and "autodown", is_coming=bool(boot and not boot.ending))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -15,7 +16,7 @@ from pydantic import BaseModel
 
 from skyctl.model.capacity import Offer
 from skyctl.model.observed import Sweep
-from skyctl.model.provider import Check, ProviderError, Runner
+from skyctl.model.provider import Check, Declined, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.settings import KubernetesSettings
@@ -46,7 +47,7 @@ class KubernetesProvider:
     def operator(self) -> "PodOperator":
         from skyctl.providers.kubernetes.operator import PodOperator
 
-        return PodOperator(self._site_at, lambda: len(self._settings.contexts) > 1)
+        return PodOperator(self._site_for_node, lambda: len(self._settings.contexts) > 1)
 
     @cached_property
     def _contexts(self) -> list[str]:
@@ -78,6 +79,17 @@ class KubernetesProvider:
             f"no context leads to the cluster that `{context}` was", "Put that context back in the kubeconfig."
         )
 
+    def _site_for_node(self, scope: str, context: str) -> "Site":
+        """Another machine may reach the cluster at another address. A pod is looked up by its unit, so this is safe."""
+        try:
+            return self._site_at(scope, context)
+        except ProviderError:
+            for name in self._contexts:
+                site = self._site(name, scope.partition("/")[2])
+                if site.api.scope.partition("-")[0] == scope.partition("-")[0]:
+                    return site
+            raise
+
     def _site_of(self, unit: Unit) -> "Site":
         return self._site_at(unit.scopes[0], unit.infra.partition("/")[2])
 
@@ -95,7 +107,11 @@ class KubernetesProvider:
 
         def look(site: "Site") -> tuple[str, list[Offer], list[Unit]] | None:
             try:
-                return site.api.scope, site.offers() if sites[site] else [], site.snapshot().units
+                return (
+                    site.api.scope,
+                    [replace(offer, is_retired=not sites[site]) for offer in site.offers()],
+                    site.snapshot().units,
+                )
             except ProviderError as error:
                 unreachable[site.infra] = error.told
                 return None
@@ -107,14 +123,20 @@ class KubernetesProvider:
         return Sweep(frozenset(scope for scope, _, _ in looks), tuple(units.values()), offers, unreachable)
 
     def create(self, unit: Unit) -> None:
+        from skyctl.providers.kubernetes.api import Refused
         from skyctl.providers.kubernetes.objects import Objects
         from skyctl.providers.kubernetes.volumes import apply_volume
 
         site = self._site_of(unit)
-        if unit.volume:
-            apply_volume(site, unit)
-        else:
-            site.api.create("services", Objects(unit, self._settings).headless_service())
+        try:
+            if unit.volume:
+                apply_volume(site, unit)
+            else:
+                site.api.create("services", Objects(unit, self._settings).headless_service())
+        except Refused as refused:
+            raise (
+                Declined(refused.cause, refused.fix) if refused.status in (400, 403, 404, 422) else refused
+            ) from None
 
     def delete(self, unit: Unit) -> None:
         from skyctl.providers.kubernetes.removal import remove_gang

@@ -3,7 +3,7 @@
 from skyctl.model.unit import Unit
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Api, Json, Refused
-from skyctl.providers.kubernetes.site import Site, record_on
+from skyctl.providers.kubernetes.site import Site, is_marked_for
 
 _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 _OPTIONAL = ("ingresses", "rolebindings", "roles")  # we cannot have made what we may not read
@@ -13,14 +13,14 @@ def remove_gang(site: Site, unit: Unit) -> None:
     api, name = site.api, names.object_name(unit.id)
 
     def remove(kind: str, found: Json | None) -> None:
-        if found and (holder := record_on(found)) and holder.marks == unit.marks:
+        if found and is_marked_for(unit, found):
             api.delete(kind, found)
 
     for kind in ("jobs", "statefulsets"):
         remove(kind, api.get(kind, name))
     # The garbage collector would get to these too, but later, and not if they have been orphaned.
     for pod in api.list("pods", f"{names.UNIT}={unit.id}"):
-        if (holder := record_on(pod)) and holder.marks == unit.marks:
+        if is_marked_for(unit, pod):
             _remove_pod(api, pod)
     # The headless Service goes last: while it is there, a sweep finds the unit.
     rest = [("secrets", ""), ("secrets", "-registry"), ("services", "-ports"), ("ingresses", "-ports")]

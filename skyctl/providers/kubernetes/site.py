@@ -29,12 +29,17 @@ def record_on(found: Json) -> Unit | None:
             base,
             f"{base}-ports",
             f"{base}-registry",
-            unit.volume and (unit.volume.claim or names.claim_name(unit.marks)),
+            unit.volume and unit.volume.claim,
         ):
             return unit
         if name.startswith(f"{base}-") and found["metadata"].get("generateName", "").startswith(f"{base}-"):
             return unit
     return None
+
+
+def is_marked_for(unit: Unit, found: Json) -> bool:
+    holder = record_on(found)
+    return holder is not None and holder.marks == unit.marks
 
 
 @dataclass(frozen=True)
@@ -120,11 +125,19 @@ class Site:
             for event in self.api.list("events", fields="reason=FailedCreate"):
                 if gang := short.get(event["involvedObject"]["name"]):
                     gang.refusal = event["message"].rpartition("is forbidden: ")[2]
+        if creating := {name: gang for gang in gangs.values() for name in gang.slow_pods(time.time())}:
+            for event in self.api.list("events", fields="reason=FailedMount"):
+                if gang := creating.get(event["involvedObject"]["name"]):
+                    gang.mount_trouble = event["message"].rpartition(" : ")[2]
         units = [
             self._seen(unit, gangs[key]) if key in gangs else self._seen_volume(unit, held[key])
             for key, unit in records.items()
         ]
-        self.latest = Snapshot(taken, [replace(unit, phase=Phase.READY) for unit in units], gangs)
+        self.latest = Snapshot(
+            taken,
+            [replace(unit, phase=Phase.READY, scopes=(self.api.scope,) * len(unit.scopes)) for unit in units],
+            gangs,
+        )
         return self.latest
 
     def _seen(self, unit: Unit, gang: Gang) -> Unit:
@@ -141,12 +154,8 @@ class Site:
         return replace(unit, nodes=nodes, note=gang.note(), endpoints=self._endpoints(name, gang.ports))
 
     def _seen_volume(self, unit: Unit, held: dict[str, list[Json]]) -> Unit:
-        assert unit.volume
-        claims = held["persistentvolumeclaims"]
-        note = "its claim is being deleted, once no pod uses it" if any(map(is_leaving, claims)) else ""
-        return replace(
-            unit, note=note, volume=replace(unit.volume, claim=unit.volume.claim or names.claim_name(unit.marks))
-        )
+        is_going = any(map(is_leaving, held["persistentvolumeclaims"]))
+        return replace(unit, note="its claim is being deleted, once no pod uses it" if is_going else "")
 
     def _endpoints(self, name: str, service: Json | None) -> tuple[str, ...]:
         if service is None:

@@ -3,50 +3,60 @@
 A claim that skyctl makes carries the unit's record. A borrowed one is never touched: a ConfigMap stands for it.
 """
 
-from skyctl.model.provider import ProviderError
+from dataclasses import replace
+
+from skyctl.model.provider import Declined
 from skyctl.model.unit import Unit
 from skyctl.providers.kubernetes import names
-from skyctl.providers.kubernetes.gang import annotation, is_leaving
+from skyctl.providers.kubernetes.api import Json
+from skyctl.providers.kubernetes.gang import is_leaving
+from skyctl.providers.kubernetes.hardware import quantity
 from skyctl.providers.kubernetes.objects import Objects
-from skyctl.providers.kubernetes.site import Site, record_on
+from skyctl.providers.kubernetes.site import Site, is_marked_for
 
 _CLAIMS = "persistentvolumeclaims"
 
 
+def _claim_of(site: Site, unit: Unit) -> Json | None:
+    found = site.api.list(_CLAIMS, f"{names.UNIT}={unit.id}")
+    return next((claim for claim in found if is_marked_for(unit, claim)), None)
+
+
 def apply_volume(site: Site, unit: Unit) -> None:
     assert unit.volume
-    api, objects = site.api, Objects(unit, site.settings)
-    name = unit.volume.claim or names.claim_name(unit.marks)
+    api = site.api
     if unit.volume.is_borrowed:
-        if api.get(_CLAIMS, name) is None:
-            raise ProviderError(f"there is no claim `{name}` in the namespace {api.namespace}")
-        api.put("configmaps", objects.anchor())
+        if api.get(_CLAIMS, unit.volume.claim) is None:
+            raise Declined(f"there is no claim `{unit.volume.claim}` in the namespace {api.namespace}")
+        api.put("configmaps", Objects(unit, site.settings).anchor())
         return
-    wanted = objects.claim(name)
-    if api.create(_CLAIMS, wanted) or (found := api.get(_CLAIMS, name)) is None:
+    kept = (claim for claim in api.list(_CLAIMS, f"{names.KEPT}={names.keeper(unit)}") if not is_leaving(claim))
+    found = _claim_of(site, unit) or next(kept, None)
+    name = found["metadata"]["name"] if found else names.object_name(unit.id)
+    wanted = Objects(replace(unit, volume=replace(unit.volume, claim=name)), site.settings).claim(name)
+    if found is None:
+        api.create(_CLAIMS, wanted)
         return
-    holder = record_on(found)
-    if is_leaving(found):
-        raise ProviderError(f"the claim {name} is still being deleted")
-    if (holder.marks != unit.marks) if holder else annotation(found, names.OWNER) != names.owner_of(unit.marks):
-        raise ProviderError(f"the claim {name} exists, and is someone else's")
-    # A claim that was kept is taken back with its data. Only its size and labels can change.
-    api.patch(_CLAIMS, name, {"metadata": wanted["metadata"], "spec": {"resources": wanted["spec"]["resources"]}})
+    for key, value in wanted["spec"].items():
+        if key != "resources" and value and found["spec"].get(key) != value:
+            raise Declined(f"the claim {name} that was kept has another {key}: {found['spec'].get(key)}")
+    # It keeps its data. Only its labels can change, and its size upward.
+    wanted["metadata"]["labels"][names.KEPT] = None
+    grows = (unit.volume.size or 0) * 1024**3 > quantity(found["spec"]["resources"]["requests"]["storage"])
+    spec = {"resources": wanted["spec"]["resources"]} if grows else {}
+    api.patch(_CLAIMS, name, {"metadata": wanted["metadata"], "spec": spec})
 
 
 def remove_volume(site: Site, unit: Unit) -> None:
     assert unit.volume
-    api, volume = site.api, unit.volume
-    kind, name = (
-        ("configmaps", names.object_name(unit.id))
-        if volume.is_borrowed
-        else (_CLAIMS, volume.claim or names.claim_name(unit.marks))
-    )
-    found = api.get(kind, name)
-    if found is None or (holder := record_on(found)) is None or holder.marks != unit.marks:
-        return
-    if volume.is_borrowed or volume.delete_data:
-        api.delete(kind, found)
-    else:
-        metadata = {"labels": dict.fromkeys([*names.MANAGED, names.UNIT]), "annotations": {names.RECORD: None}}
-        api.patch(kind, name, {"metadata": metadata})
+    api = site.api
+    if unit.volume.is_borrowed:
+        if (anchor := api.get("configmaps", names.object_name(unit.id))) and is_marked_for(unit, anchor):
+            api.delete("configmaps", anchor)
+    elif claim := _claim_of(site, unit):
+        if unit.volume.delete_data:
+            api.delete(_CLAIMS, claim)
+        else:
+            labels = dict.fromkeys([*names.MANAGED, names.UNIT]) | {names.KEPT: names.keeper(unit)}
+            metadata = {"labels": labels, "annotations": {names.RECORD: None}}
+            api.patch(_CLAIMS, claim["metadata"]["name"], {"metadata": metadata})

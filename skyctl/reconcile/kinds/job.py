@@ -5,7 +5,7 @@ from dataclasses import replace
 from skyctl.model.observed import Present, Unknown
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.unit import Phase, Run, Unit
-from skyctl.placement.allocate import Machine, Seats
+from skyctl.placement.allocate import Machine, Queued, Seats
 from skyctl.reconcile.kinds import gates, runs, units
 from skyctl.reconcile.kinds.step import Effect, Step, Verb
 from skyctl.spec.manifest import Group, Job
@@ -53,7 +53,12 @@ def without_sight(step: Step, unknown: Unknown) -> None:
     """A Job waits for its nodes to be seen again, and gives up on them only after a provider's grace time."""
     address = step.resource.address
     unit = next(iter(step.world.units_of(address)), None)
-    if unit and unknown.grace is not None and unknown.lasted >= unknown.grace:
+    is_overdue = unit is not None and unknown.grace is not None and unknown.lasted >= unknown.grace
+    if is_overdue and not (step.progress.outcome or step.accepted.deleting or step.resource.orders.cancelled):
+        # With nowhere else to run, giving up would only throw away what the host may yet bring back.
+        step.ask = units.basic_ask(step) if step.situation.answer is None else None
+        is_overdue = isinstance(step.situation.answer, Machine | Queued)
+    if unit and unknown.grace is not None and is_overdue:
         message = f"its host did not answer for {duration_text(round(unknown.grace))}"
         for run in step.world.runs_of(address):
             if run.is_live:
@@ -66,7 +71,8 @@ def without_sight(step: Step, unknown: Unknown) -> None:
         step.say(step.progress.outcome, Wait.PERSON, f"its nodes could not be released: {unknown.reason}")
     elif unit and unknown.grace is not None and not (step.accepted.deleting or step.resource.orders.cancelled):
         after = duration_text(round(unknown.grace))
-        step.say(Status.UNKNOWN, Wait.QUEUE, f"recovered elsewhere if this lasts {after}: {unknown.reason}")
+        outlook = "nowhere else could run it" if step.situation.answer else f"recovered elsewhere if this lasts {after}"
+        step.say(Status.UNKNOWN, Wait.QUEUE, f"{outlook}: {unknown.reason}")
     else:
         step.cannot_look(unknown)
 

@@ -74,17 +74,17 @@ def arrived(step: Step, unit: Unit) -> Unit | None:
         return unit
     view = step.view(unit.id)
     if isinstance(view, Present):
-        return step.put_unit(unit, phase=Phase.READY, nodes=view.unit.nodes)
+        return step.put_unit(unit, phase=Phase.READY, nodes=view.unit.nodes, scopes=view.unit.scopes)
     step.effect = Effect(Verb.CREATE, unit)
     return None
 
 
 def refreshed(step: Step, unit: Unit) -> Unit:
-    """With the addresses that the provider gives now: a pod has none at first, and another if it comes back."""
+    """As the provider gives it now: a pod has no address at first, and a cluster may be reached by another way."""
     view = step.view(unit.id)
-    return (
-        step.put_unit(unit, nodes=view.unit.nodes, endpoints=view.unit.endpoints) if isinstance(view, Present) else unit
-    )
+    if not isinstance(view, Present):
+        return unit
+    return step.put_unit(unit, nodes=view.unit.nodes, endpoints=view.unit.endpoints, scopes=view.unit.scopes)
 
 
 def note_on(step: Step, unit: str) -> str:
@@ -99,6 +99,7 @@ def is_broken(step: Step, unit: Unit) -> bool:
 
 def release(step: Step, unit: Unit) -> None:
     """One step of deleting it. It is forgotten only when the delete has returned and a later sweep agrees (P5)."""
+    unit = refreshed(step, unit)
     if unit.phase is Phase.DELETED and not isinstance(step.view(unit.id), Present):
         step.put_unit(unit, phase=Phase.GONE)
     else:

@@ -51,9 +51,10 @@ def _keep(step: Step, unit: Unit, wanted: VolumeSpec) -> None:
     view = step.view(unit.id)
     seen = view.unit.volume if isinstance(view, Present) else None
     wanted = replace(wanted, claim=wanted.claim or (seen.claim if seen else ""))
-    unit = step.put_unit(unit, volume=wanted)
+    # State keeps what is there, so that a change which the cluster refuses can be taken back.
+    unit = step.put_unit(units.refreshed(step, unit), volume=seen or wanted)
     if units.arrived(step, unit) and seen == wanted:
         step.say(Status.READY, Wait.NOTHING, units.note_on(step, unit.id) or f"claim {wanted.claim}")
     else:
-        step.effect = Effect(Verb.CREATE, step.units[unit.id])
+        step.effect = Effect(Verb.CREATE, replace(step.units[unit.id], volume=wanted))
         step.say(Status.PENDING, Wait.DRIVER)

@@ -1,0 +1,107 @@
+"""Names each field that will have no effect, so that nothing is dropped in silence (P11)."""
+
+from collections.abc import Iterator
+
+from skyctl.errors import Problem
+from skyctl.model.provider import Stoppable
+from skyctl.providers.registry import Providers
+from skyctl.reconcile.support import Support
+from skyctl.spec.draft import Declared
+from skyctl.spec.manifest import Cluster, Job, Task, Volume
+from skyctl.spec.resources import Candidate
+
+# The keys of `resources` that work on every provider. Each provider names the others that it honours.
+_ALWAYS_HONOURED = {"infra", "accelerators", "cpus", "memory", "autostop", "job_recovery", "priority"}
+_VOLUME_CONFIG = {"access_mode", "storage_class_name"}
+_UNHONOURED_KEYS = ("event_callback", "api_server_access", "managed_secrets", "inputs", "outputs")
+_SHELL_OWNED = frozenset({"UID", "EUID", "PPID", "BASHOPTS", "SHELLOPTS", "BASH_VERSINFO"})
+_VARIABLES = "NODE_RANK NODE_IPS NUM_NODES NUM_GPUS_PER_NODE TASK_ID TASK_IDS USER CLUSTER_INFO JOB_RANK NUM_JOBS"
+_SET_BY_SKYCTL = frozenset(f"SKYPILOT_{name}" for name in _VARIABLES.split())
+_DEFAULT = Candidate.model_construct()
+
+
+class Unhonoured:
+    def __init__(self, providers: Providers, support: Support) -> None:
+        self._providers = providers
+        self._support = support
+        # Manifests with equal `resources` share one object, so a large project asks each question once.
+        self._unhonoured: dict[tuple[int, str, bool], list[tuple[str, str]]] = {}
+
+    def warnings(self, item: Declared) -> Iterator[Problem]:
+        task = item.manifest
+        if isinstance(task, Volume):
+            for key in task.config.keys() - _VOLUME_CONFIG:
+                yield item.problem(("config", key), f"{task.address}: `config.{key}` is not honoured")
+            for key in ("size", "labels", "config") if task.use_existing else ():
+                if getattr(task, key):
+                    yield item.problem((key,), f"{task.address}: `{key}` is not honoured, as the volume exists already")
+            return
+        assert isinstance(task, Task)
+        for path, cause in self._unhonoured_config(task) if task.config else ():
+            yield item.problem(path, f"{task.address}: {cause}")
+        found: list[tuple[tuple[str, ...], str]] = [
+            ((key,), f"`{key}` is not honoured by this version") for key in _UNHONOURED_KEYS if getattr(task, key)
+        ]
+        for name in _SHELL_OWNED.intersection([*task.envs, *task.secrets]):
+            found.append((("envs", name), f"`{name}` is not honoured, as bash sets it itself"))
+        for name in task.envs.keys() & _SET_BY_SKYCTL:
+            found.append((("envs", name), f"`{name}` is not honoured, as skyctl sets it"))
+        if isinstance(task, Cluster) and task.num_nodes > 1 and (first := task.resources.candidates[0]).autostop:
+            apart = "on several machines, `autostop` judges the Cluster's own `run` and sessions by the head alone"
+            found += [(("resources",), apart)] if self._support.clouds(first) != ["local"] else []
+        if isinstance(task, Job) and task.max_parallel:
+            found.append((("max_parallel",), "`max_parallel` is not honoured, as there are no trials"))
+        if task.lifecycle.triggers and not task.workdir:
+            found.append((("lifecycle",), "`lifecycle.triggers` is not honoured, as there is no `workdir`"))
+        for path, cause in found:
+            yield item.problem(path, f"{task.address}: {cause}")
+        is_guest = self._support.host_of(task) is not task
+        question = id(task.resources), task.kind, is_guest
+        if question not in self._unhonoured:
+            self._unhonoured[question] = list(dict.fromkeys(self._unhonoured_resources(task, is_guest)))
+        for key, cause in self._unhonoured[question]:
+            yield item.problem(("resources", key), f"{task.address}: {cause}")
+
+    def _unhonoured_config(self, task: Task) -> Iterator[tuple[tuple[str, ...], str]]:
+        clouds = {cloud for candidate in task.resources.candidates for cloud in self._support.clouds(candidate)}
+        providers = [
+            self._providers[cloud]
+            for cloud in clouds
+            if cloud in self._providers and self._support.host_of(task) is task
+        ]
+        honoured = {key for provider in providers for key in provider.honours}
+        for section, keys in task.config.items():
+            paths = [("config", section, key) for key in keys] if isinstance(keys, dict) else [("config", section)]
+            yield from (
+                (path, f"`{'.'.join(path)}` is not honoured where it runs")
+                for path in paths
+                if ".".join(path) not in honoured
+            )
+
+    def _unhonoured_resources(self, task: Task, is_guest: bool) -> Iterator[tuple[str, str]]:
+        for candidate in task.resources.candidates:
+            stated = {key for key in candidate.model_fields_set if getattr(candidate, key) != getattr(_DEFAULT, key)}
+            if is_guest:
+                for key in stated - (_ALWAYS_HONOURED - {"infra", "autostop"}):
+                    yield key, f"`resources.{key}` is not honoured, as it runs on a Cluster's nodes"
+            for cloud in () if is_guest else self._support.clouds(candidate):
+                if cloud not in self._providers:
+                    yield "infra", f"its candidates on `{cloud}` are passed over, as there is no such provider here"
+                    continue
+                for key in stated - _ALWAYS_HONOURED - self._providers[cloud].honours:
+                    yield key, f"`resources.{key}` is not honoured on {cloud}"
+                provider, image = self._providers[cloud], str(candidate.image_id)
+                if provider.shares_hosts and "image_id" in stated & provider.honours and "docker" not in image:
+                    yield "image_id", f"`resources.image_id` is not honoured on {cloud} unless it starts with `docker:`"
+                if (
+                    isinstance(task, Cluster)
+                    and candidate.autostop
+                    and not (candidate.autostop.down or isinstance(provider, Stoppable))
+                ):
+                    yield "autostop", f"on {cloud}, `autostop` deletes the nodes and their disks, as `down: true` does"
+            if "job_recovery" in stated and not isinstance(task, Job):
+                yield "job_recovery", "`resources.job_recovery` is not honoured, as only a Job is restarted"
+            if "autostop" in stated and isinstance(task, Job) and not is_guest:
+                yield "autostop", "`resources.autostop` is not honoured, as a Job's nodes go as soon as it ends"
+            if any(count % 1 for count in (candidate.accelerators or {}).values()):
+                yield "accelerators", "a part of a GPU is not honoured: it is given a whole one"
