@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := SKYCTL_STATE=state/skyctl.db SKYCTL_HOME=state/nodes $(BIN)/skyctl -C examples/quickstart
+# As a real install does. Where Python may not write bytecode, each command would otherwise compile it all again.
+COMPILE := $(BIN)/python -m compileall -q skyctl
 
 .PHONY: demo demo-clean test lint bench schemas
 
 demo: .venv/.installed
+	@$(COMPILE)
 	$(DEMO) plan
 	$(DEMO) apply --yes >/dev/null
 	$(DEMO) logs job/train
@@ -20,6 +23,7 @@ demo-clean: .venv/.installed
 	$(DEMO) destroy --yes
 
 test: .venv/.installed-dev
+	$(COMPILE)
 	$(BIN)/pytest -n 4 --dist worksteal -q
 
 lint: .venv/.installed-dev
@@ -29,6 +33,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/.installed
+	$(COMPILE)
 	$(BIN)/python benchmarks/run.py
 
 schemas: .venv/.installed
