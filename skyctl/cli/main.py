@@ -64,7 +64,9 @@ def _run() -> int:
 def main() -> NoReturn:
     # A large plan makes millions of objects and frees few, so the default threshold would mostly rescan them.
     gc.set_threshold(200_000, 20, 50)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT too, as a script that starts us in the background leaves it ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
