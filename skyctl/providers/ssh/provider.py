@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,15 +16,13 @@ from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node import control
 from skyctl.node.bundle import Bundle
-from skyctl.node.operator import Operator
+from skyctl.node.operator import Operator, in_parallel
 from skyctl.node.probe import Finding
 from skyctl.providers.ssh.docker import Container, container_of
 from skyctl.providers.ssh.host import Host, Listing
 from skyctl.providers.ssh.settings import SshSettings
 from skyctl.providers.ssh.target import Unreachable
 from skyctl.spec.values import seconds_in
-
-_PARALLEL_HOSTS = 32
 
 
 class SshProvider:
@@ -50,8 +47,7 @@ class SshProvider:
                 return error
 
         hosts = hosts or self._hosts.values()
-        with ThreadPoolExecutor(_PARALLEL_HOSTS) as pool:
-            return {host.name: found for host, found in zip(hosts, pool.map(look, hosts), strict=True)}
+        return {host.name: found for host, found in zip(hosts, in_parallel(look, hosts), strict=True)}
 
     def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
         looks = self._look()
