@@ -75,6 +75,7 @@ class Offer:
     is_spot: bool = False
     is_special: bool = False  # like Arm, burstable or bare metal: it is taken only when named
     local_disk: tuple[str, float] | None = None  # `nvme` or `ssd`, and GB
+    resizes: bool = False  # a stopped unit in the same place can start on it, with the disks that it has
 
     @property
     def place(self) -> str:

@@ -7,6 +7,9 @@ from skyctl.model.capacity import Market, Offer
 from skyctl.model.traffic import Traffic
 from skyctl.model.unit import Unit
 
+# `NodeReport.halted` of a Cluster's node that has its disk but none of its processes, as after a reboot.
+INTERRUPTED = "interrupted"
+
 
 class Stage(IntEnum):
     UNCLAIMED = 0
@@ -22,7 +25,8 @@ class Ending(StrEnum):
     TIMEOUT = "timeout"
     AUTOSTOP = "autostop"
     STOPPED = "stopped"  # by the driver, or because another rank ended badly
-    LOST = "lost"
+    LOST = "lost"  # it is known to have been cut short
+    UNKNOWN = "unknown"  # its records are gone, so it may have finished
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +39,7 @@ class Rank:
     ended_at: float = 0
     over: bool = False  # none of its processes is left
     cause: str = ""  # what the provider knows of why it ended
+    is_confirmed: bool = False  # its LOST ending is known to be no fault of the task's, like a preemption or a reboot
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,16 +53,23 @@ class NodeReport:
     is_asleep: bool = False  # it has stopped, and how a run ended cannot be read until it is roused
     traffic: Traffic | None = None  # if a gateway runs there
     disk: str = ""  # names its disk, if it can come back with an empty one
+    is_gone: bool = False  # its disk is, and `ranks` are from records that were kept elsewhere
 
 
 @dataclass(frozen=True, slots=True)
 class Present:
     unit: Unit  # as the provider has it
-    reports: tuple[NodeReport | None, ...] = ()  # None for a node that is gone
+    reports: tuple[NodeReport | None, ...] = ()  # None for a node that is gone, disk and all
+    loss: str = ""  # from `Sweep.losses`
+
+    @property
+    def gone(self) -> list[int]:
+        """The nodes that are gone, by their places in the unit."""
+        return [index for index, report in enumerate(self.reports) if report is None or report.is_gone]
 
     @property
     def is_whole(self) -> bool:
-        return None not in self.reports
+        return not self.gone
 
     @property
     def is_coming(self) -> bool:
@@ -74,15 +86,16 @@ class Present:
 
 @dataclass(frozen=True, slots=True)
 class Absent:
-    pass
+    loss: str = ""  # from `Sweep.losses`
 
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
     reason: str
-    grace: float | None = None  # after this many seconds of it, a Job may be recovered elsewhere
+    grace: float | None = None  # after this many seconds of it, its hosts may be given up on
     lasted: float = 0  # as long as this driver has watched
     was_seen: bool = False  # by this driver, before
+    may_move: bool = False  # the provider's settings ask that its Job then starts again elsewhere
 
 
 View = Present | Absent | Unknown
@@ -99,6 +112,9 @@ class Sweep:
     grace: dict[str, float] = field(default_factory=dict)  # by unit id, where its hosts may be given up on
     market: Market | None = None
     warnings: tuple[str, ...] = ()
+    # By unit id: how the provider took nodes that were at work, or never gave them. Recovery from that is unlimited.
+    losses: dict[str, str] = field(default_factory=dict)
+    may_move: frozenset[str] = frozenset()  # of the units in `grace`, those whose Jobs the settings ask to move
 
 
 @dataclass(frozen=True, slots=True)

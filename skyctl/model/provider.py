@@ -33,6 +33,10 @@ class Declined(ProviderError):
     """A create was refused as it stands, and certainly had no effect. The unit is placed afresh."""
 
 
+class CannotStart(ProviderError):
+    """A run did not start, and would not on other nodes either, as with a missing image. Its setup fails."""
+
+
 class NotSetUp(ProviderError):
     def __init__(self, name: str) -> None:
         super().__init__(f"the provider `{name}` is no longer set up in skyctl.yaml")
@@ -99,7 +103,16 @@ class Stoppable(Protocol):
 
     def stop(self, unit: Unit) -> None: ...
 
-    def start(self, unit: Unit) -> None: ...
+    def start(self, unit: Unit) -> None:
+        """Where its offers say `resizes`, the unit may come with other `shares` or another `rental` than it had."""
+
+
+@runtime_checkable
+class Repairable(Protocol):
+    """A provider that can replace some of a unit's nodes, and leave the others their disks."""
+
+    def repair(self, unit: Unit) -> None:
+        """Makes again those that are gone. Safe to repeat. Raises NoCapacity while there is no room for them."""
 
 
 @runtime_checkable

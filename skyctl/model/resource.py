@@ -63,6 +63,7 @@ class Content:
     inline_secrets: tuple[str, ...] = ()
     commit: str = ""  # of a git workdir
     reads: tuple[str, ...] = ()  # of the words that change how it is run, those that its scripts or files hold
+    asks_recovery: bool = False  # it states `job_recovery`, which `spec` omits where that equals the default
 
     @property
     def may_have_secrets(self) -> bool:

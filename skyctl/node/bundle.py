@@ -41,6 +41,7 @@ class Bundle:
     envs: tuple[Mapping[str, str], ...] = ()  # for each rank
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     timeout: int | None = None
+    stop_grace: int | None = None  # seconds from SIGTERM to SIGKILL, if the task or its pod states them
     is_job: bool = True  # all its processes end with it
     halt_when_done: bool = False
     confined: bool = True

@@ -92,6 +92,8 @@ class Snapshotter:
             content = replace(content, files={"source": tree})
         if isinstance(manifest, Task) and (words := _telling_words(manifest)):
             content = replace(content, reads=self._found_in(manifest, content, words))
+        if isinstance(manifest, Job) and manifest.states_recovery:
+            content = replace(content, asks_recovery=True)
         group = manifest.group.name if isinstance(manifest, Job) and manifest.group else ""
         needs, pipeline = tuple(manifest.needs), self._revision.pipeline_of.get(address, "")
         return Desired(content, needs, group, renamed_from, tuple(sorted(rotated)), self._one_off, pipeline)

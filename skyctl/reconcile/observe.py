@@ -92,11 +92,11 @@ def _observe(provider: Provider, known: Inventory, glance: bool) -> Observation:
             if key in ours or (is_covered and unit.phase is Phase.ABANDONED):
                 views[key] = Present(ours[key]) if key in ours else Absent()
         elif key in whole:
-            views[key] = _present(whole[key], findings)
+            views[key] = _present(whole[key], findings, sweep.losses.get(key, ""))
         elif key in found and key not in ours:
             views[key] = Unknown(f"the unit {key} now carries marks that are not ours")
         else:
-            views[key] = Absent() if is_covered else _out_of_sight(unit, sweep)
+            views[key] = Absent(sweep.losses.get(key, "")) if is_covered else _out_of_sight(unit, sweep)
     owner = known.project, known.workspace
     orphans = [u for u in sweep.units if u.id not in known.units and (u.marks.project, u.marks.workspace) == owner]
     return Observation(views, tuple(orphans), sweep.offers, sweep.unreachable, sweep.market, sweep.warnings)
@@ -111,7 +111,7 @@ def _out_of_sight(unit: Unit, sweep: Sweep) -> Unknown:
     ]
     own += (why for place, why in sweep.unreachable.items() if "/" in place and unit.infra.startswith(f"{place}/"))
     if own:
-        return Unknown(own[0], sweep.grace.get(unit.id))
+        return Unknown(own[0], sweep.grace.get(unit.id), may_move=unit.id in sweep.may_move)
     missing = next(scope for scope in unit.scopes if scope not in sweep.scopes)
     return Unknown(f"the unit {unit.id} is in {missing}, which cannot be seen from here")
 
@@ -126,11 +126,11 @@ def _probe(provider: Provider, units: Sequence[Unit], runs: Sequence[Run], glanc
     return (operator.glance if glance else operator.probe)(wanted) if wanted else {}
 
 
-def _present(unit: Unit, findings: Mapping[Node, Finding]) -> View:
+def _present(unit: Unit, findings: Mapping[Node, Finding], loss: str) -> View:
     reports: list[NodeReport | None] = []
     for finding in (findings[node] for node in unit.nodes):
         if isinstance(finding, Unknown):
             return finding
         reports.append(finding)
     times = [report.halted_at if report else 0 for report in reports]
-    return Present(replace(unit, halted_at=max(times)) if times and all(times) else unit, tuple(reports))
+    return Present(replace(unit, halted_at=max(times)) if times and all(times) else unit, tuple(reports), loss)

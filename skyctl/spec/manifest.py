@@ -149,6 +149,7 @@ class Task(Manifest):
     secrets: Secrets = Field(default_factory=dict)
     setup: _Script = None
     run: _Script = None
+    stop_grace: Duration | None = None
     config: Config = Field(default_factory=dict)
     event_callback: _Script = None
     api_server_access: bool | None = None
@@ -159,6 +160,10 @@ class Task(Manifest):
     @property
     def secret_sources(self) -> Mapping[str, SecretSource | None]:
         return self.secrets
+
+    @property
+    def states_recovery(self) -> bool:
+        return bool(self.resources.candidates[0].job_recovery.model_fields_set)
 
     @property
     def volume_addresses(self) -> list[str]:
