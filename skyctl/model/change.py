@@ -77,6 +77,7 @@ class Change:
     cost_before: float | None = None
     cost_after: float | None = None
     placement: Placement | None = None
+    loses_data: bool = False  # it replaces a Cluster's disks, or makes an empty Volume or Bucket for one that is gone
 
     @property
     def starts_afresh(self) -> bool:
@@ -89,6 +90,7 @@ class Change:
             "action": self.action.value,
             "reason": self.reason,
             "disruption": self.disruption,
+            "loses_data": self.loses_data,
             "diff": [{"path": item.path, "before": item.before, "after": item.after} for item in self.diff],
             "hourly_cost": {"before": self.cost_before, "after": self.cost_after},
             "placement": self.placement and asdict(self.placement),
@@ -103,7 +105,7 @@ class Change:
         facts += (content.spec, content.files, content.private_mounts)
         if self.action not in (Action.CREATE, Action.DELETE):  # their diffs say nothing more
             facts.append([asdict(item) for item in self.diff])
-        return json_digest(facts)
+        return json_digest([*facts, "loses data"] if self.loses_data else facts)
 
 
 @dataclass(frozen=True, slots=True)

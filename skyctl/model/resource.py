@@ -30,8 +30,8 @@ class Status(StrEnum):
     CANCELLED = "CANCELLED"
     SCHEDULED = "SCHEDULED"
     DELETING = "DELETING"
-    UNKNOWN = "UNKNOWN"
-    LOST = "LOST"  # only a run or a replica can be
+    UNKNOWN = "UNKNOWN"  # its nodes cannot be looked at; as an outcome, a Job that may have finished
+    LOST = "LOST"  # only a run, a replica, a Volume or a Bucket can be
 
     @property
     def failed(self) -> bool:
@@ -96,6 +96,7 @@ class Accepted:
     generation: int = 1  # a new one is a new outcome for a Job, and a new setup for a Cluster
     stop_before: int = 0  # runs of earlier generations are stopped, not waited for
     hardware: int = 1  # a new one is a new unit
+    resized_at: int = 0  # a unit from before this generation is stopped, and started on the new size
     task_id: str = ""  # random for each generation
     group: str = ""
     secret_digests: dict[str, str] = field(default_factory=dict)
@@ -153,6 +154,7 @@ class Progress:
     attempts: int = 0
     restarts: int = 0
     setbacks: int = 0
+    losses: int = 0  # of attempts or nodes, that no provider has confirmed
     not_before: float = 0
     wakes: tuple[str, ...] = ()  # the autostopped Clusters that this waits for
     lacks_secret: bool = False  # in the driver; another skyctl may have it
@@ -199,7 +201,12 @@ class Resource:
         """A Service whose new version has failed may well be serving."""
         if self.progress.calendar and self.status is Status.SCHEDULED:
             return self.is_current and self.progress.calendar.has_failed
-        return self.status.failed or (self.progress.fleet is not None and self.outcome is not None)
+        return self.status.failed or self.is_result_unknown or bool(self.progress.fleet and self.outcome)
+
+    @property
+    def is_result_unknown(self) -> bool:
+        """Such a Job is held as a failed one is, until `retry`."""
+        return self.outcome is Status.UNKNOWN
 
     def is_due_in(self, sweep: "Resource") -> bool:
         """Whether this trial has to run again, once its sweep has room for it."""
@@ -228,7 +235,8 @@ class Resource:
             return self.progress.status
         if self.accepted.deleting:
             return Status.DELETING
-        return Status.PENDING if self.progress.status.final and not self.outcome else self.progress.status
+        had_ended = self.progress.status.final or self.progress.outcome is Status.UNKNOWN
+        return Status.PENDING if had_ended and not self.outcome else self.progress.status
 
     @property
     def message(self) -> str:

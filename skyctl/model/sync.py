@@ -29,6 +29,13 @@ class Sync:
     refused: Source | None = None  # what that is, if it could be fetched
     held_deletes: tuple[str, ...] = ()
     held_changes: tuple[str, ...] = ()  # to resources that are suspended
+    held_losses: tuple[str, ...] = ()  # changes that lose data, and those that depend on them
+    revision: int = 0  # of state, when those were held
+
+    def losses_held(self, world: World) -> list[str]:
+        """`held_losses`, less those that have been applied since."""
+        resources = world.resources
+        return [key for key in self.held_losses if key not in resources or resources[key].revision <= self.revision]
 
     def still_held(self, world: World) -> list[str]:
         """The held deletes, less those that have been applied since."""

@@ -165,9 +165,11 @@ class Run:
     exit_code: int | None = None
     failed_rank: int | None = None
     final: bool = False  # its failure is not one that `job_recovery` may restart
+    is_confirmed: bool = False  # it is LOST, and its provider has confirmed that
     disks: tuple[str, ...] = ()  # that it was sent to, if its nodes name theirs
     delivered: bool = False  # every rank has claimed it
     stop_reason: str = ""
+    cannot_start: bool = False  # for its `stop_reason`, which would hold on other nodes too
     ended_at: float | None = None
     collected: bool = False  # the end of its log is in state
     port: int = 0  # that it listens on
