@@ -55,6 +55,9 @@ def _sync_lines(report: Json, now: float) -> Iterator[str]:
         yield from (f"  {line}" for line in sync["error"].splitlines())
     if sync["held_deletes"]:
         yield f"Deletes are held, for `skyctl apply` or `watch --prune`: {', '.join(sync['held_deletes'])}"
+    if sync.get("held_losses"):  # an older server does not say
+        held = ", ".join(sync["held_losses"])
+        yield f"Changes that lose data are held with those that depend on them, for `skyctl apply`: {held}"
     if sync["held_changes"]:
         yield f"Changes are held, for `skyctl resume`: {', '.join(sync['held_changes'])}"
 

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+SHORTAGE_SECONDS = 300
+
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
@@ -112,6 +114,10 @@ class Shortage:
     is_spot: bool
     until: float
     cause: str
+
+    def holds_at(self, now: float) -> bool:
+        """One that ends too far off was recorded by a clock that has since been put back."""
+        return 0 < self.until - now <= 2 * SHORTAGE_SECONDS
 
     def __str__(self) -> str:
         return f"{'spot ' * self.is_spot}{self.instance_type} in {self.place}: {self.cause}"

@@ -33,6 +33,10 @@ class Declined(ProviderError):
     """A create was refused as it stands, and certainly had no effect. The unit is placed afresh."""
 
 
+class Busy(ProviderError):
+    """A call has begun work that goes on, like an upload or a task's grace. It is repeated, and is no failure."""
+
+
 class CannotStart(ProviderError):
     """A run did not start, and would not on other nodes either, as with a missing image. Its setup fails."""
 

@@ -106,6 +106,7 @@ class Accepted:
     retired: tuple[int, ...] = ()  # the replicas or workers that `--replace` has named
     member: Member | None = None
     pipeline: str = ""  # the address of the pipeline or the group of a SkyPilot file that it is a Job of
+    submitter: str = ""  # the user@host that accepted this generation
 
 
 @dataclass(frozen=True, slots=True)

@@ -102,6 +102,8 @@ class Unit:
     nodes: tuple[Node, ...] = ()
     hourly_cost: float | None = None
     used: bool = False  # by a run
+    has_buckets: bool = False  # a run there was given one, so its disk may hold unsent data
+    has_expiring_keys: bool = False  # its nodes have bucket credentials that a driver must renew
     image: str = ""
     volume: VolumeSpec | None = None  # such a unit has no nodes
     bucket: BucketSpec | None = None  # nor has this

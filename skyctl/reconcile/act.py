@@ -7,9 +7,19 @@ from typing import Any
 
 from skyctl.errors import SkyctlError
 from skyctl.gateway import gateway_of
-from skyctl.model.capacity import Shortage
+from skyctl.model.capacity import SHORTAGE_SECONDS, Shortage
 from skyctl.model.member import top_of
-from skyctl.model.provider import Declined, Fronting, NoCapacity, Provider, ProviderError, Stoppable
+from skyctl.model.provider import (
+    Busy,
+    CannotStart,
+    Declined,
+    Fronting,
+    NoCapacity,
+    Provider,
+    ProviderError,
+    Repairable,
+    Stoppable,
+)
 from skyctl.model.resource import Accepted
 from skyctl.model.traffic import Routes
 from skyctl.model.unit import Phase, Run, Unit
@@ -23,7 +33,6 @@ from skyctl.reconcile.session import Session
 from skyctl.state.store import Store
 
 KEPT_LOG_BYTES = 1024 * 1024
-_SHORTAGE_SECONDS = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +44,7 @@ class Result:
     logs: tuple[LogEnd, ...] = ()
     shortage: Shortage | None = None
     unit_changes: dict[str, Any] = field(default_factory=dict)
+    is_busy: bool = False  # `error` only says what goes on
 
 
 def carry_out(session: Session, store: Store, accepted: Accepted | None, effect: Effect) -> Result:
@@ -50,8 +60,14 @@ def carry_out(session: Session, store: Store, accepted: Accepted | None, effect:
             _route(session, store, provider, accepted, effect.unit, effect.routes)
             return Result(effect)
         return _on_unit(provider, accepted, effect)
+    except Busy as busy:
+        return Result(effect, busy.told, is_busy=True)
+    except CannotStart as failure:
+        return Result(effect, run_changes={"stop_reason": failure.told, "cannot_start": True})
     except NoCapacity as refusal:
-        unit, until = effect.unit, time.time() + _SHORTAGE_SECONDS
+        if effect.verb not in (Verb.CREATE, Verb.WAKE):
+            return Result(effect, f"could not {effect.verb}: {refusal.cause}")
+        unit, until = effect.unit, time.time() + SHORTAGE_SECONDS
         shortage = (
             Shortage(refusal.place or unit.infra, unit.rental.instance_type, unit.rental.is_spot, until, refusal.cause)
             if unit.rental
@@ -60,6 +76,7 @@ def carry_out(session: Session, store: Store, accepted: Accepted | None, effect:
         return Result(effect, phase=Phase.GONE if effect.verb is Verb.CREATE else Phase.STOPPED, shortage=shortage)
     except Exception as error:  # one resource's trouble must not end the driving of the others (P10)
         cause = error.cause if isinstance(error, SkyctlError) else repr(error)
+        cause = error.told if isinstance(error, ProviderError) else cause
         never_was = isinstance(error, Declined) and effect.unit.phase is Phase.CREATING
         return Result(effect, f"could not {effect.verb}: {cause}", Phase.GONE if never_was else None)
 
@@ -102,6 +119,13 @@ def _on_unit(provider: Provider, accepted: Accepted | None, effect: Effect) -> R
         case Verb.HALT if isinstance(provider, Stoppable):
             provider.stop(unit)
             return Result(effect, phase=Phase.STOPPED)
+        case Verb.REPAIR if isinstance(provider, Repairable):
+            provider.repair(unit)
+        case Verb.REPAIR:
+            fix = (
+                f"`skyctl apply --replace {unit.address}` gives it new nodes, and loses the disks of those it has left"
+            )
+            raise ProviderError(f"{unit.provider} can only replace all of them", fix)
         case _:
             raise ProviderError(f"{unit.provider} cannot do that")
     return Result(effect)

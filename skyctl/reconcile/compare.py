@@ -17,8 +17,8 @@ from skyctl.reconcile.kinds.specs import front_facts, has_members, version_of
 from skyctl.reconcile.request import Desired
 from skyctl.spec.infra import split_infra
 
-# These say when and where a Job runs, not what it does, so they are outside its identity.
-_BOOKKEEPING = ("name", "depends_on", "lifecycle", "runs_on", "max_parallel")
+# These say when and where a Job runs and how it is stopped, not what it does, so they are outside its identity.
+_BOOKKEEPING = ("name", "depends_on", "lifecycle", "runs_on", "max_parallel", "stop_grace")
 _SHAPE = ("matrix", "num_jobs", "schedule", "service.ports")  # a change in these may leave the members as they are
 _CLUSTER_SETUP = ("workdir", "file_mounts", "envs", "secrets", "setup", "run")
 _CLUSTER_BUILD = ("num_nodes", "resources", "volumes", "config.kubernetes", "config.docker")

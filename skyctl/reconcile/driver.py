@@ -46,6 +46,7 @@ class Driver:
         self._due |= {address for address, resource in self.world.resources.items() if resource.wait is Wait.DEPENDENCY}
         self._active = set(self._due)  # stepped after every look; the others, when their units look different
         self._ticks = next_ticks(self.world)
+        self._clock_offset = float("inf")  # nothing is known of the clock that they were worked out by
         self._resting: dict[str, float] = {}  # sweeps, and until when
         self._has_news = True
         # An earlier look did not ask about a run that another has recorded since.
@@ -63,6 +64,10 @@ class Driver:
 
     def turn(self) -> None:
         self._sight.look_if_due(self.world)
+        offset = time.time() - time.monotonic()
+        if offset < self._clock_offset - 1:  # each schedule works its next tick out again
+            self._due.update(self._ticks)
+        self._clock_offset = offset
         results = self._take(self._workers.news(0 if self._has_news else min(self._sight.pause, _LONGEST_WAIT)))
         began = time.monotonic()
         try:
@@ -82,23 +87,22 @@ class Driver:
             if isinstance(item, Look):
                 if item.observation.unreachable:
                     METER.count_error(item.provider, "look")
-                self._due |= {
-                    self.world.units[key].address for key in self._sight.take(item) if key in self.world.units
-                }
+                changed = self._sight.take(item, self.world)
+                self._due |= {self.world.units[key].address for key in changed if key in self.world.units}
                 self._due |= self._active | {key for key, at in self._ticks.items() if at <= time.time()}
                 continue
             effect = item.effect
-            if item.error:
+            if item.error and not item.is_busy:
                 METER.count_error(effect.unit.provider, effect.verb.name.lower())
             self._acting.discard(effect.subject)
             self._sight.touch([effect.subject])
-            self._retries.finished(effect, item.error, time.monotonic())
+            self._retries.finished(effect, item.error, time.monotonic(), item.is_busy)
             changes: dict[str, Any] = item.unit_changes | ({"phase": item.phase} if item.phase else {})
             if changes and (unit := self.world.units.get(effect.unit.id) or self.world.tombstones.get(effect.unit.id)):
                 writes.units[unit.id] = replace(unit, **changes)
                 self.world.put_unit(writes.units[unit.id])
             if shortage := item.shortage:
-                lasting = (other for other in self.world.shortages if other.until > time.time())
+                lasting = (other for other in self.world.shortages if other.holds_at(time.time()))
                 writes.shortages = self.world.shortages = (*lasting, shortage)
                 writes.events.append(Event(time.time(), effect.unit.address, "NO_CAPACITY", str(shortage)))
             if item.run_changes and (run := self.world.runs.get(effect.subject)):
@@ -174,8 +178,9 @@ class Driver:
         marks = Marks(store.project, store.workspace, store.state_id, address, "", secrets.token_hex(16))
         missing = self._session.secrets.for_run(address, resource.accepted, store.salt)[1]
         orphan = self._sight.orphan_at(address, self.world)
+        views, is_watch = self._sight.views, store.lease.me.is_watch
         return Situation(
-            time.time(), resource, self.world, self._sight.views, marks, missing, orphan, store.lease.me.is_watch
+            time.time(), resource, self.world, views, marks, missing, orphan, is_watch, self._sight.watched
         )
 
     def _settle(self, step: Step, writes: Writes, effects: list[tuple[Accepted | None, Effect]]) -> None:
@@ -189,6 +194,8 @@ class Driver:
             world.put_unit(unit)
             writes.units[unit.id] = unit
         for run in runs:
+            if run.id not in world.runs:
+                self._sight.watched.add(run.id)
             world.put_run(run)
             writes.runs[run.id] = run
         if step.effect:

@@ -88,7 +88,7 @@ def report_on(end: End, world: World, goal: Goal, old_failures: set[str]) -> Rep
     for address, resource in sorted(world.tops.items()):
         if not goal.covers(address):
             continue
-        if resource.wait is Wait.PERSON or resource.status is Status.UNKNOWN:
+        if resource.wait is Wait.PERSON or (resource.status is Status.UNKNOWN and not resource.is_result_unknown):
             report.stuck.append(resource)
         elif resource.has_failed:
             # Where one trial was retried, the others' failures are not this command's.

@@ -45,13 +45,13 @@ def retry(resource: Resource, world: World) -> dict[str, Orders]:
         return {address: replace(resource.orders, retries=resource.orders.retries + 1)}
     sweep = world.resources.get(resource.owner, resource) if resource.role is Role.TRIAL else resource
     trials = [resource] if resource.role is Role.TRIAL else world.members_of(address)
-    if failed := [trial for trial in trials if trial.role is Role.TRIAL and trial.outcome and trial.outcome.failed]:
+    if failed := [trial for trial in trials if trial.role is Role.TRIAL and _may_retry(trial)]:
         # The sweep lets them through, as `max_parallel` allows.
         asked = {t.address: replace(t.orders, starts=t.orders.retries + 1, cancelled=False) for t in failed}
         return asked | {sweep.address: replace(sweep.orders, retries=sweep.orders.retries + 1, cancelled=False)}
     run_failed = (resource.outcome is Status.UP and resource.progress.outcome_message) or resource.progress.misses
     scheduled = isinstance(manifest, Job) and resource.orders.cancelled and not resource.outcome
-    if not (run_failed or (resource.outcome and resource.outcome.failed)):
+    if not (run_failed or _may_retry(resource)):
         state = "is still being cancelled" if scheduled else f"had not failed when last seen: it was {resource.status}"
         raise SkyctlError(f"{address} {state}", "`skyctl apply` drives it on, and records how it ends.")
     # The helpers of a group were stopped with it, so they start again with it.
@@ -60,6 +60,10 @@ def retry(resource: Resource, world: World) -> dict[str, Orders]:
         item.address: replace(item.orders, retries=item.orders.retries + 1, cancelled=False)
         for item in (resource, *helpers)
     }
+
+
+def _may_retry(resource: Resource) -> bool:
+    return resource.is_result_unknown or (resource.outcome is not None and resource.outcome.failed)
 
 
 def _check_is_own_master(resource: Resource) -> None:

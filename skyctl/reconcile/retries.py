@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from skyctl.reconcile.kinds.step import Effect, Verb
 
-_FIRST_DELAY, _LONGEST_DELAY = 0.25, 30
+_FIRST_DELAY, _LONGEST_DELAY, _LONGEST_DELAY_WHILE_BUSY = 0.25, 30, 2
 _FAILURES_BEFORE_GIVING_UP = 4
 
 
@@ -25,16 +25,17 @@ class Retries:
         record = self._last.get(effect.subject) or self._last.get(effect.unit.address)
         return record if record and record.verb is effect.verb else None
 
-    def finished(self, effect: Effect, error: str, now: float) -> None:
+    def finished(self, effect: Effect, error: str, now: float, is_busy: bool = False) -> None:
         record = self._last[effect.subject] = self._matching(effect) or _Record(effect.verb)
         # A create that is declined is tried again with another unit, which inherits the count.
         self._last.pop(effect.unit.address, None)
         if error and effect.verb in (Verb.CREATE, Verb.MAKE_BUCKET):
             self._last[effect.unit.address] = record
         record.tries += 1
-        record.failures = record.failures + 1 if error else 0
+        record.failures = record.failures + 1 if error and not is_busy else 0
         record.error = error
-        record.not_before = now + min(_FIRST_DELAY * 2 ** min(record.tries - 1, 10), _LONGEST_DELAY)
+        longest = _LONGEST_DELAY_WHILE_BUSY if is_busy else _LONGEST_DELAY
+        record.not_before = now + min(_FIRST_DELAY * 2 ** min(record.tries - 1, 10), longest)
 
     def forget(self, subject: str) -> None:
         self._last.pop(subject, None)

@@ -11,6 +11,7 @@ from skyctl.model.unit import Phase, Unit
 from skyctl.model.world import World
 from skyctl.reconcile.observe import inventories, observe
 from skyctl.reconcile.session import Session
+from skyctl.reconcile.watched import WatchedRuns
 from skyctl.reconcile.workers import Look, Workers
 
 # Look often just after something happened, and less often the longer nothing does.
@@ -30,6 +31,7 @@ class Sight:
         self._touched: dict[str, float] = {}  # by unit or run
         self._stirred = self._due = time.monotonic()
         self._orphans: dict[str, list[str]] = {}
+        self.watched = WatchedRuns()
 
     @property
     def views(self) -> Mapping[str, View]:
@@ -63,7 +65,7 @@ class Sight:
                 self._looking.add(name)
                 self._workers.look(name, partial(observe, name, self._session.providers.get(name), known))
 
-    def take(self, look: Look) -> list[str]:
+    def take(self, look: Look, world: World) -> list[str]:
         """Gives the units that it shows otherwise than the look before did."""
         self._looking.discard(look.provider)
         now = time.monotonic()
@@ -72,6 +74,7 @@ class Sight:
             rest = min(max(took, now - self._stirred), _REST_PER_BUSY * took, _LONGEST_REST)
             self._due = max(self._due, now + rest)
         self._time_the_unknown(look)
+        self.watched.take(look.observation.views, world)
         last = self._looks.get(look.provider)
         before = last.observation.views if last else {}
         changed = [key for key, view in look.observation.views.items() if view != before.get(key)]

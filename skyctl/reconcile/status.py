@@ -44,7 +44,7 @@ def needs_driver(resource: Resource) -> str:
 def behind_failures(world: World) -> set[str]:
     """What waits, however far back, for something that has failed. No driver would start it."""
     found: set[str] = set()
-    pending = [resource for resource in world.resources.values() if resource.status.failed]
+    pending = [item for item in world.resources.values() if item.status.failed or item.is_result_unknown]
     while pending:
         current = pending.pop()
         for other in (*world.dependents_of(current.address), *world.group_of(current)):
@@ -110,7 +110,9 @@ def _sources(store: "Store", world: World, holder: "Holder | None") -> dict[str,
     source, sync, is_live = store.latest_source(), store.sync(), bool(holder and holder.syncs)
     return {
         "revision": source and asdict(source),
-        "sync": sync and asdict(sync) | {"held_deletes": sync.still_held(world), "is_live": is_live},
+        "sync": sync
+        and asdict(sync)
+        | {"held_deletes": sync.still_held(world), "held_losses": sync.losses_held(world), "is_live": is_live},
     }
 
 

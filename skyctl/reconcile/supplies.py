@@ -17,7 +17,7 @@ from skyctl.spec.infra import LOCAL
 def supply_of(session: Session, observations: Iterable[Observation], world: World) -> Supply:
     supply, project = Supply.seen_in(observations, session.providers.unnamed), session.project
     supply.prices, supply.budget = project.settings.prices, project.budget
-    supply.shortages = [shortage for shortage in world.shortages if shortage.until > time.time()]
+    supply.shortages = [shortage for shortage in world.shortages if shortage.holds_at(time.time())]
     for unit in world.costing_units if supply.budget else ():
         supply.spent += unit.hourly_cost or 0
         supply.gpus_held += unit.gpu_count

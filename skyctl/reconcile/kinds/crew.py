@@ -115,14 +115,15 @@ class Crew:
             step.drifted(message)
         if not self.is_new(number):
             return
-        if self.is_on_trial and is_own:
+        is_suspect = is_own or item.progress.losses > 0  # no provider has confirmed its loss
+        if self.is_on_trial and is_suspect:
             step.note(restarts=step.progress.restarts + 1)
-            if not post.was_ready or step.progress.restarts >= _STRIKES:
+            if (is_own and not post.was_ready) or step.progress.restarts >= _STRIKES:
                 self.fail(message)
                 return
         failure = step.progress.outcome_message
         step.back_off(post.created_at, failure if step.progress.outcome else message)
-        step.note(misses=step.progress.misses + (is_own and not post.was_ready))
+        step.note(misses=step.progress.misses + (is_suspect and not post.was_ready))
 
     def fail(self, cause: str, outcome: Status = Status.FAILED) -> None:
         if not self.step.progress.outcome:

@@ -92,7 +92,7 @@ def _is_empty_for_good(resource: Resource) -> bool:
 def _why_not(other: Resource) -> str:
     if _is_empty_for_good(other):
         return ", which has no workers"
-    return f", which is {other.status}" if other.has_failed or other.status is Status.STOPPED else ""
+    return f", which is {other.status}" if other.has_failed or other.status in (Status.STOPPED, Status.LOST) else ""
 
 
 def may_delete(step: Step) -> bool:

@@ -9,6 +9,7 @@ from skyctl.placement.supply import Ask, Impossible, Machine, Queued, Seats
 from skyctl.reconcile.kinds import gates, runs, serving, units
 from skyctl.reconcile.kinds.step import Effect, Step, Verb
 from skyctl.spec.manifest import Group, Job
+from skyctl.spec.resources import JobRecovery
 from skyctl.spec.values import duration_text, seconds_in
 
 _CANCELLED = "it was cancelled"
@@ -56,31 +57,39 @@ def advance(step: Step) -> None:
 
 
 def without_sight(step: Step, unknown: Unknown) -> None:
-    """A Job waits for its nodes to be seen again, and gives up on them only after a provider's grace time."""
-    address = step.resource.address
-    unit = step.unit
+    """A Job waits for its nodes to be seen again. It may still be running there, so it moves only if that was asked."""
+    address, unit = step.resource.address, step.unit
+    is_unwanted = step.progress.outcome or step.accepted.deleting or step.is_cancelled
+    may_move = unknown.may_move or _asks_recovery(step) or serving.server_of(step) is not None
     is_overdue = unit is not None and unknown.grace is not None and unknown.lasted >= unknown.grace
-    if is_overdue and not (step.progress.outcome or step.accepted.deleting or step.is_cancelled):
+    if is_overdue and not is_unwanted:
         # With nowhere else to run, giving up would only throw away what the host may yet bring back.
-        step.ask = units.basic_ask(step) if step.situation.answer is None else None
+        step.ask = units.basic_ask(step) if may_move and step.situation.answer is None else None
         is_overdue = isinstance(step.situation.answer, Machine | Queued)
     if unit and unknown.grace is not None and is_overdue:
         message = f"its host did not answer for {duration_text(round(unknown.grace))}"
         for run in step.world.runs_of(address):
             if run.is_live:
-                run = replace(run, status=Status.LOST, message=message, ended_at=step.now)
+                run = replace(run, status=Status.LOST, is_confirmed=True, message=message, ended_at=step.now)
                 _take_result(step, run)
             step.put_run(run, collected=True)
         step.effect = Effect(Verb.ABANDON, step.put_unit(unit, phase=Phase.DELETING))
         _say_between(step, Wait.DRIVER)
     elif step.progress.outcome and not step.accepted.deleting:
         step.say(step.progress.outcome, Wait.PERSON, f"its nodes could not be released: {unknown.reason}")
-    elif unit and unknown.grace is not None and not (step.accepted.deleting or step.is_cancelled):
+    elif unit is None or unknown.grace is None or is_unwanted:
+        step.cannot_look(unknown)
+    elif may_move:
         after = duration_text(round(unknown.grace))
         outlook = "nowhere else could run it" if step.situation.answer else f"recovered elsewhere if this lasts {after}"
         step.say(Status.UNKNOWN, Wait.QUEUE, f"{outlook}: {unknown.reason}")
     else:
-        step.cannot_look(unknown)
+        outlook = "it may still be running, so it moves only by `skyctl cancel` and then `skyctl retry`"
+        step.cannot_look(replace(unknown, reason=f"{outlook}: {unknown.reason}"))
+
+
+def _asks_recovery(step: Step) -> bool:
+    return step.accepted.content.asks_recovery or step.manifest.states_recovery
 
 
 def _job(step: Step) -> Job:
@@ -111,7 +120,7 @@ def _say_live(step: Step, run: Run, wait: Wait, message: str) -> None:
         message = gates.lacking(step) if blocked else "the new spec starts when this run ends"
         step.say(run.status, Wait.PERSON if blocked else wait, message)
     elif not run.stop_reason and runs.has_lost_a_node(step, run):
-        step.say(Status.RECOVERING, wait, "a node was lost")
+        step.say(Status.RECOVERING, wait, "a node was lost" if run.is_confirmed else message or "it was cut short")
     else:
         step.say(run.status, wait, message or (f"attempt {run.attempt}" if run.attempt > 1 else ""))
 
@@ -142,23 +151,32 @@ def _take_result(step: Step, run: Run) -> None:
     may_restart = run.status is Status.FAILED and not run.final
     if run.status is Status.SUCCEEDED or run.stop_reason == _OUTLIVED:
         step.conclude(Status.SUCCEEDED, run.message)
-    elif step.is_cancelled and run.status in (Status.CANCELLED, Status.LOST):
+    elif step.is_cancelled and run.status in (Status.CANCELLED, Status.LOST, Status.UNKNOWN):
         step.conclude(Status.CANCELLED)
-    elif run.status in (Status.CANCELLED, Status.LOST) or (
-        may_restart and run.exit_code in recovery.recover_on_exit_codes
-    ):
+    elif run.status is Status.UNKNOWN:
+        step.conclude(Status.UNKNOWN, f"{run.message}, so it runs again only by `skyctl retry`")
+    elif run.status is Status.LOST:
+        _recover(step, run, recovery)
+    elif run.status is Status.CANCELLED or (may_restart and run.exit_code in recovery.recover_on_exit_codes):
         step.back_off(run.created_at, run.message)
-        unit = step.world.units.get(run.unit)
-        if unit and run.status is Status.LOST and run.delivered and recovery.strategy == "FAILOVER":
-            step.note(prefer=unit.region)
-        elif unit and run.status is Status.LOST:
-            step.shun(unit, unit.region)
     elif may_restart and step.progress.restarts < recovery.max_restarts_on_errors:
         restarts = step.progress.restarts + 1
         step.note(restarts=restarts)
         step.back_off(run.created_at, f"{run.message}; restart {restarts} of {recovery.max_restarts_on_errors}")
     else:
         step.conclude(run.status, run.message)
+
+
+def _recover(step: Step, run: Run, recovery: JobRecovery) -> None:
+    if run.is_confirmed:
+        step.back_off(run.created_at, run.message)
+    else:
+        step.take_unconfirmed_loss(run.created_at, run.message, recovery.max_restarts_on_errors)
+    unit = step.world.units.get(run.unit)
+    if unit and run.delivered and recovery.strategy == "FAILOVER":
+        step.note(prefer=unit.region)
+    elif unit:
+        step.shun(unit, unit.region)
 
 
 def _is_wanted(step: Step, unit: Unit) -> bool:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from skyctl.model.observed import Absent, Ending, Present, Rank
+from skyctl.model.observed import Absent, Present, Rank
 from skyctl.model.resource import Accepted, Status, Wait
 from skyctl.model.traffic import Backend, Load, Traffic
 from skyctl.model.unit import Run, Unit
 from skyctl.reconcile.kinds import autoscale, specs
 from skyctl.reconcile.kinds.crew import Crew
+from skyctl.reconcile.kinds.endings import LOSSES
 from skyctl.spec.infra import KUBERNETES
 from skyctl.spec.scaling import ServiceSettings
 from skyctl.spec.values import duration_text, seconds_in
@@ -109,7 +110,7 @@ def _is_lost(crew: Crew, run: Run) -> bool:
     view = crew.step.situation.views.get(run.unit)
     if not isinstance(view, Present):
         return isinstance(view, Absent)
-    return any(report is None or report.ranks.get(run.id, Rank()).ending is Ending.LOST for report in view.reports)
+    return not view.is_whole or any(r and r.ranks.get(run.id, Rank()).ending in LOSSES for r in view.reports)
 
 
 def drain(crew: Crew, number: int) -> None:

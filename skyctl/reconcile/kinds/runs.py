@@ -8,19 +8,20 @@ from skyctl.model.capacity import Capacity
 from skyctl.model.observed import Ending, NodeReport, Present, Rank, Stage
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Run, Unit
+from skyctl.reconcile.kinds.endings import judged, may_have_reached, ranks_in, reports_on
 from skyctl.reconcile.kinds.gates import lacking
 from skyctl.reconcile.kinds.links import links_for
 from skyctl.reconcile.kinds.step import Effect, Step, Verb
 from skyctl.reconcile.kinds.units import note_on
 
-TIMEOUT_EXIT_CODE = 124
 _TIDYING_SECONDS = 1
-_OWN_FAULTS = (Ending.FAILED, Ending.FAILED_SETUP, Ending.TIMEOUT, Ending.AUTOSTOP)
 
 
 def begin(step: Step, unit: Unit, shares: Mapping[int, Capacity], setup_only: bool = False, port: int = 0) -> None:
     attempt = step.progress.attempts + 1
     step.note(attempts=attempt)
+    if step.manifest.bucket_mounts:
+        unit = step.put_unit(step.units.get(unit.id, unit), has_buckets=True)
     # The id follows from the attempt, so even a state restored from a backup cannot start one twice on a disk.
     series = hashlib.sha256(step.accepted.task_id.encode()).hexdigest()[:10]
     run = Run(
@@ -50,33 +51,23 @@ def _deliver(step: Step, unit: Unit, run: Run) -> None:
 def _is_coming(step: Step, run: Run) -> bool:
     """A node that names its disk can take a new run while it sets itself up, or no edit could mend a hung setup."""
     return any(
-        report and report.is_coming and (not report.disk or _may_have_reached(run, index, report))
+        report and report.is_coming and (not report.disk or may_have_reached(run, index, report))
         for index, report in enumerate(_reports(step, run))
     )
 
 
-def _may_have_reached(run: Run, index: int, report: NodeReport) -> bool:
-    """Whether a node that shows no claim may have had one, and forgotten it."""
-    return run.delivered or (bool(run.disks) and run.disks[index] not in ("", report.disk))
-
-
 def _reports(step: Step, run: Run) -> list[NodeReport | None]:
-    view = step.view(run.unit)
-    return [view.reports[node] if isinstance(view, Present) else None for node in run.ranks]
+    return reports_on(run, step.view(run.unit))
 
 
 def ranks_of(step: Step, run: Run) -> list[Rank]:
-    reports = _reports(step, run)
-    ranks = [report.ranks[run.id] if report else Rank(ending=Ending.LOST, over=True) for report in reports]
+    ranks = ranks_in(run, step.resource, step.world, step.view(run.unit), run.id in step.situation.watched)
     is_ending = run.stop_reason or any(rank.ending not in (None, Ending.OK) for rank in ranks)
-    for index, report in enumerate(reports):
-        if report and report.is_asleep and not ranks[index].over and _is_unwanted(step, ranks):
+    for index, report in enumerate(_reports(step, run)):
+        is_unread = report and report.is_asleep and not ranks[index].over and _is_unwanted(step, ranks)
+        never_starts = report and report.is_bare and is_ending and ranks[index] == Rank()
+        if is_unread or never_starts:
             ranks[index] = Rank(ending=Ending.STOPPED, over=True)
-        elif report and ranks[index] == Rank():
-            if _may_have_reached(run, index, report) and (report.is_bare or not report.is_coming):
-                ranks[index] = Rank(ending=Ending.LOST, over=report.is_bare)
-            elif is_ending and report.is_bare:
-                ranks[index] = Rank(ending=Ending.STOPPED, over=True)
     return ranks
 
 
@@ -98,8 +89,10 @@ def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]
     """One step of a live run. Gives the run as it now is, what it waits for, and a message."""
     ranks = ranks_of(step, run)
     went_wrong = any(rank.ending not in (None, Ending.OK) for rank in ranks)
+    if any(rank.is_confirmed for rank in ranks):  # a provider may forget that before the other ranks have ended
+        run = step.put_run(run, is_confirmed=True)
     if all(rank.over for rank in ranks):
-        return step.put_run(_judged(run, ranks, note_on(step, run.unit)), ended_at=step.now), Wait.DRIVER, ""
+        return step.put_run(judged(run, ranks, note_on(step, run.unit)), ended_at=step.now), Wait.DRIVER, ""
     unit, reports = step.units.get(run.unit) or step.world.units[run.unit], _reports(step, run)
     if any(report and report.is_asleep and not rank.over for report, rank in zip(reports, ranks, strict=True)):
         step.effect = Effect(Verb.ROUSE, unit, run)
@@ -112,8 +105,12 @@ def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]
         )
         # A lone rank that has only just ended is tidying up by itself.
         is_tidying = len(ranks) == 1 and ranks[0].ended_at > 0 and 0 <= step.now - ranks[0].ended_at < _TIDYING_SECONDS
-        step.effect = Effect(Verb.END, unit, run, left) if left and not is_tidying else None
-        return run, Wait.DRIVER, f"stopping: {run.stop_reason}" if run.stop_reason else ""
+        # A node that has forgotten the run must not record it as one that never started.
+        was_sent = any(report and may_have_reached(run, index, report) for index, report in enumerate(reports))
+        if left and not is_tidying:
+            step.effect = Effect(Verb.END, unit, replace(run, delivered=was_sent), left)
+        why = run.stop_reason or (judged(run, ranks, "").message if went_wrong and len(ranks) > 1 else "")
+        return run, Wait.DRIVER, f"stopping: {why}" if why else ""
     stage = min(rank.stage for rank in ranks)
     if stage is Stage.UNCLAIMED:
         if run.generation != step.accepted.generation:
@@ -137,44 +134,11 @@ def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]
     return run, Wait.DRIVER, ""
 
 
-def _judged(run: Run, ranks: Sequence[Rank], note: str) -> Run:
-    if all(rank.ending is Ending.OK for rank in ranks):
-        return replace(run, status=Status.SUCCEEDED, exit_code=0)
-    if run.stop_reason:
-        return replace(run, status=Status.CANCELLED, message=run.stop_reason)
-    # When a node goes, the ranks that talk to it fail too. That is the node's fault, not theirs.
-    lost = [index for index, rank in enumerate(ranks) if rank.ending is Ending.LOST]
-    faults = [index for index, rank in enumerate(ranks) if rank.ending in _OWN_FAULTS]
-    if lost or not faults:
-        which = f"the node of rank {lost[0]}" if lost and len(lost) < len(ranks) else "its node"
-        cause = next((rank.cause for rank in ranks if rank.cause), note)
-        if cause and not any(rank.stage for rank in ranks) and not run.delivered:
-            return replace(run, status=Status.LOST, message=f"its nodes were given back, as {cause}")
-        return replace(run, status=Status.LOST, message=f"{which} was lost" + (f": {cause}" if cause else ""))
-    first = min(faults, key=lambda index: ranks[index].ended_at)
-    rank, failed = ranks[first], replace(run, status=Status.FAILED, failed_rank=first)
-    where = f" on rank {first}" if len(ranks) > 1 else ""
-    where += f": {rank.cause}" if rank.cause else ""
-    match rank.ending:
-        case Ending.TIMEOUT:
-            return replace(
-                failed, exit_code=TIMEOUT_EXIT_CODE, message="timed out: it ran past its `timeout`", final=True
-            )
-        case Ending.AUTOSTOP:
-            return replace(failed, message="autostop ended it, as `wait_for` is `none`", final=True)
-        case Ending.FAILED_SETUP:
-            message = rank.cause if rank.exit_code is None else f"setup exited with code {rank.exit_code}{where}"
-            return replace(failed, status=Status.FAILED_SETUP, exit_code=rank.exit_code, message=message, final=True)
-        case Ending.FAILED if rank.exit_code == 0:  # its buckets were not flushed
-            return replace(failed, message=f"run succeeded{where.replace(': ', ', but ', 1)}")
-    return replace(failed, exit_code=rank.exit_code, message=f"run exited with code {rank.exit_code}{where}")
-
-
 def collect(step: Step, run: Run) -> None:
     view = step.view(run.unit)
     # A stopped node may have to be started for its log, which a resource that is going has no use for.
     is_worth_it = isinstance(view, Present) and not (step.accepted.deleting and view.unit.halted_at)
-    if isinstance(view, Present) and is_worth_it and any(view.reports[node] for node in run.ranks):
+    if isinstance(view, Present) and is_worth_it and not set(view.gone).issuperset(run.ranks):
         step.effect = Effect(Verb.COLLECT, step.world.units[run.unit], run)
     else:
         step.put_run(run, collected=True)

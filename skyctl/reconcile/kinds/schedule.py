@@ -38,8 +38,9 @@ def next_ticks(world: World) -> dict[str, float]:
 def _keep(step: Step, schedule: Schedule) -> None:
     rule, retries = f"{schedule.cron} {schedule.timezone}", step.resource.orders.retries
     calendar = step.progress.calendar or Calendar("", 0, retries)
-    if calendar.rule != rule:
-        calendar = replace(calendar, rule=rule, next=schedule.next_after(step.now))
+    # The next tick is further off than the rule says if it was worked out by a clock that has since been put back.
+    if (upcoming := schedule.next_after(step.now)) < calendar.next or calendar.rule != rule:
+        calendar = replace(calendar, rule=rule, next=upcoming)
     going = _tend(step)
     calendar = _note_endings(step, calendar, going)
     if retries != calendar.retries:
@@ -66,7 +67,8 @@ def _name(moment: float) -> str:
 
 def _tend(step: Step) -> list[Resource]:
     """Gives the ticks that have not ended. Each keeps the spec that it began with."""
-    family = sorted(step.world.members_of(step.resource.address), key=lambda member: member.address)
+    latest = f"{step.resource.address}/{_name(step.now)}~"  # any after it were made by a clock that was wrong
+    family = sorted(step.world.members_of(step.resource.address), key=lambda m: (m.address < latest, m.address))
     ticks = [member for member in family if member.role is Role.TICK and not member.accepted.deleting]
     going = [tick for tick in ticks if not tick.outcome or tick.wait is not Wait.NOTHING]
     kept = {tick.address for tick in (*going, *ticks[-_KEPT_TICKS:])}
@@ -99,7 +101,7 @@ def _keep_in_step(step: Step, tick: Resource) -> None:
 def _note_endings(step: Step, calendar: Calendar, going: list[Resource]) -> Calendar:
     for address in sorted(set(calendar.going) - {tick.address for tick in going}):
         if (tick := step.world.resources.get(address)) and tick.outcome:
-            has_failed, why = tick.outcome.startswith("FAILED"), tick.progress.outcome_message
+            has_failed, why = tick.outcome not in (Status.SUCCEEDED, Status.CANCELLED), tick.progress.outcome_message
             last = f"the last run is {tick.outcome}" + (f": {why}" if has_failed and why else "")
             calendar = replace(calendar, last=last, has_failed=has_failed)
             step.events += [("TICK_FAILED", members.told(tick, why))] if has_failed else []
@@ -110,7 +112,9 @@ def _strike(step: Step, schedule: Schedule, calendar: Calendar, is_busy: bool) -
     """Of several ticks that have passed, only the latest can run."""
     tick = max(calendar.next, schedule.latest_by(step.now))
     calendar = replace(calendar, next=schedule.next_after(step.now))
-    if step.now - tick > _LATEST_SECONDS and not schedule.catch_up:
+    if members.named(step, _name(tick)):
+        why = "it has run already, before the clock was put back"
+    elif step.now - tick > _LATEST_SECONDS and not schedule.catch_up:
         why = "no `watch` kept the schedule then"
     elif is_busy and schedule.overlap == "skip":
         why = "the run before it has not ended"
@@ -130,7 +134,7 @@ def _start(step: Step, name: str) -> Resource:
 
 def _say_going(step: Step, going: list[Resource]) -> None:
     latest = going[-1]
-    status = Status.RUNNING if latest.status.final else latest.status
+    status = Status.RUNNING if latest.outcome or latest.status.final else latest.status
     wait = (
         Wait.DRIVER
         if step.members

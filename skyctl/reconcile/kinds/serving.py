@@ -59,13 +59,17 @@ def lost_its_port(run: Run) -> bool:
 def take_result(step: Step, server: Member, run: Run) -> None:
     """A replica's owner replaces it. A gateway that has worked starts again by itself."""
     message = run.message or "its `run` ended, though it must stay in the foreground for as long as it serves"
+    if run.status is Status.UNKNOWN:  # a server has no result to lose
+        message = "its node was lost"
     if lost_its_port(run):
         message = port_is_taken(run.port)
+    is_lost = run.status in (Status.LOST, Status.UNKNOWN)
+    step.note(losses=int(is_lost and not run.is_confirmed))
     was_only_unlucky = lost_its_port(run) and not server.is_port_fixed
-    if was_only_unlucky or (server.role is Role.GATEWAY and (step.progress.ran or run.status is Status.LOST)):
+    if was_only_unlucky or (server.role is Role.GATEWAY and (step.progress.ran or is_lost)):
         step.back_off(run.created_at, message)
-    elif run.status in (Status.LOST, Status.FAILED_SETUP) and not server.fault:
-        step.conclude(run.status, message)
+    elif (is_lost or run.status is Status.FAILED_SETUP) and not server.fault:
+        step.conclude(Status.LOST if is_lost else run.status, message)
     else:
         step.conclude(Status.FAILED, server.fault or message)
 

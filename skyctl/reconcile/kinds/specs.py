@@ -78,7 +78,7 @@ def version_of(content: Content, upstream: dict[str, str], renewals: int) -> str
     elif isinstance(manifest, Job):
         count = manifest.num_jobs if COUNT_VARIABLE in content.reads else manifest.num_jobs > 1
         spec["shape"] = [sorted(manifest.matrix), count, bool(manifest.schedule)]
-    own = {key: value for key, value in spec.items() if key not in ("name", "lifecycle", "runs_on")}
+    own = {key: value for key, value in spec.items() if key not in ("name", "lifecycle", "runs_on", "stop_grace")}
     facts = [own, content.files, sorted(upstream.values()), renewals]
     return json_digest(facts, 10)
 

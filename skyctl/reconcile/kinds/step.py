@@ -1,6 +1,6 @@
 """What a step is given, and what it gives back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, TypeVar
@@ -12,11 +12,12 @@ from skyctl.model.traffic import Routes
 from skyctl.model.unit import Marks, Run, Unit
 from skyctl.model.world import World
 from skyctl.placement.supply import Answer, Ask
+from skyctl.reconcile.kinds.clock import LONGEST_BACKOFF, corrected
 
 # How long `apply` waits for nodes that cannot be looked at, before it leaves that to a person.
 _PATIENCE_SECONDS = 5
 _PATIENCE_ONCE_SEEN = 600  # an outage must not end the driving of a long run
-_LONGEST_BACKOFF = 60
+_UNCONFIRMED_LOSSES = 3  # the last of which is a failure
 _HEALTHY_SECONDS = 600
 
 
@@ -37,6 +38,7 @@ class Verb(StrEnum):
     ABANDON = "give up on its nodes"
     HALT = "stop its nodes"
     WAKE = "start its nodes"
+    REPAIR = "replace its lost nodes"
     ARM = "set its autostop"
     DELIVER = "start its run"
     RELEASE = "release its ranks"
@@ -74,6 +76,7 @@ class Situation:
     missing: Sequence[str] = ()  # the secrets that the driver has no value for
     orphan: str = ""  # a unit that state does not know, with this address on it
     is_watch: bool = False  # only that keeps schedules
+    watched: Container[str] = ()  # runs that this driver has had in sight since it knew them to be unfinished
     answer: Answer | None = None  # to the ask that this same situation led to
 
 
@@ -85,7 +88,7 @@ class Step:
         self.resource = resource = situation.resource
         self.accepted = resource.accepted
         self.manifest = resource.accepted.content.task
-        self.progress = _carried_over(resource)
+        self.progress = corrected(_carried_over(resource), self.now)
         self.owner = self.world.resources.get(resource.owner)
 
         self.members: dict[str, Resource] = {}
@@ -103,8 +106,8 @@ class Step:
 
     @property
     def unit(self) -> Unit | None:
-        """Its own, as it was when the step began. A resource has at most one."""
-        return next(iter(self.world.units_of(self.resource.address)), None)
+        """Its own, as it was when the step began. Only a Cluster that is being replaced has a second, newer one."""
+        return min(self.world.units_of(self.resource.address), key=lambda unit: unit.hardware, default=None)
 
     @property
     def fleet(self) -> Fleet:
@@ -121,7 +124,7 @@ class Step:
 
     def say(self, status: Status, wait: Wait, message: str = "") -> None:
         changed_at = self.resource.progress.changed_at
-        if status is not self.resource.progress.status or not changed_at:
+        if status is not self.resource.progress.status or not 0 < changed_at <= self.now:
             changed_at = self.now
         self.note(status=status, wait=wait, message=message, changed_at=changed_at)
 
@@ -142,8 +145,19 @@ class Step:
     def back_off(self, since: float, message: str) -> None:
         """Something that was started at `since` must start again: at once if it had long been well, else ever later."""
         setbacks = 1 if self.now - since > _HEALTHY_SECONDS else self.progress.setbacks + 1
-        delay = min(2 ** min(setbacks - 1, 10), _LONGEST_BACKOFF)
+        delay = min(2 ** min(setbacks - 1, 10), LONGEST_BACKOFF)
         self.note(setbacks=setbacks, not_before=self.now + delay, outcome_message=message)
+
+    def take_unconfirmed_loss(self, since: float, message: str, restarts: int = 0) -> None:
+        """Backs off, or fails once that has happened too often (P14). `restarts` are those that the task allows."""
+        # A Job that ran long and is cut short again has got no further. A Cluster has done its work meanwhile.
+        was_well = not self.resource.runs_as_job and self.now - since > _HEALTHY_SECONDS
+        losses, most = 1 if was_well else self.progress.losses + 1, max(_UNCONFIRMED_LOSSES, restarts + 1)
+        self.note(losses=losses)
+        if losses < most:
+            self.back_off(since, message)
+        else:
+            self.conclude(Status.FAILED, f"{message}; that has happened {losses} times, so it is not tried again")
 
     def put_unit(self, unit: Unit, **changes: Any) -> Unit:
         unit = self.units[unit.id] = updated(unit, changes)

@@ -147,7 +147,7 @@ def _conclude(step: Step, count: int, trials: Sequence[Resource]) -> None:
     if step.is_cancelled and Status.CANCELLED in tally:
         outcome = Status.CANCELLED
     elif outcome is Status.FAILED:
-        first = next(trial for trial in trials if trial.status.startswith("FAILED"))
+        first = next(trial for trial in trials if _counts_as(step, trial) is Status.FAILED)
         message += f"; {members.told(first, first.progress.message)}"
     if step.progress.outcome is not outcome:
         step.conclude(outcome, message)

@@ -1,0 +1,104 @@
+"""How a run ended, judged from its nodes' reports (P14).
+
+A run that lost a node ends in one of three ways. The provider confirms the loss, and recovery is unlimited. Or the run
+is known to have been cut short with no such word, and recovery is bounded. Or its records are gone, so that it may have
+finished: then it is UNKNOWN, and is not repeated unasked.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from skyctl.model.observed import INTERRUPTED, Ending, NodeReport, Present, Rank, Unknown, View
+from skyctl.model.resource import Resource, Status
+from skyctl.model.unit import Run
+from skyctl.model.world import World
+
+TIMEOUT_EXIT_CODE = 124
+LOSSES = (Ending.LOST, Ending.UNKNOWN)
+_OWN_FAULTS = (Ending.FAILED, Ending.FAILED_SETUP, Ending.TIMEOUT, Ending.AUTOSTOP)
+
+
+def reports_on(run: Run, view: View) -> list[NodeReport | None]:
+    return [view.reports[node] if isinstance(view, Present) else None for node in run.ranks]
+
+
+def may_have_reached(run: Run, index: int, report: NodeReport) -> bool:
+    """Whether a node that shows no claim may have had one, and forgotten it."""
+    return run.delivered or (bool(run.disks) and run.disks[index] not in ("", report.disk))
+
+
+def ranks_in(run: Run, resource: Resource, world: World, view: View, was_watched: bool = False) -> list[Rank]:
+    """`was_watched` says that this driver has had the run in sight ever since it knew it to be unfinished."""
+    loss = "" if isinstance(view, Unknown) else view.loss
+    # A unit that outlives its runs may have been lost long after this one finished.
+    ends_its_unit = resource.runs_as_job and any(unit.id == run.unit for unit in world.units_of(resource.address))
+    was_unfinished = was_watched or run.is_confirmed or (bool(loss) and ends_its_unit)
+    ranks = []
+    for index, report in enumerate(reports_on(run, view)):
+        rank = report.ranks.get(run.id, Rank()) if report else Rank(ending=Ending.UNKNOWN, over=True)
+        if report and report.is_gone:
+            rank = replace(rank, ending=rank.ending or (Ending.LOST if rank.stage else Ending.UNKNOWN), over=True)
+        elif report and rank == Rank() and may_have_reached(run, index, report):
+            is_settled = report.is_bare or not report.is_coming
+            rank = Rank(ending=Ending.UNKNOWN, over=report.is_bare) if is_settled else rank
+        if rank.ending is Ending.LOST or (rank.ending is Ending.UNKNOWN and was_unfinished):
+            is_confirmed = rank.is_confirmed or bool(loss) or (report is not None and report.halted == INTERRUPTED)
+            rank = replace(rank, ending=Ending.LOST, is_confirmed=is_confirmed, cause=rank.cause or loss)
+        ranks.append(rank)
+    return ranks
+
+
+def may_have_finished(ranks: Sequence[Rank]) -> bool:
+    endings = {rank.ending for rank in ranks}
+    return Ending.UNKNOWN in endings and endings <= {Ending.UNKNOWN, Ending.OK}
+
+
+def judged(run: Run, ranks: Sequence[Rank], note: str) -> Run:
+    """`note` is what the provider has to say of the unit."""
+    if all(rank.ending is Ending.OK for rank in ranks):
+        return replace(run, status=Status.SUCCEEDED, exit_code=0)
+    if run.cannot_start:
+        return replace(run, status=Status.FAILED_SETUP, message=run.stop_reason, final=True)
+    if run.stop_reason:
+        return replace(run, status=Status.CANCELLED, message=run.stop_reason)
+    cause = next((rank.cause for rank in ranks if rank.cause), note)
+    if may_have_finished(ranks):
+        message = "it may have finished, but its result is gone" + (f" ({cause})" if cause else " with its node")
+        return replace(run, status=Status.UNKNOWN, message=message)
+    # When a node goes, the ranks that talk to it fail too. That is the node's fault, not theirs.
+    lost = [index for index, rank in enumerate(ranks) if rank.ending in LOSSES]
+    faults = [index for index, rank in enumerate(ranks) if rank.ending in _OWN_FAULTS]
+    if lost or not faults:
+        return replace(run, status=Status.LOST, message=_loss_message(run, ranks, lost, cause))
+    return _failed(run, ranks, min(faults, key=lambda index: ranks[index].ended_at))
+
+
+def _loss_message(run: Run, ranks: Sequence[Rank], lost: Sequence[int], cause: str) -> str:
+    if cause and not any(rank.stage for rank in ranks) and not run.delivered:
+        return f"its nodes were given back, as {cause}"
+    which = f"the node of rank {lost[0]}" if lost and len(lost) < len(ranks) else "its node"
+    if run.is_confirmed:
+        return f"{which} was lost" + (f": {cause}" if cause else "")
+    where = f" on rank {lost[0]}" if lost and len(lost) < len(ranks) else ""
+    return f"it was cut short{where}: {cause or 'its processes or its node are gone, and the provider gives no reason'}"
+
+
+def _failed(run: Run, ranks: Sequence[Rank], first: int) -> Run:
+    rank, failed = ranks[first], replace(run, status=Status.FAILED, failed_rank=first)
+    where = f" on rank {first}" if len(ranks) > 1 else ""
+    where += f": {rank.cause}" if rank.cause else ""
+    match rank.ending:
+        case Ending.TIMEOUT:
+            return replace(
+                failed, exit_code=TIMEOUT_EXIT_CODE, message="timed out: it ran past its `timeout`", final=True
+            )
+        case Ending.AUTOSTOP:
+            return replace(failed, message="autostop ended it, as `wait_for` is `none`", final=True)
+        case Ending.FAILED_SETUP:
+            message = rank.cause if rank.exit_code is None else f"setup exited with code {rank.exit_code}{where}"
+            return replace(failed, status=Status.FAILED_SETUP, exit_code=rank.exit_code, message=message, final=True)
+        case Ending.FAILED if rank.exit_code == 0:  # its buckets were not flushed
+            return replace(failed, message=f"run succeeded{where.replace(': ', ', but ', 1)}")
+        case Ending.FAILED if rank.exit_code is None and rank.cause:
+            return replace(failed, message=f"run was ended{where}")
+    return replace(failed, exit_code=rank.exit_code, message=f"run exited with code {rank.exit_code}{where}")
