@@ -84,6 +84,11 @@ class ShellProvider:
     def start(self, unit: Unit) -> None:
         self._host_of(unit).take(unit, waking=True)
 
+    # This makes it `Repairable`, so that a Cluster which loses one node keeps the disks of the others.
+
+    def repair(self, unit: Unit) -> None:
+        self._host_of(unit).repair(unit)
+
     # This makes it `Caching`, as a shared host keeps the files that it was sent.
 
     def tidy(self, state_id: str, workspace: str) -> None:

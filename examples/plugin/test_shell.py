@@ -2,14 +2,14 @@ import pytest
 from skyctl_shell import ShellProvider
 
 from skyctl.model.provider import ProviderError
-from skyctl.testing.contract import ProviderContract, StoppableContract
+from skyctl.testing.contract import ProviderContract, RepairableContract, StoppableContract
 
 
 def shell(*command, **settings):
     return ShellProvider(ShellProvider.Settings(hosts={"box": {"command": list(command)}}, **settings), None)
 
 
-class TestShell(ProviderContract, StoppableContract):
+class TestShell(ProviderContract, StoppableContract, RepairableContract):
     @pytest.fixture
     def provider(self, tmp_path):
         (tmp_path / "home").mkdir()

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 
 from skyctl.model.capacity import Capacity, Offer
 from skyctl.model.codec import decode, encode
+from skyctl.model.observed import NodeReport, Unknown
 from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner
 from skyctl.model.unit import Node, Phase, Unit
 from skyctl.node import control
 from skyctl.node.operator import in_parallel
+from skyctl.node.probe import Finding, probe
 from skyctl.providers import nvidia
 from skyctl.templates import render
 
@@ -39,7 +41,8 @@ class Listing:
 
     def offer(self, infra: str) -> Offer:
         provider, facts = infra.partition("/")[0], self.facts
-        return Offer(provider, infra, self.scope, facts.total, self.free(), facts.gpu_error, load=len(self.held))
+        offer = Offer(provider, infra, self.scope, facts.total, self.free(), facts.gpu_error)
+        return replace(offer, load=len(self.held), resizes=True)
 
     def checks(self, infra: str, remark: str = "") -> Iterator[Check]:
         yield Check(infra, True, f"{self.facts.total}{remark}")
@@ -129,28 +132,48 @@ class SharedHost:
         return all(found.marks == unit.marks for found in self._listing().units if found.id == unit.id)
 
     def take(self, unit: Unit, waking: bool = False) -> None:
-        """Makes its nodes here, or with `waking` starts them again. Raises NoCapacity if they do not fit.
+        """Makes its nodes here, or with `waking` starts them again with the shares that it now has.
+
+        Raises NoCapacity if they do not fit.
+        """
+        if waking:
+            self._claim(unit, lambda found: found is not None and found.marks == unit.marks, waking=True)
+        else:
+            self._claim(unit, lambda found: found is None)
+
+    def repair(self, unit: Unit, end: Callable[[Node], None] | None = None) -> None:
+        """Makes again its nodes here whose homes are gone, once `end` has ended what they left running."""
+        findings = probe(self.connect(), dict.fromkeys(self.nodes_of(unit), ()))
+        if unknown := next((found for found in findings.values() if isinstance(found, Unknown)), None):
+            raise ProviderError(unknown.reason)
+        if (gone := [node for node, found in findings.items() if _is_gone(found)]) and self._is_ours(unit):
+            in_parallel(end or self._halt_node, gone)
+            self._claim(unit, lambda found: found is None or found.marks == unit.marks)
+
+    def _claim(self, unit: Unit, is_needed: Callable[[Unit | None], bool], waking: bool = False) -> None:
+        """Records the unit and makes its folders, if `is_needed` says so of the record that is here now.
 
         It claims first and counts after. Of two who want one GPU at least one sees the other, so no lock is needed.
         """
         folder, record = self.facts.folder, encode(replace(unit, nodes=())).encode() + b"\n"
         listing = self._listing(render("host/claim.sh", folder=folder, unit=unit.id), [record])
-        found = next((other for other in listing.units if other.id == unit.id), None)
+        needed = is_needed(next((other for other in listing.units if other.id == unit.id), None))
         ranks = self._ranks_of(unit)
         fits = listing.free(apart_from=unit.id).holds_all([unit.shares[rank] for rank in ranks])
-        is_needed = (found is not None and found.marks == unit.marks) if waking else found is None
         self.connect().run(
-            render("host/settle.sh", folder=folder, unit=unit.id, ranks=ranks, keep=fits and is_needed, waking=waking)
+            render("host/settle.sh", folder=folder, unit=unit.id, ranks=ranks, keep=fits and needed, waking=waking)
         )
-        if is_needed and not fits:
+        if needed and not fits:
             raise NoCapacity(f"another task took the room on {self.name} first")
+
+    def _halt_node(self, node: Node) -> None:
+        control.halt(self.connect(), node)
 
     def halt(self, unit: Unit, end: Callable[[Node], None] | None = None) -> bool:
         """Ends its processes here, which frees its room. Gives whether it was ours to halt."""
         if not self._is_ours(unit):
             return False
-        for node in self.nodes_of(unit):
-            end(node) if end else control.halt(self.connect(), node)
+        in_parallel(end or self._halt_node, self.nodes_of(unit))
         return True
 
     def remove(self, unit: Unit, end: Callable[[Node], None] | None = None) -> None:
@@ -161,6 +184,10 @@ class SharedHost:
     def drop_cache(self, state_id: str, workspace: str) -> None:
         with suppress(ProviderError):  # it is only a cache
             self.connect().run(render("host/tidy.sh", folder=self.facts.folder, cache=f"cache-{state_id}-{workspace}"))
+
+
+def _is_gone(found: Finding) -> bool:
+    return found is None or (isinstance(found, NodeReport) and found.is_gone)
 
 
 def damaged(record: str) -> ProviderError:

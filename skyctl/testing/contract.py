@@ -11,7 +11,7 @@ import pytest
 
 from skyctl.model.capacity import Capacity
 from skyctl.model.observed import Ending, NodeReport, Rank, Stage
-from skyctl.model.provider import Provider, ProviderError, Stoppable
+from skyctl.model.provider import Provider, ProviderError, Repairable, Stoppable
 from skyctl.model.unit import Marks, Node, Rental, Unit
 from skyctl.node.bundle import Bundle, Mount
 from skyctl.node.operator import operator_of
@@ -192,3 +192,40 @@ class StoppableContract:
         provider.start(unit)
         assert not report_of(provider, node).halted
         assert runner.run(f"cat {node.home}/file") == b"kept\n"
+
+    def test_a_shared_machine_that_resizes_reserves_the_new_shares(self, provider: Provider, launch: Make) -> None:
+        assert isinstance(provider, Stoppable)
+        offer = next(iter(provider.sweep().offers), None)
+        if offer is None or not offer.resizes or offer.schedules_itself:
+            pytest.skip("it offers no shared machine that resizes")
+        unit, shares = launch(), (Capacity(cpus=offer.free.cpus / 2),)
+        provider.runner(node := unit.nodes[0]).run(f"echo kept >{node.home}/file")
+        provider.stop(unit)
+        provider.start(replace(unit, shares=shares, room=shares, hardware=2))
+        assert [(found.shares, found.hardware) for found in seen(provider, unit)] == [(shares, 2)]
+        assert provider.sweep().offers[0].free.cpus == offer.free.cpus / 2
+        assert provider.runner(node).run(f"cat {node.home}/file") == b"kept\n"
+
+
+class RepairableContract:
+    """Beside `ProviderContract`, for a provider that is `Repairable`."""
+
+    def lose(self, provider: Provider, node: Node) -> None:
+        """Takes a node away, disk and all. Override it where a node is more than a folder."""
+        provider.runner(node).run(f"rm -rf {node.home}")
+
+    def test_repair_makes_a_lost_node_again_and_keeps_the_other_disk(self, provider: Provider, launch: Make) -> None:
+        assert isinstance(provider, Repairable)
+        unit = launch(nodes=2)
+        kept, lost = unit.nodes
+        provider.runner(kept).run(f"echo kept >{kept.home}/file")
+        self.lose(provider, lost)
+        wait_until(
+            lambda: not (found := operator_of(provider).probe({lost: ()})[lost]) or getattr(found, "is_gone", False)
+        )
+        for _ in range(2):
+            provider.repair(unit)
+        [unit] = wait_until(lambda: [found for found in seen(provider, unit) if len(found.nodes) == 2])
+        bundle = Bundle("r-1", unit.nodes, "w", run="cat ~/file 2>/dev/null || echo empty", is_job=False)
+        run_to_end(provider, unit, bundle)
+        assert [log_of(provider, node, "r-1") for node in unit.nodes] == [b"kept\n", b"empty\n"]

@@ -5,10 +5,10 @@ import pytest
 from skyctl.model.capacity import Capacity
 from skyctl.model.provider import NoCapacity, ProviderError
 from skyctl.providers.local import hardware
-from skyctl.testing.contract import ProviderContract, StoppableContract
+from skyctl.testing.contract import ProviderContract, RepairableContract, StoppableContract
 
 
-class TestLocal(ProviderContract, StoppableContract):
+class TestLocal(ProviderContract, StoppableContract, RepairableContract):
     @pytest.fixture
     def provider(self, local):
         return local

@@ -13,7 +13,7 @@ from skyctl.providers.ssh import SshProvider
 from skyctl.providers.ssh.link import Link
 from skyctl.providers.ssh.target import Unreachable, resolve
 from skyctl.reconcile.snapshot import LocalFiles
-from skyctl.testing.contract import ProviderContract, StoppableContract, log_of, run_to_end
+from skyctl.testing.contract import ProviderContract, RepairableContract, StoppableContract, log_of, run_to_end
 from tests.harness import wait_until
 
 
@@ -21,7 +21,7 @@ def provider_for(lab, **settings):
     return SshProvider(SshProvider.Settings.model_validate(lab.group(**settings)), lab.folder)
 
 
-class TestSsh(ProviderContract, StoppableContract):
+class TestSsh(ProviderContract, StoppableContract, RepairableContract):
     @pytest.fixture
     def provider(self, lab):
         lab.up(1)

@@ -19,6 +19,7 @@ from skyctl.model.observed import Sweep
 from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node import control
+from skyctl.node.operator import in_parallel
 from skyctl.providers.local import hardware
 from skyctl.providers.local.operator import LocalOperator
 from skyctl.providers.local.records import Records
@@ -49,7 +50,7 @@ class LocalProvider:
         except ProviderError as error:
             gpus, gpu_error = (), error.cause
         total = Capacity(hardware.cpus(), hardware.memory(), gpus)
-        return Offer("local", "local", f"{_machine_name()}:{self._folder}", total, total, gpu_error)
+        return Offer("local", "local", f"{_machine_name()}:{self._folder}", total, total, gpu_error, resizes=True)
 
     def check(self) -> Iterator[Check]:
         missing = [tool for tool in ("bash", "tar") if not shutil.which(tool)]
@@ -69,10 +70,22 @@ class LocalProvider:
     def create(self, unit: Unit) -> None:
         with self._locked():
             if self._records.read(unit.id) is None:
-                self._check_room(unit)
-                for node in self._records.nodes(unit):
-                    Path(node.home, ".skyctl").mkdir(parents=True, exist_ok=True)
-                self._records.write(unit)
+                self._make(unit)
+
+    def repair(self, unit: Unit) -> None:
+        with self._explained("read"):
+            nodes = self._records.nodes(unit) if self._records.is_ours(unit) else ()
+            gone = [node for node in nodes if not Path(node.home, ".skyctl").exists()]
+        if gone:
+            self._halt(gone)  # a node's processes may have outlived its folder
+            with self._locked():
+                self._make(unit)
+
+    def _make(self, unit: Unit) -> None:
+        self._check_room(unit)
+        for node in self._records.nodes(unit):
+            Path(node.home, ".skyctl").mkdir(parents=True, exist_ok=True)
+        self._records.write(unit)
 
     def start(self, unit: Unit) -> None:
         with self._locked():
@@ -80,12 +93,15 @@ class LocalProvider:
                 self._check_room(unit)
                 self._records.write(unit)
                 for node in self._records.nodes(unit):
-                    Path(node.home, ".skyctl/halted").unlink(missing_ok=True)
+                    for mark in ("stopping", "booted", "halted"):
+                        Path(node.home, ".skyctl", mark).unlink(missing_ok=True)
 
     def stop(self, unit: Unit) -> None:
         with self._explained("read"):
-            for node in self._records.nodes(unit) if self._records.is_ours(unit) else ():
-                control.halt(self._runner, node)
+            self._halt(self._records.nodes(unit) if self._records.is_ours(unit) else ())
+
+    def _halt(self, nodes: Iterable[Node]) -> None:
+        in_parallel(lambda node: control.halt(self._runner, node), nodes)
 
     def delete(self, unit: Unit) -> None:
         self.stop(unit)

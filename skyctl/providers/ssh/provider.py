@@ -15,6 +15,7 @@ from skyctl.model.observed import Sweep
 from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node import control
+from skyctl.node.operator import in_parallel
 from skyctl.providers.shared_host import Listing, look_at
 from skyctl.providers.ssh.docker import Container, container_of
 from skyctl.providers.ssh.host import Host
@@ -22,6 +23,8 @@ from skyctl.providers.ssh.operator import DockerOperator
 from skyctl.providers.ssh.settings import SshSettings
 from skyctl.providers.ssh.target import Unreachable
 from skyctl.spec.values import seconds_in
+
+_DEFAULT_GRACE = "5m"
 
 
 class SshProvider:
@@ -47,6 +50,7 @@ class SshProvider:
         offers: list[Offer] = []
         unreachable: dict[str, str] = {}
         grace: dict[str, float] = {}
+        may_move: set[str] = set()
         for group_name, group in self._groups.items():
             pool = f"ssh/{group_name}"
             offers += [_offer(pool, name, seen[name]) for name in group.hosts if name in seen]
@@ -55,10 +59,11 @@ class SshProvider:
             # If no host answers, it is more likely this machine that is cut off.
             if len(errors) < len(set(group.hosts)):
                 silent = [self._hosts[name] for name, error in errors.items() if isinstance(error, Unreachable)]
-                cut_off = (unit for unit in recorded if unit.infra == pool and _lacks_only(unit, silent, by_scope))
-                grace |= {unit.id: float(seconds_in(group.grace)) for unit in cut_off}
+                cut_off = [unit.id for unit in recorded if unit.infra == pool and _lacks_only(unit, silent, by_scope)]
+                grace |= dict.fromkeys(cut_off, float(seconds_in(group.grace or _DEFAULT_GRACE)))
+                may_move.update(cut_off if group.grace else ())
         listed = tuple(replace(unit, nodes=_nodes(unit, by_scope)) for unit in units.values())
-        return Sweep(frozenset(by_scope), listed, tuple(offers), unreachable, grace)
+        return Sweep(frozenset(by_scope), listed, tuple(offers), unreachable, grace, may_move=frozenset(may_move))
 
     def _hosts_of(self, unit: Unit, partly: bool = False) -> list[Host]:
         """The hosts that have its nodes. Raises if one cannot be reached, unless `partly`."""
@@ -85,9 +90,14 @@ class SshProvider:
             self.stop(unit)
             raise
 
-    def stop(self, unit: Unit) -> None:
+    def repair(self, unit: Unit) -> None:
         for host in self._hosts_of(unit):
-            host.halt(unit, lambda node: control.halt(self.runner(node), node))
+            host.repair(unit, (lambda node: self._container(node).remove()) if unit.image else None)
+
+    def stop(self, unit: Unit) -> None:
+        in_parallel(
+            lambda host: host.halt(unit, lambda node: control.halt(self.runner(node), node)), self._hosts_of(unit)
+        )
 
     def delete(self, unit: Unit) -> None:
         """Does all that it can, and then raises if a host could not be reached."""

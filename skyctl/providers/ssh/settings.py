@@ -18,7 +18,7 @@ def _check_host(text: str) -> str:
 class Group(Model):
     hosts: Annotated[list[Annotated[str, AfterValidator(_check_host)]], Field(min_length=1)]
     ssh_config: Text | None = None
-    grace: Duration = "5m"
+    grace: Duration | None = None  # stating it lets a Job leave a silent host
 
 
 def _check_configs(groups: dict[str, Group]) -> dict[str, Group]:
