@@ -92,6 +92,10 @@ class Offer:
     def without(self, share: Capacity) -> "Offer":
         return self if self.schedules_itself else replace(self, free=self.free.without([share]), load=self.load + 1)
 
+    def with_back(self, share: Capacity) -> "Offer":
+        taken = self.total.without([self.free]).without([share])
+        return self if self.schedules_itself else replace(self, free=self.total.without([taken]))
+
 
 @dataclass(frozen=True, eq=False)
 class Market:

@@ -61,6 +61,11 @@ class Present:
     unit: Unit  # as the provider has it
     reports: tuple[NodeReport | None, ...] = ()  # None for a node that is gone, disk and all
     loss: str = ""  # from `Sweep.losses`
+    can_stop: bool = True  # its provider can stop it, and start it again
+
+    @property
+    def is_interrupted(self) -> bool:
+        return any(report and report.halted == INTERRUPTED for report in self.reports)
 
     @property
     def gone(self) -> list[int]:

@@ -143,6 +143,10 @@ class World:
     def units_of(self, address: str) -> list[Unit]:
         return list(self._units_of.get(address, {}).values())
 
+    def unit_of(self, address: str) -> Unit | None:
+        """Only a Cluster that is being replaced has a second, and then this is the old one."""
+        return min(self.units_of(address), key=lambda unit: unit.hardware, default=None)
+
     def units_under(self, address: str) -> list[Unit]:
         """Its own, and those of its members."""
         return [unit for key in self.family_of(address) for unit in self.units_of(key)]

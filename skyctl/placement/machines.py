@@ -8,6 +8,7 @@ from skyctl.model.capacity import Capacity, Offer, dollars
 from skyctl.placement.choices import choice_of, whole
 from skyctl.placement.fit import describe_need, image_for, may_go_to, on_machines
 from skyctl.placement.market import cheapest_in_each_zone, dearness, nearest
+from skyctl.placement.resize import keeps_disks
 from skyctl.placement.supply import Answer, Ask, Impossible, Machine, Option, Queued, Supply, Unsure
 from skyctl.spec.infra import is_within
 from skyctl.spec.money import price_at
@@ -17,6 +18,10 @@ _SMALL_MACHINE = {"cpus": "2+", "memory": "2+", "disk_size": 30}  # to rent for 
 
 
 def take_machines(ask: Ask, supply: Supply) -> Answer:
+    if old := ask.instead_of:
+        answer = take_machines(ask := replace(ask, instead_of=None), supply)
+        in_its_room = take_machines(ask, supply.without(old)) if isinstance(answer, Queued) else None
+        return replace(in_its_room, needs_room=True) if isinstance(in_its_room, Machine) else answer
     if ask.home and not ask.scopes and any(offer.scope == ask.home and not offer.is_retired for offer in supply.offers):
         at_home = take_machines(replace(ask, scopes=(ask.home,) * ask.nodes), supply)
         if isinstance(at_home, Machine):
@@ -70,6 +75,8 @@ def _pools(ask: Ask, supply: Supply) -> Iterator[tuple[int, Candidate, list[Offe
 
         def may_use(offer: Offer, candidate: Candidate = candidate) -> bool:
             is_where_it_must_be = offer.scope in ask.scopes if ask.scopes else not offer.is_retired
+            if ask.resized and not keeps_disks(ask.resized, candidate, offer, supply.markets):
+                return False
             return is_where_it_must_be and may_go_to(candidate, offer.infra, supply.unnamed)
 
         to_rent = candidate.model_copy(update=_SMALL_MACHINE) if ask.is_overhead else candidate

@@ -33,6 +33,8 @@ class Ask:
     home: str = ""  # the scope that it goes back to, if that can still take it
     zones: tuple[str, ...] = ()  # of its Volumes
     own: Offer | None = None  # the rented machine that it has stopped, and wants back
+    resized: Unit | None = None  # the unit that is to take the new size, and keep its disks
+    instead_of: Unit | None = None  # a unit that would give up its hardware, if there is no room beside it
     has_nodes: bool = True  # otherwise it asks only for a place
     is_overhead: bool = False  # it costs nothing on hardware that is owned
 
@@ -77,6 +79,7 @@ class Machine:
     candidate: Candidate | None = field(default=None, compare=False)
     hourly_cost: float | None = None
     options: Sequence[Option] = field(default=(), compare=False, repr=False)  # this one, and those ranked behind it
+    needs_room: bool = False  # it can be had only once the ask's `instead_of` has gone
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +150,14 @@ class Supply:
         offers = [replace(offer, free=offer.total) for offer in self.offers]
         hosts = {key: replace(host, free=host.total) for key, host in self.hosts.items()}
         return replace(self.copy(), offers=offers, hosts=hosts, shortages=(), spent=0, gpus_held=0)
+
+    def without(self, unit: Unit) -> "Supply":
+        """As it would be once the unit has given back its hardware and its part of the budget."""
+        offers = self.offers
+        for scope, share in zip(unit.scopes, unit.shares, strict=True):
+            offers = [offer.with_back(share) if offer.scope == scope else offer for offer in offers]
+        spent, gpus = self.spent - (unit.hourly_cost or 0), self.gpus_held - unit.gpu_count
+        return replace(self.copy(), offers=list(offers), spent=spent, gpus_held=gpus)
 
     def priced(self, offer: Offer) -> Offer:
         """An owned machine, at what `prices` makes the whole of it cost."""

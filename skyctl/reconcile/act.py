@@ -122,9 +122,7 @@ def _on_unit(provider: Provider, accepted: Accepted | None, effect: Effect) -> R
         case Verb.REPAIR if isinstance(provider, Repairable):
             provider.repair(unit)
         case Verb.REPAIR:
-            fix = (
-                f"`skyctl apply --replace {unit.address}` gives it new nodes, and loses the disks of those it has left"
-            )
+            fix = f"`skyctl apply --replace {unit.address}` gives it new nodes, and loses the disks that it has left"
             raise ProviderError(f"{unit.provider} can only replace all of them", fix)
         case _:
             raise ProviderError(f"{unit.provider} cannot do that")

@@ -43,6 +43,7 @@ class Comparison:
     interrupts: bool = False  # a Job's running attempt is stopped, not waited for
     renews: bool = False  # its members, though their spec may be the same
     restarts_gateway: bool = False
+    resizes: bool = False  # a Cluster's nodes stop, and start on another size
 
 
 def identity_of(content: Content, upstream: dict[str, str]) -> str:
@@ -91,6 +92,11 @@ def compare(
     renews = kind in ("service", "pool") and bool(rotated - gateway_secrets)
     diff = (*every_field, *(diff for diff, _ in every_file))
     return Comparison(impact, content, tuple(reasons), diff, bool(deciding), renews, restarts)
+
+
+def changes_only_resources(result: Comparison) -> bool:
+    """Whether a Cluster that needs other hardware needs nothing else that its nodes are made with."""
+    return all(is_under(diff.path, ["resources"]) for diff in result.diff if is_under(diff.path, _CLUSTER_BUILD))
 
 
 def _still_suits(unit: Unit, old: Content, new: Content) -> bool:

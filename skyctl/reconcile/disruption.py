@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 
-from skyctl.model.observed import View
+from skyctl.model.observed import Present, View
 from skyctl.model.resource import Accepted, Fleet, Resource, Status
 from skyctl.model.words import age_text, counted
 from skyctl.model.world import World
+from skyctl.placement.fit import may_go_to
+from skyctl.placement.supply import Supply
 from skyctl.reconcile.compare import Comparison, Impact
 from skyctl.reconcile.drift import is_going
 from skyctl.reconcile.kinds.specs import is_scheduled, service_in, trials_in
+from skyctl.spec.manifest import Task
 
 
 def disruption_of(
@@ -24,11 +27,39 @@ def disruption_of(
         task = resource.accepted.content.task
         parts += ["ends whatever its scripts left in the background"] if task.setup or task.run else []
     if resource.kind == "cluster" and impact is Impact.REBUILD:
-        for unit in world.units_of(resource.address):
-            parts.append("its disk is lost")
-            guests = [run.address for run in world.runs_on(unit.id) if run not in own and is_going(run, views)]
-            parts += [f"stops {address}, which runs on it" for address in sorted(guests)]
+        parts += ["its disk is lost"] if world.units_of(resource.address) else []
+        parts += _stopped_guests(resource, world, views)
     return "; ".join(parts)
+
+
+def disruption_of_resize(cluster: Resource, world: World, views: Mapping[str, View], now: float) -> str:
+    return _keeping_disks("its nodes are stopped and resized, and keep their disks", cluster, world, views, now)
+
+
+def disruption_of_repair(cluster: Resource, world: World, views: Mapping[str, View], now: float) -> str:
+    seen = [views.get(unit.id) for unit in world.units_of(cluster.address)]
+    if not any(isinstance(view, Present) and len(view.gone) < len(view.reports) for view in seen):
+        return disruption_of(cluster, Impact.REBUILD, True, world, views, now)
+    return _keeping_disks("it is set up again, and the nodes that it has keep their disks", cluster, world, views, now)
+
+
+def _keeping_disks(what: str, cluster: Resource, world: World, views: Mapping[str, View], now: float) -> str:
+    own = disruption_of(cluster, Impact.RERUN, True, world, views, now)
+    return "; ".join(filter(None, (what, own, *_stopped_guests(cluster, world, views))))
+
+
+def _stopped_guests(cluster: Resource, world: World, views: Mapping[str, View]) -> list[str]:
+    runs = (run for unit in world.units_of(cluster.address) for run in world.runs_on(unit.id) if is_going(run, views))
+    guests = sorted(run.address for run in runs if run.address != cluster.address)
+    return [f"stops {address}, which runs on it" for address in guests]
+
+
+def may_queue_without_nodes(cluster: Task, supply: Supply) -> bool:
+    """Whether its new nodes may be ones that cannot be secured while it has the old: see kinds/replacement.py."""
+    places = {offer.infra for offer in supply.offers if offer.schedules_itself}
+    if supply.budget:
+        places |= {offer.infra for market in supply.markets for offer in market.offers}
+    return any(may_go_to(wish, place, supply.unnamed) for wish in cluster.resources.candidates for place in places)
 
 
 def disruption_of_members(old: Resource, after: Accepted, result: Comparison, world: World) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from skyctl.errors import SkyctlError
 from skyctl.model.observed import Absent, NodeReport, Observation, Present, Sweep, Unknown, View
-from skyctl.model.provider import NotSetUp, Provider, ProviderError
+from skyctl.model.provider import NotSetUp, Provider, ProviderError, Stoppable
 from skyctl.model.unit import BUCKETS, Node, Phase, Run, Unit
 from skyctl.model.world import World
 from skyctl.node.operator import in_parallel, operator_of
@@ -86,13 +86,14 @@ def _observe(provider: Provider, known: Inventory, glance: bool) -> Observation:
     live = [unit for key, unit in whole.items() if not known.units[key].is_buried]
     findings = _probe(provider, live, known.runs, glance)
     views: dict[str, View] = {}
+    can_stop = isinstance(provider, Stoppable)
     for key, unit in sought.items():
         is_covered = sweep.scopes.issuperset(unit.scopes)
         if unit.is_buried:
             if key in ours or (is_covered and unit.phase is Phase.ABANDONED):
                 views[key] = Present(ours[key]) if key in ours else Absent()
         elif key in whole:
-            views[key] = _present(whole[key], findings, sweep.losses.get(key, ""))
+            views[key] = _present(whole[key], findings, sweep.losses.get(key, ""), can_stop)
         elif key in found and key not in ours:
             views[key] = Unknown(f"the unit {key} now carries marks that are not ours")
         else:
@@ -126,11 +127,12 @@ def _probe(provider: Provider, units: Sequence[Unit], runs: Sequence[Run], glanc
     return (operator.glance if glance else operator.probe)(wanted) if wanted else {}
 
 
-def _present(unit: Unit, findings: Mapping[Node, Finding], loss: str) -> View:
+def _present(unit: Unit, findings: Mapping[Node, Finding], loss: str, can_stop: bool) -> View:
     reports: list[NodeReport | None] = []
     for finding in (findings[node] for node in unit.nodes):
         if isinstance(finding, Unknown):
             return finding
         reports.append(finding)
     times = [report.halted_at if report else 0 for report in reports]
-    return Present(replace(unit, halted_at=max(times)) if times and all(times) else unit, tuple(reports), loss)
+    unit = replace(unit, halted_at=max(times)) if times and all(times) else unit
+    return Present(unit, tuple(reports), loss, can_stop)

@@ -10,21 +10,39 @@ from skyctl.model.change import Action, Change
 from skyctl.model.member import top_of
 from skyctl.model.observed import View
 from skyctl.model.resource import Accepted, Resource
+from skyctl.model.unit import Unit
 from skyctl.model.world import World
-from skyctl.reconcile.compare import Comparison, Impact, compare, identity_of
+from skyctl.placement.allocate import take
+from skyctl.placement.fit import may_go_to
+from skyctl.placement.resize import resize_ask
+from skyctl.placement.supply import Impossible, Supply
+from skyctl.reconcile.compare import Comparison, Impact, changes_only_resources, compare, identity_of
 from skyctl.reconcile.diff import ReadTree, stated_fields
-from skyctl.reconcile.disruption import disruption_of, disruption_of_members, new_trials
+from skyctl.reconcile.disruption import (
+    disruption_of,
+    disruption_of_members,
+    disruption_of_repair,
+    disruption_of_resize,
+    may_queue_without_nodes,
+    new_trials,
+)
 from skyctl.reconcile.drift import drift_of
 from skyctl.reconcile.kinds.specs import has_members, is_scheduled, version_of
+from skyctl.reconcile.kinds.units import is_vanished
 from skyctl.reconcile.request import Desired, Request
 from skyctl.reconcile.targets import selected
 
 
 def plan_changes(
-    request: Request, world: World, views: Mapping[str, View], read_tree: ReadTree, now: float
+    request: Request,
+    world: World,
+    views: Mapping[str, View],
+    read_tree: ReadTree,
+    now: float,
+    supply: Supply | None = None,
 ) -> list[Change]:
     """In the order that they take effect. Raises SkyctlError for what must not be done without a further word."""
-    planner = _Planner(request, world, views, read_tree, now)
+    planner = _Planner(request, world, views, read_tree, now, supply or Supply([], ()))
     chosen = selected(request, world)
     changes = []
     if spared := set(request.spared):
@@ -73,6 +91,7 @@ class _Planner:
     views: Mapping[str, View]
     read_tree: ReadTree
     now: float
+    supply: Supply
     identities: dict[str, str] = field(default_factory=dict)
     patient: set[str] = field(default_factory=set)  # re-run Jobs whose change lets a running attempt end
     renamed: dict[str, str] = field(default_factory=dict)  # in this plan
@@ -120,8 +139,10 @@ class _Planner:
 
     def _compare(self, address: str, old: Resource) -> Comparison:
         desired = self.request.desired[address]
-        unit = next(iter(self.world.units_of(old.address)), None)
+        unit = self.world.unit_of(old.address)
         result = compare(old.kind, old.accepted.content, desired, self.read_tree, unit, self.renamed)
+        if old.kind == "cluster" and unit and self._can_resize(old, unit, result):
+            result = replace(result, impact=Impact.RERUN, resizes=True)
         if address in self.request.replace:
             impact = Impact.REBUILD if old.kind in ("cluster", "volume") else Impact.RERUN
             why = "it is run again" if desired.one_off else "--replace asks for it"
@@ -143,6 +164,15 @@ class _Planner:
         if result.impact is Impact.RERUN and (forced := desired.content.manifest.lifecycle.on_change):
             result = replace(result, interrupts=forced == "replace")
         return result
+
+    def _can_resize(self, old: Resource, unit: Unit, result: Comparison) -> bool:
+        """A provider that cannot be read is given the benefit of the doubt, so that an outage costs no disk."""
+        is_kept = unit.used and unit.hardware == old.accepted.hardware and not unit.is_leaving
+        if not (result.impact is Impact.REBUILD and is_kept and changes_only_resources(result)):
+            return False
+        task = result.content.task
+        may_stay = any(may_go_to(candidate, unit.infra, self.supply.unnamed) for candidate in task.resources.candidates)
+        return may_stay and not isinstance(take(resize_ask(task, unit), self.supply.idle()), Impossible)
 
     def _retired(self, address: str) -> tuple[int, ...]:
         named = (key.rpartition("/") for key in self.request.replace)
@@ -173,6 +203,7 @@ class _Planner:
             generation=generation,
             stop_before=generation if result.interrupts else before.stop_before,
             hardware=hardware,
+            resized_at=generation if result.resizes else before.resized_at,
             version=before.version if is_amended else version_of(result.content, upstream, hardware),
             retired=tuple(sorted({*before.retired, *self._retired(address)})) if is_amended else self._retired(address),
             secret_digests=before.secret_digests if is_amended else {},
@@ -189,6 +220,12 @@ class _Planner:
         self.renamed |= {moved_from: address} if moved_from else {}
         reasons = [f"renamed from {moved_from}", *result.reasons] if moved_from else list(result.reasons)
         disruption = disruption_of(old, result.impact, result.interrupts, self.world, self.views, self.now)
+        units = self.world.units_of(old.address)
+        loses_data = old.kind == "cluster" and result.impact is Impact.REBUILD and any(unit.used for unit in units)
+        if result.resizes:
+            disruption = disruption_of_resize(old, self.world, self.views, self.now)
+        elif loses_data and may_queue_without_nodes(result.content.task, self.supply):
+            disruption += "; its old nodes may go first, and the new ones then have to queue"
         if result.impact >= Impact.RERUN and old.kind == "volume":
             cause = f"{address} cannot be changed that way without losing its data ({'; '.join(result.reasons)})"
             raise SkyctlError(cause, "A Volume can only grow. Add one under another name, and copy the data.")
@@ -215,10 +252,15 @@ class _Planner:
             after = replace(after, pipeline=self.request.desired[address].pipeline)
             action = Action.MOVE if moved_from else Action.UPDATE if reasons else Action.REPAIR
             reasons += [drift] if drift else []
-            if old.kind == "cluster" and (drift or any(diff.path == "stopped" and diff.after for diff in result.diff)):
-                impact = Impact.REBUILD if drift else Impact.RERUN
-                disruption = disruption_of(old, impact, True, self.world, self.views, self.now)
-        return Change(address, action, "; ".join(reasons), after, disruption, result.diff, moved_from)
+            if old.kind == "cluster" and drift:
+                disruption = disruption_of_repair(old, self.world, self.views, self.now)
+            elif old.kind == "cluster" and any(diff.path == "stopped" and diff.after for diff in result.diff):
+                disruption = disruption_of(old, Impact.RERUN, True, self.world, self.views, self.now)
+        if any(is_vanished(unit, self.views.get(unit.id)) and unit.hardware == after.hardware for unit in units):
+            after, loses_data = replace(after, hardware=after.hardware + 1), True
+            disruption = "what uses it finds it empty"
+        reason = "; ".join(reasons)
+        return Change(address, action, reason, after, disruption, result.diff, moved_from, loses_data=loses_data)
 
     def delete(self, old: Resource) -> Change:
         if old.accepted.deleting:

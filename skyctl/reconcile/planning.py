@@ -19,6 +19,7 @@ from skyctl.reconcile.checks.changes import check_changes
 from skyctl.reconcile.checks.support import Support
 from skyctl.reconcile.costs import with_costs
 from skyctl.reconcile.desired import Snapshotter
+from skyctl.reconcile.drift import is_result_gone
 from skyctl.reconcile.observe import all_views, observe_all
 from skyctl.reconcile.planner import plan_changes
 from skyctl.reconcile.policy.verdict import judge
@@ -107,8 +108,8 @@ def plan_request(session: Session, request: Request, world: World, blobs: Blobs,
                 continue
         return None
 
-    changes = plan_changes(request, world, views, tree, time.time())
     supply = supply_to_plan_with(session, observations, world)
+    changes = plan_changes(request, world, views, tree, time.time(), supply)
     changes, cost = with_costs(changes, world, supply)
     warnings = _world_warnings(world, observations, orphans, changes)
     if supply.budget and not refresh and session.providers.keys() - {LOCAL}:
@@ -134,6 +135,12 @@ def _world_warnings(
         for key, view in observation.views.items():
             if isinstance(view, Unknown):
                 warnings.append(f"{world.units[key].address} is UNKNOWN: {view.reason}")
+    views = all_views(observations)
+    warnings += (
+        f"{run.address} may have finished, but its result is gone, so it runs again only by `skyctl retry`"
+        for run in world.runs.values()
+        if is_result_gone(run, world, views)
+    )
     warnings += concerns.of_orphans(orphans)
     renewed = {change.address for change in changes if change.after.deleting or change.starts_afresh}
     warnings += (

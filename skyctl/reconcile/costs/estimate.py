@@ -10,6 +10,7 @@ from skyctl.model.resource import Accepted, Resource
 from skyctl.model.world import World
 from skyctl.placement.allocate import take
 from skyctl.placement.choices import choice_of, runners_up
+from skyctl.placement.resize import resize_ask
 from skyctl.placement.sizes import size_range
 from skyctl.placement.supply import Ask, Machine, Supply
 from skyctl.reconcile.kinds import autoscale, specs
@@ -63,11 +64,16 @@ class Estimator:
         task, old = change.after.content.manifest, self._world.resources.get(change.moved_from or change.address)
         if change.after.deleting or not isinstance(task, Task) or (isinstance(task, Cluster) and task.stopped):
             return Use()
-        has_nodes = old is not None and bool(self._world.units_of(old.address))
-        if isinstance(task, Cluster) and old and has_nodes and change.action is not Action.REPLACE:
+        unit = self._world.unit_of(old.address) if old else None
+        if isinstance(task, Cluster) and old and unit and change.action is not Action.REPLACE:
             is_started = change.starts_afresh or any(diff.path == "stopped" for diff in change.diff)
-            unit = self._world.units_of(old.address)[0]
-            return Use(1, unit.hourly_cost, unit.gpu_count) if is_started and not old.orders.stopped else was
+            if not is_started or old.orders.stopped:
+                return was
+            is_resized = unit.generation < change.after.resized_at
+            if is_resized and isinstance(machine := take(resize_ask(task, unit), self._idle.copy()), Machine):
+                placement = Placement(choice_of(machine), 1, nodes=task.num_nodes)
+                return Use(1, machine.hourly_cost, count_gpus(machine.shares), placement)
+            return Use(1, unit.hourly_cost, unit.gpu_count)
         if not change.starts_afresh and not (
             isinstance(task, Cluster) and any(d.path == "stopped" for d in change.diff)
         ):

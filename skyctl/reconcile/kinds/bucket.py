@@ -16,10 +16,13 @@ def advance(step: Step) -> None:
     if step.accepted.deleting and not gates.may_delete(step):
         return
     unit = step.unit
+    if unit and units.awaits_approval(step, unit):
+        return
     if unit and (step.accepted.deleting or unit.is_leaving or _is_outdated(unit, step.accepted)):
         _release(step, unit, step.accepted.deleting and bucket.deletes_data)
     elif unit and units.is_broken(step, unit):
-        step.drifted("it is gone with its data")
+        if unit.bucket and unit.bucket.is_borrowed:
+            step.drifted("it is gone")
         _release(step, unit, deletes=False)
     elif step.accepted.deleting:
         step.forget = True
@@ -77,7 +80,7 @@ def _keep(step: Step, unit: Unit, bucket: Bucket) -> None:
     view = step.view(unit.id)
     assert unit.bucket and isinstance(view, Present) and view.unit.bucket
     spec = replace(unit.bucket, is_own=view.unit.bucket.is_own)
-    unit = step.put_unit(unit, bucket=spec)
+    unit = step.put_unit(unit, bucket=spec, hardware=step.accepted.hardware)
     if bucket.source and spec.uploaded != step.accepted.generation:
         if gates.may_start(step, Status.PENDING):
             step.effect = Effect(Verb.UPLOAD, unit)

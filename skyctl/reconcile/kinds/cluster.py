@@ -1,18 +1,23 @@
-"""A Cluster's nodes stay up. Its outcome is that of its setup: UP or FAILED."""
+"""A Cluster's nodes stay up. Its outcome is that of its setup: UP or FAILED.
+
+Its disks go only by an approved plan, by `autostop` with `down`, or with their own nodes (P13). So a lost node is
+replaced beside the others, a new size is taken by a stop and a start, and new nodes are secured before the old go.
+"""
 
 from dataclasses import replace
 
-from skyctl.model.observed import Present, Stage
+from skyctl.model.observed import Present, Stage, Unknown
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Phase, Run, Unit
 from skyctl.placement.fit import room_for_jobs
-from skyctl.placement.supply import Machine, Queued
-from skyctl.reconcile.kinds import gates, runs, units
-from skyctl.reconcile.kinds.step import Effect, Step, Verb
+from skyctl.placement.supply import Machine
+from skyctl.reconcile.kinds import gates, replacement, runs, units
+from skyctl.reconcile.kinds.step import HEALTHY_SECONDS, Effect, Step, Verb
 from skyctl.spec.manifest import Cluster
 
 _LOST = "a node was lost"
 _REPLACED = "its nodes are being replaced"
+_RESTARTED = "a node has restarted"
 
 
 def advance(step: Step) -> None:
@@ -22,20 +27,25 @@ def advance(step: Step) -> None:
     _note_idleness(step, unit)
     if unit is None:
         _without_unit(step)
+    elif not replacement.is_settled(step):
+        return
     elif unit.is_leaving:
         units.release(step, unit)
         _say_leaving(step)
     elif reason := _reason_to_delete(step, unit):
-        if reason != _REPLACED or _can_be_replaced(step, unit):
+        if reason != _REPLACED or replacement.is_secured(step, unit):
             _delete(step, unit, reason)
     elif unit.phase in (Phase.STOPPED, Phase.WAKING):
         _wake(step, unit)
     elif (ready := units.arrived(step, unit)) is None:
         step.say(Status.INIT, Wait.DRIVER)
     elif _is_held(step) or _halted(step, ready):
-        if _drained(step, units.refreshed(step, ready), "its Cluster was stopped"):
-            step.effect = Effect(Verb.HALT, step.units[ready.id])
-        _say_going_down(step, Status.INIT, "stopping")
+        _halt(step, ready)
+    elif units.is_broken(step, ready):
+        _repair(step, ready)
+    elif replacement.is_missized(step, ready):
+        if ready.phase is Phase.DRAINING or replacement.has_room_to_resize(step, ready):
+            _halt(step, ready)
     else:
         _keep_up(step, units.refreshed(step, replace(ready, phase=Phase.READY)))
 
@@ -46,7 +56,14 @@ def _is_held(step: Step) -> bool:
 
 def _halted(step: Step, unit: Unit) -> str:
     view = step.view(unit.id)
-    return view.halted if isinstance(view, Present) else ""
+    if not isinstance(view, Present) or (view.is_interrupted and not view.can_stop):
+        return ""
+    return view.halted
+
+
+def _is_interrupted(step: Step, unit: Unit) -> bool:
+    view = step.view(unit.id)
+    return isinstance(view, Present) and view.is_interrupted
 
 
 def _note_idleness(step: Step, unit: Unit | None) -> None:
@@ -102,38 +119,68 @@ def _without_unit(step: Step) -> None:
 def _reason_to_delete(step: Step, unit: Unit) -> str:
     if step.accepted.deleting:
         return "it was deleted"
-    if units.is_broken(step, unit):
+    if units.is_broken(step, unit) and not _has_disks_to_keep(step, unit):
         return _LOST
     if step.resource.role and step.progress.outcome is Status.FAILED:  # a worker's log is all that is worth keeping
         return step.progress.outcome_message
-    # A new spec that cannot start yet, for want of a secret, stops nothing.
-    if unit.hardware != step.accepted.hardware and not step.situation.missing:
+    # A new spec that cannot start yet, for want of a secret or as it is stopped, takes nothing away.
+    if unit.hardware != step.accepted.hardware and not (step.situation.missing or (_is_held(step) and unit.used)):
         return _REPLACED
     return "autostop takes its nodes down" if _halted(step, unit) == "autodown" else ""
 
 
-def _can_be_replaced(step: Step, unit: Unit) -> bool:
-    """Its disk is given up only for nodes that can be had. Those in a queue count: they may wait for its own."""
-    if _is_held(step) or not unit.used or isinstance(step.situation.answer, Machine | Queued):
-        return True
-    if step.progress.outcome is not Status.FAILED:
-        units.granted(step, units.basic_ask(step), Status.PENDING, Status.FAILED)
-    if step.progress.outcome is Status.FAILED:
-        step.say_outcome()
-    step.note(message=f"its old nodes are kept: {step.progress.message}")
-    return False
+def _has_disks_to_keep(step: Step, unit: Unit) -> bool:
+    view = step.view(unit.id)
+    return unit.used and not step.resource.role and isinstance(view, Present) and len(view.gone) < len(view.reports)
 
 
 def _delete(step: Step, unit: Unit, reason: str) -> None:
     if _drained(step, unit, reason):
         if reason == _LOST:
-            step.note(outcome=None, idle=False)
-            note = units.note_on(step, unit.id)
-            step.back_off(unit.created_at, f"{reason}: {note}" if note else reason)
-            step.drifted(step.progress.outcome_message)
+            _take_loss(step, unit, reason)
             step.shun(unit)
         units.release(step, unit)
     _say_leaving(step, reason)
+
+
+def _halt(step: Step, unit: Unit) -> None:
+    is_interrupted = _is_interrupted(step, unit)
+    if _drained(step, units.refreshed(step, unit), "its Cluster was stopped"):
+        if is_interrupted and step.progress.outcome is Status.UP:
+            _take_loss(step, unit, _RESTARTED)
+        step.effect = Effect(Verb.HALT, step.units[unit.id])
+    _say_going_down(step, Status.INIT, _RESTARTED if is_interrupted else "stopping")
+
+
+def _repair(step: Step, unit: Unit) -> None:
+    if _drained(step, units.refreshed(step, unit), _LOST):
+        _replace_lost_nodes(step, step.units[unit.id])
+    step.say(Status.INIT, Wait.DRIVER, _LOST)
+
+
+def _replace_lost_nodes(step: Step, unit: Unit) -> None:
+    if step.progress.outcome is Status.UP:
+        _take_loss(step, unit, _LOST)
+    step.effect = Effect(Verb.REPAIR, unit)
+
+
+def _take_loss(step: Step, unit: Unit, what: str) -> None:
+    """It is set up again, unless that has had to be done too often with no word from the provider."""
+    view = step.view(unit.id)
+    loss = "" if isinstance(view, Unknown) else view.loss
+    message = ": ".join(filter(None, (what, loss or units.note_on(step, unit.id))))
+    step.drifted(message)
+    if step.progress.outcome is Status.FAILED and step.progress.losses:
+        return
+    since = step.progress.ended_at if step.progress.outcome else step.now
+    is_counted = step.progress.outcome is None and unit.used  # with the setup that it cut short
+    if step.progress.ran and step.now - since > HEALTHY_SECONDS:  # then nothing of its own is going round in a loop
+        step.note(losses=0)
+    step.note(outcome=None, idle=False, remounts="")
+    if loss or is_counted:
+        step.back_off(since, message)
+    else:
+        step.take_unconfirmed_loss(since, message)
 
 
 def _drained(step: Step, unit: Unit, reason: str) -> bool:
@@ -155,13 +202,12 @@ def _wake(step: Step, unit: Unit) -> None:
             return
         if step.progress.outcome is None and not gates.may_start(step, Status.PENDING):
             return
-        ask = replace(units.basic_ask(step), scopes=unit.scopes, own=units.offer_of(unit))
-        grant = units.granted(step, ask, Status.PENDING, Status.FAILED)
-        if not isinstance(grant, Machine):
+        if (granted := _with_hardware(step, unit)) is None:
             return
-        room = room_for_jobs(grant.shares, grant.offers)
-        unit = step.put_unit(unit, phase=Phase.WAKING, halted_at=0, shares=grant.shares, room=room)
-    if _halted(step, unit):
+        unit = step.put_unit(granted, phase=Phase.WAKING, halted_at=0)
+    if units.is_broken(step, unit):
+        _replace_lost_nodes(step, unit)
+    elif _halted(step, unit):
         step.effect = Effect(Verb.WAKE, unit)
     else:
         step.put_unit(unit, phase=Phase.READY)
@@ -170,8 +216,21 @@ def _wake(step: Step, unit: Unit) -> None:
     step.say(Status.INIT, Wait.DRIVER)
 
 
+def _with_hardware(step: Step, unit: Unit) -> Unit | None:
+    """The stopped unit, once it is granted what it had, or its new size."""
+    ask, is_resized = replace(units.basic_ask(step), scopes=unit.scopes), replacement.is_missized(step, unit)
+    ask = replace(ask, resized=unit) if is_resized else replace(ask, own=units.offer_of(unit))
+    grant = units.granted(step, ask, Status.PENDING, Status.FAILED)
+    if not isinstance(grant, Machine):
+        return None
+    unit = replace(unit, shares=grant.shares, room=room_for_jobs(grant.shares, grant.offers))
+    return replacement.resized(step, unit, grant) if is_resized else unit
+
+
 def _keep_up(step: Step, unit: Unit) -> None:
     run = next(iter(step.world.runs_of(step.resource.address)), None)
+    if run is None and step.progress.outcome is Status.UP and _is_interrupted(step, unit):
+        _take_loss(step, unit, _RESTARTED)
     is_outdated = run is not None and run.generation != step.accepted.generation
     may_start = step.progress.outcome is None and (run is None or is_outdated) and gates.may_start(step, Status.INIT)
     if run:
@@ -218,12 +277,34 @@ def _take_news(step: Step, unit: Unit, run: Run, stage: Stage) -> None:
     if run.is_live:
         return
     if step.progress.outcome:
-        # `run` starts once. Only one that was cut short by the loss of its nodes starts again, on the new ones.
-        cut_short = run.status in (Status.LOST, Status.CANCELLED) and units.is_broken(step, unit)
-        step.note(ran=step.progress.ran or not cut_short)
-        if run.status in (Status.FAILED, Status.LOST) and not run.setup_only:
-            step.note(outcome_message=run.message if run.status is Status.FAILED else "its `run` was killed")
+        _take_end_of_run(step, unit, run)
     elif run.status in (Status.FAILED, Status.FAILED_SETUP):
         step.conclude(Status.FAILED, run.message)
-    elif run.status is Status.LOST and not units.is_broken(step, unit):
-        step.back_off(run.created_at, "its setup was killed")
+    elif run.status in (Status.LOST, Status.UNKNOWN):
+        _set_up_again(step, run)
+
+
+def _take_end_of_run(step: Step, unit: Unit, run: Run) -> None:
+    """`run` starts once. Only one that is known to have been cut short by a loss starts again."""
+    is_hurt = units.is_broken(step, unit) or _is_interrupted(step, unit)
+    is_killed = run.status is Status.LOST and not _halted(step, unit)
+    cut_short = is_killed or (is_hurt and run.status in (Status.LOST, Status.CANCELLED))
+    step.note(ran=step.progress.ran or not cut_short)
+    if run.setup_only or run.mounts_only:
+        return
+    if run.status is Status.UNKNOWN and step.manifest.run:
+        step.events.append(("DRIFT", "its `run` may have finished, so it starts again only by `skyctl retry`"))
+        step.note(outcome_message=step.events[-1][1])
+    elif run.status is Status.FAILED:
+        step.note(outcome_message=run.message)
+    elif is_killed and not is_hurt:
+        step.drifted(run.message)
+        _set_up_again(step, run)
+
+
+def _set_up_again(step: Step, run: Run) -> None:
+    step.note(outcome=None)
+    if run.is_confirmed:
+        step.back_off(run.created_at, run.message)
+    else:
+        step.take_unconfirmed_loss(run.created_at, run.message)

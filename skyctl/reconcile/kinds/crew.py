@@ -11,6 +11,7 @@ from skyctl.reconcile.kinds.step import Step, updated
 
 _KEPT_FAILURES = 3  # for their logs
 _STRIKES = 3
+_MOST_MISSES = 10  # in a row, beyond one for each member, until a `retry`: each may rent a machine (P14)
 
 
 class Crew:
@@ -84,7 +85,7 @@ class Crew:
     def enlist(self, basis: Accepted, member: Member, post: Post) -> None:
         step = self.step
         self._is_held_back = step.world.is_frozen(step.resource.address)
-        if self._is_held_back or step.now < step.progress.not_before:
+        if self._is_held_back or self._has_given_up or step.now < step.progress.not_before:
             return
         number = step.fleet.made + 1
         step.note_fleet(made=number)
@@ -163,6 +164,7 @@ class Crew:
         wait = Wait.DRIVER if step.members else Wait.NOTHING if not is_busy else Wait.QUEUE if queued else Wait.NODES
         if is_short and progress.misses >= _STRIKES and not step.members:
             wait = Wait.PERSON
+            message += "; no more are started until `skyctl retry`" if self._has_given_up else ""
         if self._is_held_back and wait is not Wait.DRIVER:
             wait, message = Wait.PERSON, f"{count}; {gates.SUSPENDED}"
         step.say(status, wait, message)
@@ -170,6 +172,10 @@ class Crew:
             members.speak_for(step, [*(self.all[number] for number in self.posts), *self.leaving], status)
         if self._gate and step.progress.wait is not Wait.DRIVER:
             step.say(self._gate.status, self._gate.wait, self._gate.message)
+
+    @property
+    def _has_given_up(self) -> bool:
+        return self.step.progress.misses >= _MOST_MISSES + self.step.fleet.scale.target
 
     @property
     def _is_backing_off(self) -> bool:

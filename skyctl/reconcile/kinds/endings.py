@@ -8,7 +8,7 @@ finished: then it is UNKNOWN, and is not repeated unasked.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skyctl.model.observed import INTERRUPTED, Ending, NodeReport, Present, Rank, Unknown, View
+from skyctl.model.observed import Ending, NodeReport, Present, Rank, Unknown, View
 from skyctl.model.resource import Resource, Status
 from skyctl.model.unit import Run
 from skyctl.model.world import World
@@ -42,7 +42,7 @@ def ranks_in(run: Run, resource: Resource, world: World, view: View, was_watched
             is_settled = report.is_bare or not report.is_coming
             rank = Rank(ending=Ending.UNKNOWN, over=report.is_bare) if is_settled else rank
         if rank.ending is Ending.LOST or (rank.ending is Ending.UNKNOWN and was_unfinished):
-            is_confirmed = rank.is_confirmed or bool(loss) or (report is not None and report.halted == INTERRUPTED)
+            is_confirmed = rank.is_confirmed or bool(loss)
             rank = replace(rank, ending=Ending.LOST, is_confirmed=is_confirmed, cause=rank.cause or loss)
         ranks.append(rank)
     return ranks

@@ -13,7 +13,7 @@ _LISTENS_WITHIN = 120
 
 def sighted(step: Step, front: Resource) -> tuple[Unit, Traffic] | None:
     """A front's unit and its report, unless that is what a dead gateway left behind."""
-    unit = next(iter(step.world.units_of(front.address)), None)
+    unit = step.world.unit_of(front.address)
     view = step.situation.views.get(unit.id) if unit and unit.phase is Phase.READY else None
     runs = (step.runs.get(run.id, run) for run in step.world.runs_of(front.address))
     is_up = front.role is Role.ENDPOINT or any(

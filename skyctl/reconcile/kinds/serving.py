@@ -11,6 +11,7 @@ from skyctl.reconcile.kinds.step import Step
 
 # Below the ports that Linux lends to clients, and those that Kubernetes gives to Services.
 _FREE_PORTS = range(20_000, 30_000)
+_MOST_FAILED_STARTS = 10  # in a row, as each may rent a machine (P14)
 
 
 def server_of(step: Step) -> Member | None:
@@ -34,7 +35,7 @@ def port_on(step: Step, unit: Unit) -> int:
 def placed(step: Step, ask: Ask) -> Ask:
     if (server := server_of(step)) is None:
         return ask
-    endpoint = next(iter(step.world.units_of(f"{step.resource.owner}/endpoint")), None)
+    endpoint = step.world.unit_of(f"{step.resource.owner}/endpoint")
     fleet = step.owner.progress.fleet if step.owner and server.role is Role.GATEWAY else None
     return replace(
         ask,
@@ -66,10 +67,12 @@ def take_result(step: Step, server: Member, run: Run) -> None:
     is_lost = run.status in (Status.LOST, Status.UNKNOWN)
     step.note(losses=int(is_lost and not run.is_confirmed))
     was_only_unlucky = lost_its_port(run) and not server.is_port_fixed
-    if was_only_unlucky or (server.role is Role.GATEWAY and (step.progress.ran or is_lost)):
+    restarts = was_only_unlucky or (server.role is Role.GATEWAY and (step.progress.ran or is_lost))
+    never_serves = run.status is Status.FAILED_SETUP or not step.progress.ran
+    if restarts and (run.is_confirmed or not never_serves or step.progress.setbacks < _MOST_FAILED_STARTS):
         step.back_off(run.created_at, message)
     elif (is_lost or run.status is Status.FAILED_SETUP) and not server.fault:
-        step.conclude(Status.LOST if is_lost else run.status, message)
+        step.conclude(run.status if not is_lost else Status.FAILED if restarts else Status.LOST, message)
     else:
         step.conclude(Status.FAILED, server.fault or message)
 

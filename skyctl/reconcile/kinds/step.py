@@ -18,7 +18,7 @@ from skyctl.reconcile.kinds.clock import LONGEST_BACKOFF, corrected
 _PATIENCE_SECONDS = 5
 _PATIENCE_ONCE_SEEN = 600  # an outage must not end the driving of a long run
 _UNCONFIRMED_LOSSES = 3  # the last of which is a failure
-_HEALTHY_SECONDS = 600
+HEALTHY_SECONDS = 600
 
 
 T = TypeVar("T", Progress, Fleet, Post, Unit, Run)
@@ -106,8 +106,8 @@ class Step:
 
     @property
     def unit(self) -> Unit | None:
-        """Its own, as it was when the step began. Only a Cluster that is being replaced has a second, newer one."""
-        return min(self.world.units_of(self.resource.address), key=lambda unit: unit.hardware, default=None)
+        """Its own, as it was when the step began."""
+        return self.world.unit_of(self.resource.address)
 
     @property
     def fleet(self) -> Fleet:
@@ -144,15 +144,13 @@ class Step:
 
     def back_off(self, since: float, message: str) -> None:
         """Something that was started at `since` must start again: at once if it had long been well, else ever later."""
-        setbacks = 1 if self.now - since > _HEALTHY_SECONDS else self.progress.setbacks + 1
+        setbacks = 1 if self.now - since > HEALTHY_SECONDS else self.progress.setbacks + 1
         delay = min(2 ** min(setbacks - 1, 10), LONGEST_BACKOFF)
         self.note(setbacks=setbacks, not_before=self.now + delay, outcome_message=message)
 
     def take_unconfirmed_loss(self, since: float, message: str, restarts: int = 0) -> None:
         """Backs off, or fails once that has happened too often (P14). `restarts` are those that the task allows."""
-        # A Job that ran long and is cut short again has got no further. A Cluster has done its work meanwhile.
-        was_well = not self.resource.runs_as_job and self.now - since > _HEALTHY_SECONDS
-        losses, most = 1 if was_well else self.progress.losses + 1, max(_UNCONFIRMED_LOSSES, restarts + 1)
+        losses, most = self.progress.losses + 1, max(_UNCONFIRMED_LOSSES, restarts + 1)
         self.note(losses=losses)
         if losses < most:
             self.back_off(since, message)

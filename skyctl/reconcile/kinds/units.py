@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from skyctl.model.capacity import Offer
 from skyctl.model.member import Role
-from skyctl.model.observed import Present, Unknown
+from skyctl.model.observed import Absent, Present, Unknown, View
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Phase, Rental, Unit, VolumeSpec
 from skyctl.placement.fit import machine_image_for, room_for_jobs
@@ -155,6 +155,23 @@ def note_on(step: Step, unit: str) -> str:
 def is_broken(step: Step, unit: Unit) -> bool:
     view = step.view(unit.id)
     return unit.phase is not Phase.CREATING and not (isinstance(view, Present) and view.is_whole)
+
+
+def awaits_approval(step: Step, unit: Unit) -> bool:
+    """Says so, if a Volume's or a Bucket's data is gone and no plan has approved an empty one (P13)."""
+    if step.accepted.deleting or not is_vanished(unit, step.view(unit.id)) or unit.hardware != step.accepted.hardware:
+        return False
+    if step.resource.progress.status is not Status.LOST:
+        step.drifted("it is gone with its data")
+    step.say(Status.LOST, Wait.PERSON, "it is gone with its data; restore it, or have `skyctl apply` make an empty one")
+    return True
+
+
+def is_vanished(unit: Unit, view: View | None) -> bool:
+    """Of a Volume or a Bucket that skyctl would make again. One that is only borrowed is waited for."""
+    spec = unit.volume or unit.bucket
+    was_there = unit.phase is not Phase.CREATING and not unit.is_leaving
+    return spec is not None and not spec.is_borrowed and was_there and isinstance(view, Absent)
 
 
 def release(step: Step, unit: Unit) -> None:

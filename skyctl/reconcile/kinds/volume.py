@@ -25,6 +25,8 @@ def advance(step: Step) -> None:
         volume.size, volume.name if volume.use_existing else "", volume.use_existing, volume.labels, volume.config
     )
     unit = step.unit
+    if unit and units.awaits_approval(step, unit):
+        return
     if unit and (step.accepted.deleting or unit.is_leaving or units.is_broken(step, unit)):
         _release(step, unit, deletes=step.accepted.deleting and volume.lifecycle.on_delete == "delete")
     elif step.accepted.deleting:
@@ -39,8 +41,8 @@ def advance(step: Step) -> None:
 
 def _release(step: Step, unit: Unit, deletes: bool) -> None:
     if unit.volume and not unit.is_leaving:
-        if not step.accepted.deleting:
-            step.drifted("it is gone with its data, so an empty one is made")
+        if unit.volume.is_borrowed and not step.accepted.deleting:
+            step.drifted("it is gone")
         unit = replace(unit, volume=replace(unit.volume, delete_data=deletes))
     units.release(step, unit)
     step.say_releasing(units.note_on(step, unit.id))
@@ -51,7 +53,7 @@ def _keep(step: Step, unit: Unit, wanted: VolumeSpec) -> None:
     seen = view.unit.volume if isinstance(view, Present) else None
     wanted = replace(wanted, claim=wanted.claim or (seen.claim if seen else ""))
     # State keeps what is there, so that a change which the cluster refuses can be taken back.
-    unit = step.put_unit(units.refreshed(step, unit), volume=seen or wanted)
+    unit = step.put_unit(units.refreshed(step, unit), volume=seen or wanted, hardware=step.accepted.hardware)
     if units.arrived(step, unit) and seen == wanted:
         step.say(Status.READY, Wait.NOTHING, units.note_on(step, unit.id) or f"claim {wanted.claim}")
     else:

@@ -19,6 +19,7 @@ from skyctl.reconcile.session import Session
 from skyctl.reconcile.snapshot import LocalFiles
 from skyctl.reconcile.watch.follower import Checkout, Follower, Unsettled, Untrusted
 from skyctl.reconcile.watch.guard import PASSING, Guard
+from skyctl.reconcile.watch.holds import held_for_loss
 from skyctl.reconcile.watch.settings import read_again
 from skyctl.spec.loader import Revision, load_revision
 from skyctl.spec.project import PROJECT_FILE, Project
@@ -119,7 +120,7 @@ class Syncer:
             proposal, held = self._plan(session)
             if proposal.world.serial != serial:
                 raise Overtaken
-            deletes = any(change.after.deleting for change in proposal.plan.changes)
+            deletes = any(change.after.deleting or change.loses_data for change in proposal.plan.changes)
             known = set((self._store.sync() or Sync()).held_deletes)
             self._follower.confirm(checkout, self._files, is_grave=deletes or not known.issuperset(held.held_deletes))
             if proposal.plan.changes:  # before its settings take effect
@@ -165,6 +166,9 @@ class Syncer:
         if world.suspended_at:
             proposal = replace(proposal, plan=replace(proposal.plan, changes=()))
         held = {change.address for change in wanted.plan.changes} - {change.address for change in proposal.plan.changes}
+        losses = held_for_loss(proposal.plan.changes, proposal.request.desired, options.prune)
+        kept = tuple(change for change in proposal.plan.changes if change.address not in losses)
+        proposal = replace(proposal, plan=replace(proposal.plan, changes=kept))
         named = {*proposal.request.desired, *(change.moved_from for change in wanted.plan.changes)}
         unnamed = [
             key
@@ -172,7 +176,10 @@ class Syncer:
             if not (key in named or item.accepted.one_off or item.accepted.deleting)
         ]
         return proposal, Sync(
-            held_deletes=() if options.prune else tuple(sorted(unnamed)), held_changes=tuple(sorted(held))
+            held_deletes=() if options.prune else tuple(sorted(unnamed)),
+            held_changes=tuple(sorted(held)),
+            held_losses=tuple(sorted(losses)),
+            revision=world.revision if losses else 0,
         )
 
     def _accept(self, session: Session, proposal: Proposal, source: Source, held: Sync) -> None:
@@ -228,4 +235,6 @@ def _events(before: Sync, after: Sync) -> list[Event]:
         found.append((WHOLE, "SYNCED", f"{after.in_force} is in force"))
     why = "its manifest is gone, and deleting it takes `skyctl apply` or `watch --prune`"
     found += ((address, "HELD", why) for address in after.held_deletes if address not in before.held_deletes)
+    why = "its change loses data, or depends on one that does, and that takes `skyctl apply`"
+    found += ((address, "HELD", why) for address in after.held_losses if address not in before.held_losses)
     return [Event(after.checked_at, *event) for event in found]

@@ -1,0 +1,30 @@
+"""Whether a unit can take another size where it is, with the disks that it has."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from skyctl.model.capacity import Market, Offer
+from skyctl.model.unit import Unit
+from skyctl.placement.fit import image_for, machine_image_for
+from skyctl.placement.supply import Ask
+from skyctl.spec.manifest import Task
+from skyctl.spec.resources import Candidate
+
+
+def resize_ask(task: Task, unit: Unit) -> Ask:
+    return replace(Ask.of(task), scopes=unit.scopes, resized=unit)
+
+
+def keeps_disks(unit: Unit, candidate: Candidate, offer: Offer, markets: Sequence[Market]) -> bool:
+    if not (offer.resizes and offer.place == unit.infra and image_for(candidate, offer) == unit.image):
+        return False
+    if (rental := unit.rental) is None:
+        # A container is given the host's GPUs, or not, when it is made.
+        return not unit.image or bool(candidate.accelerators) == bool(unit.gpu_count)
+    old = next((o for market in markets for o in market.offers if o.instance_type == rental.instance_type), None)
+    # The image on the disk was chosen for one architecture, and with or without a GPU's driver.
+    boots = offer.instance_type == rental.instance_type or (
+        old is not None and not (old.is_special or offer.is_special) and bool(offer.total.gpus) == bool(unit.gpu_count)
+    )
+    has_same_disk = (machine_image_for(candidate, offer), candidate.disk_tier) == (rental.image, rental.disk_tier)
+    return boots and has_same_disk and candidate.disk_size >= rental.disk_size and not (rental.is_spot or offer.is_spot)

@@ -1,0 +1,21 @@
+"""The changes that a `watch` leaves for a person to approve, because they lose data (P13). Pure."""
+
+from collections.abc import Mapping, Sequence
+
+from skyctl.model.change import Change
+from skyctl.reconcile.request import Desired
+
+
+def held_for_loss(changes: Sequence[Change], desired: Mapping[str, Desired], prunes: bool) -> set[str]:
+    """With the changes that depend on them, as those were written for what the held ones would make.
+
+    `--prune` approves what a commit asks for. No commit asks for an empty Volume or Bucket, so that is always held.
+    """
+    held = {c.address for c in changes if c.loses_data and not (prunes and c.address.startswith("cluster/"))}
+    while held:
+        groups = {desired[address].group for address in held} - {""}
+        more = {key for key, item in desired.items() if item.group in groups or held.intersection(item.needs)} - held
+        if not more:
+            break
+        held |= more
+    return held & {change.address for change in changes}
