@@ -78,6 +78,8 @@ class Offer:
     is_special: bool = False  # like Arm, burstable or bare metal: it is taken only when named
     local_disk: tuple[str, float] | None = None  # `nvme` or `ssd`, and GB
     resizes: bool = False  # a stopped unit in the same place can start on it, with the disks that it has
+    disk_error: str = ""  # why its disk can take no new nodes
+    too_small_for: tuple[str, ...] = ()  # the addresses of tasks whose files its disk had no room for
 
     @property
     def place(self) -> str:

@@ -22,7 +22,8 @@ def take_machines(ask: Ask, supply: Supply) -> Answer:
         answer = take_machines(ask := replace(ask, instead_of=None), supply)
         in_its_room = take_machines(ask, supply.without(old)) if isinstance(answer, Queued) else None
         return replace(in_its_room, needs_room=True) if isinstance(in_its_room, Machine) else answer
-    if ask.home and not ask.scopes and any(offer.scope == ask.home and not offer.is_retired for offer in supply.offers):
+    homes = (o for o in supply.offers if o.scope == ask.home and not (o.is_retired or _disk_trouble(ask, o)))
+    if ask.home and not ask.scopes and any(homes):
         at_home = take_machines(replace(ask, scopes=(ask.home,) * ask.nodes), supply)
         if isinstance(at_home, Machine):
             return at_home
@@ -48,6 +49,7 @@ def take_machines(ask: Ask, supply: Supply) -> Answer:
         why for place, why in supply.errors.items() if any(may_go_to(c, place, supply.unnamed) for c in ask.candidates)
     ]
     doubts += (offer.gpu_error for _, candidate, offers in pools if candidate.accelerators for offer in offers)
+    doubts += (_disk_trouble(ask, offer) for _, _, offers in pools for offer in offers)
     if doubt := next(filter(None, doubts), None):
         return Unsure(doubt)
     if fitting:
@@ -93,6 +95,14 @@ def _pools(ask: Ask, supply: Supply) -> Iterator[tuple[int, Candidate, list[Offe
         yield from ((rank, to_rent, [offer]) for offer in rented)
 
 
+def _disk_trouble(ask: Ask, offer: Offer) -> str:
+    """A stopped unit may still start on the disk that it has."""
+    if ask.scopes:
+        return ""
+    is_too_small = ask.address in offer.too_small_for
+    return offer.disk_error or (f"{offer.infra} has too little disk space for its files" if is_too_small else "")
+
+
 def _lack(ask: Ask, candidate: Candidate, offer: Offer) -> str:
     if ask.needs_volumes and not offer.has_volumes:
         return "has no volumes"
@@ -106,7 +116,7 @@ def _placed(ask: Ask, candidate: Candidate, offers: Sequence[Offer]) -> list[tup
 
 
 def _option(ask: Ask, supply: Supply, rank: int, candidate: Candidate, offers: list[Offer]) -> Option | None:
-    able = [offer for offer in offers if not _lack(ask, candidate, offer)]
+    able = [offer for offer in offers if not (_lack(ask, candidate, offer) or _disk_trouble(ask, offer))]
     placed = _placed(ask, candidate, [replace(offer, free=offer.total) for offer in able])
     return (
         Option(rank, candidate, able, tuple(share for _, share in placed), _cost(ask, placed, supply))
