@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from skyctl.cli.output import inert, paint
 from skyctl.model.capacity import dollars
-from skyctl.model.change import Action, Change, Cost, FieldDiff, Placement, Plan
+from skyctl.model.change import Action, Change, Cost, Exposure, FieldDiff, Placement, Plan
 from skyctl.model.words import counted
 from skyctl.reconcile.diff import FILE
 from skyctl.reconcile.diff_text import SCRIPTS, is_script, mark_of, place_of, script_lines, value_text
@@ -61,6 +61,12 @@ def _placement(placement: Placement) -> Iterator[str]:
     yield from [_line("$", f"its gateway: {placement.gateway}")] if placement.gateway else ()
 
 
+def _exposure(item: Exposure) -> str:
+    whose = {"endpoint": "its endpoint's ", "replica": "each replica's "}.get(item.role, "")
+    ports = f"port{'s' * ('-' in item.ports)} {item.ports}".rstrip()
+    return _line("@", f"{whose}{ports} on {item.provider} can be reached by: {', '.join(item.reached_by)}")
+
+
 def change_lines(change: Change, says_why: bool = True) -> Iterator[str]:
     mark, colour, verb = _MARKS[change.action]
     if change.action is Action.REPLACE and change.address.startswith("job/"):
@@ -70,6 +76,7 @@ def change_lines(change: Change, says_why: bool = True) -> Iterator[str]:
     if change.disruption:
         yield "    " + paint(f"! {change.disruption}", "red")
     yield from _placement(change.placement) if change.placement else ()
+    yield from map(_exposure, change.ports)
     fields = sorted((diff for diff in change.diff if not diff.path.startswith(FILE)), key=lambda d: place_of(d.path))
     width = max((len(diff.path) for diff in fields), default=0)
     for diff in fields:

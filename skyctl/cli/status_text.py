@@ -67,6 +67,13 @@ def _where(unit: Json) -> str:
     return (f"{'spot ' * unit['spot']}{kind} " if kind else "") + f"on {unit['infra']}"
 
 
+def _reach(holder: Json | None) -> str:
+    """Who can reach the endpoints of its units, where their provider knows."""
+    units = holder["units"] if holder else ()
+    who = next((unit["reached_by"] for unit in units if unit.get("reached_by")), None)
+    return f", which can be reached by: {', '.join(who)}" if who else ""
+
+
 def _row(resource: Json, now: float) -> tuple[str, ...]:
     nodes = Counter(_where(unit) for unit in resource["units"] for _ in unit["nodes"])
     endpoint = resource["endpoint"] if "replicas" in resource and resource["status"] == "READY" else None
@@ -75,7 +82,7 @@ def _row(resource: Json, now: float) -> tuple[str, ...]:
         resource["status"],
         age_text(now - resource["since"]) if resource["since"] else "-",
         ", ".join(f"{count} {where}" for where, count in nodes.items()) or "-",
-        " ".join(filter(None, (resource["message"], endpoint and f"at {endpoint}"))),
+        " ".join(filter(None, (resource["message"], endpoint and f"at {endpoint}{_reach(resource['gateway'])}"))),
     )
 
 
@@ -94,6 +101,7 @@ def _print_members(resource: Json) -> bool:
             print(
                 f"\nEndpoint: {resource['endpoint']}"
                 + (f" ({front['type']})" if (front := resource["gateway"]) else "")
+                + _reach(front)
             )
     return bool(resource.keys() & {"trials", "ticks", "workers", "replicas"})
 
@@ -126,7 +134,7 @@ def _print_detail(resource: Json, now: float) -> None:
         rows = ((str(rank), n["address"], ",".join(n["gpus"]) or "-", n["home"]) for rank, n in enumerate(nodes))
         output.table(("NODE", "ADDRESS", "GPUS", "HOME"), rows)
     for endpoint in (endpoint for unit in resource["units"] for endpoint in unit["endpoints"]):
-        print(f"Endpoint: {endpoint}")
+        print(f"Endpoint: {endpoint}{_reach(resource)}")
     if resource["runs"]:
         print()
         output.table(

@@ -43,6 +43,16 @@ class Placement:
 
 
 @dataclass(frozen=True, slots=True)
+class Exposure:
+    """Who can reach a port, or a range of them, on one provider."""
+
+    provider: str
+    ports: str  # empty for an endpoint whose port is chosen when it starts
+    role: str  # `task`, or a Service's `endpoint` or `replica`
+    reached_by: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Total:
     hourly: float | None = None  # None if nothing has a price
     standing: float | None = None  # the part of that which is not Jobs
@@ -77,6 +87,7 @@ class Change:
     cost_before: float | None = None
     cost_after: float | None = None
     placement: Placement | None = None
+    ports: tuple[Exposure, ...] = ()
     loses_data: bool = False  # it replaces a Cluster's disks, or makes an empty Volume or Bucket for one that is gone
 
     @property
@@ -94,6 +105,7 @@ class Change:
             "diff": [{"path": item.path, "before": item.before, "after": item.after} for item in self.diff],
             "hourly_cost": {"before": self.cost_before, "after": self.cost_after},
             "placement": self.placement and asdict(self.placement),
+            "ports": [asdict(item) for item in self.ports],
             "moved_from": self.moved_from,
         }
 

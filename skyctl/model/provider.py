@@ -153,6 +153,27 @@ class Firewalled(Protocol):
         """Opens the port to this gateway, and closes it to any before. Called whenever routes change."""
 
 
+class ServingPort(NamedTuple):
+    port: int
+    gateway: Unit | None  # the only one that may reach it
+
+
+@runtime_checkable
+class Guarded(Protocol):
+    """A provider whose firewall must follow its settings, and its units as they come and go."""
+
+    def guard(self, units: Collection[Unit], serving: Mapping[str, ServingPort]) -> bool:
+        """Corrects the rules, and says whether any changed. A driver calls it after each sweep. `serving` is by id."""
+
+
+@runtime_checkable
+class Exposing(Protocol):
+    """A provider that tells the plan who can reach a port."""
+
+    def who_reaches(self, gateway_provider: str = "") -> tuple[str, ...]:
+        """In words, for a task's or a gateway's port. With where its gateway runs, for a replica's serving port."""
+
+
 @runtime_checkable
 class SecretStore(Protocol):
     def secret(self, reference: str) -> str: ...

@@ -32,6 +32,7 @@ class Node:
     host: str  # nodes of one host share its files and its runner
     home: str
     cache: str = ""  # a folder on its host for files that later bundles need not bring again
+    log_key: str = field(default="", repr=False, compare=False)  # encrypts the logs that it leaves with its provider
 
     @property
     def machine(self) -> str:
@@ -108,6 +109,7 @@ class Unit:
     volume: VolumeSpec | None = None  # such a unit has no nodes
     bucket: BucketSpec | None = None  # nor has this
     endpoints: tuple[str, ...] = ()  # where its ports can be reached
+    reached_by: tuple[str, ...] = ()  # who can reach those, in words, if its provider knows
     note: str = ""  # in a sweep: what the provider has to say of it
     rental: Rental | None = None
     labels: dict[str, str] = field(default_factory=dict)

@@ -63,7 +63,7 @@ class Driver:
         return self._sight.has_looked and not (self._due or self._acting)
 
     def turn(self) -> None:
-        self._sight.look_if_due(self.world)
+        self._sight.look_if_due(self.world, self._store.lease.confirm)
         offset = time.time() - time.monotonic()
         if offset < self._clock_offset - 1:  # each schedule works its next tick out again
             self._due.update(self._ticks)

@@ -23,6 +23,7 @@ from skyctl.reconcile.drift import is_result_gone
 from skyctl.reconcile.observe import all_views, observe_all
 from skyctl.reconcile.planner import plan_changes
 from skyctl.reconcile.policy.verdict import judge
+from skyctl.reconcile.ports import closed_to_dependents, with_ports
 from skyctl.reconcile.request import Request
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.supplies import supply_to_plan_with
@@ -111,7 +112,9 @@ def plan_request(session: Session, request: Request, world: World, blobs: Blobs,
     supply = supply_to_plan_with(session, observations, world)
     changes = plan_changes(request, world, views, tree, time.time(), supply)
     changes, cost = with_costs(changes, world, supply)
+    changes = with_ports(session, changes)
     warnings = _world_warnings(world, observations, orphans, changes)
+    warnings += closed_to_dependents(session, changes, world)
     if supply.budget and not refresh and session.providers.keys() - {LOCAL}:
         warnings.append("with --no-refresh, prices are not read, so the budget is not checked")
     if request.targets and not request.destroy and not any(item.one_off for item in request.desired.values()):

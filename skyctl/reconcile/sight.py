@@ -2,14 +2,14 @@
 
 import time
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 
 from skyctl.model.observed import Observation, Present, Unknown, View
 from skyctl.model.unit import Phase, Unit
 from skyctl.model.world import World
-from skyctl.reconcile.observe import inventories, observe
+from skyctl.reconcile.firewalls import guarded_look
+from skyctl.reconcile.observe import inventories
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.watched import WatchedRuns
 from skyctl.reconcile.workers import Look, Workers
@@ -55,7 +55,7 @@ class Sight:
         self._stirred = self._due = time.monotonic()
         self._touched |= dict.fromkeys(ids, self._stirred)
 
-    def look_if_due(self, world: World) -> None:
+    def look_if_due(self, world: World, confirm_lease: Callable[[], None]) -> None:
         now = time.monotonic()
         if now < self._due or (self._looking and self._looking >= self._session.providers.keys()):
             return
@@ -63,7 +63,8 @@ class Sight:
         for name, known in inventories(self._session, world).items():
             if name not in self._looking:
                 self._looking.add(name)
-                self._workers.look(name, partial(observe, name, self._session.providers.get(name), known))
+                provider = self._session.providers.get(name)
+                self._workers.look(name, guarded_look(name, provider, known, world, confirm_lease))
 
     def take(self, look: Look, world: World) -> list[str]:
         """Gives the units that it shows otherwise than the look before did."""

@@ -27,6 +27,7 @@ def unit_json(unit: Unit) -> Json:
         "status": unit.phase.value,
         "nodes": nodes,
         "endpoints": list(unit.endpoints),
+        "reached_by": list(unit.reached_by),
     }
 
 

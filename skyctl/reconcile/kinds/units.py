@@ -142,6 +142,7 @@ def refreshed(step: Step, unit: Unit) -> Unit:
         unit,
         nodes=view.unit.nodes,
         endpoints=view.unit.endpoints,
+        reached_by=view.unit.reached_by,
         scopes=view.unit.scopes,
         halted_at=view.unit.halted_at,
     )
