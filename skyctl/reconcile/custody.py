@@ -1,0 +1,95 @@
+"""Keeps two states from driving one unit.
+
+A unit's marks say which state has it, and its driver renews that now and then. A state that finds another named there
+leaves the unit alone. That covers a copy of a state, which knows the same tokens, and a state that was taken over.
+"""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from skyctl.model.observed import Present, View
+from skyctl.model.provider import Markable, Provider
+from skyctl.model.unit import Custody, Phase, Unit
+from skyctl.node.operator import in_parallel
+from skyctl.reconcile.session import Session
+
+RENEW_SECONDS = 300
+_MOST_AT_ONCE = 32  # the look that they follow waits for them
+
+
+def custody_of(session: Session) -> Custody:
+    """What a unit would say if this session's state made it now. That state may not exist yet."""
+    from skyctl.state.lease import actor  # a plan with no state imports nothing that reads one
+    from skyctl.state.place import place_of, storage_id
+
+    store, user = session.store(), actor()
+    ids = (store.state_id, storage_id(store.database)) if store else ("", "")
+    return Custody(*place_of(session.project.state_location), *ids, user, user, time.time())
+
+
+def is_ours(found: Custody, here: Custody) -> bool:
+    """Whether `found` names this state, one that was lost in its place, or this one before it was moved."""
+    return found.is_at(here) or (found.state_id == here.state_id and _has_left(found))
+
+
+def _has_left(found: Custody) -> bool:
+    from skyctl.state.place import this_machine
+
+    if found.machine != this_machine() or not os.path.isabs(found.location):
+        return False
+    try:
+        os.stat(found.location)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)  # another user's folder may be closed to us
+    return False
+
+
+def may_recover(orphan: Unit, here: Custody) -> bool:
+    """Whether no other state can be using it."""
+    found = orphan.marks.custody
+    return is_ours(found, here) if found else orphan.marks.state_id == here.state_id
+
+
+def is_taken(provider: Provider, unit: Unit, here: Custody | None) -> bool:
+    """Whether another state has a unit that this one records. `unit` is as a sweep gave it."""
+    found = unit.marks.custody
+    return bool(found and here and not is_ours(found, here) and can_mark(provider, unit))
+
+
+def can_mark(provider: Provider, unit: Unit) -> bool:
+    return isinstance(provider, Markable) and not (unit.volume and unit.volume.is_borrowed)
+
+
+def in_custody(unit: Unit, here: Custody) -> Unit:
+    made_by = unit.marks.custody.made_by if unit.marks.custody else ""
+    return replace(unit, marks=replace(unit.marks, custody=replace(here, made_by=made_by)))
+
+
+def renew(
+    provider: Provider, units: Mapping[str, Unit], views: Mapping[str, View], here: Custody, tried: dict[str, float]
+) -> None:
+    """Notes on the units of a fresh look that this state drives them. `tried` is kept from one call to the next."""
+    now = time.monotonic()
+    for key in [key for key, at in tried.items() if now - at > RENEW_SECONDS]:
+        del tried[key]
+    settled = (Phase.READY, Phase.STOPPED)
+    seen = (view.unit for key, view in views.items() if isinstance(view, Present) and units[key].phase in settled)
+    due = [unit for unit in seen if unit.id not in tried and _is_due(unit, here) and can_mark(provider, unit)]
+
+    def mark(unit: Unit) -> None:
+        assert isinstance(provider, Markable)
+        tried[unit.id] = now
+        with suppress(Exception):  # it is tried again later, and must not end the driving (P10)
+            provider.mark(in_custody(unit, here))
+
+    in_parallel(mark, due[:_MOST_AT_ONCE])
+
+
+def _is_due(unit: Unit, here: Custody) -> bool:
+    found = unit.marks.custody
+    if found is None or abs(here.driven_at - found.driven_at) > RENEW_SECONDS:
+        return True
+    return (found.location, found.state_id, found.storage_id) != (here.location, here.state_id, here.storage_id)
