@@ -6,11 +6,11 @@ leaves the unit alone. That covers a copy of a state, which knows the same token
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from skyctl.model.observed import Present, View
+from skyctl.model.observed import Observation, Present
 from skyctl.model.provider import Markable, Provider
 from skyctl.model.unit import Custody, Phase, Unit
 from skyctl.node.operator import in_parallel
@@ -68,11 +68,18 @@ def in_custody(unit: Unit, here: Custody) -> Unit:
     return replace(unit, marks=replace(unit.marks, custody=replace(here, made_by=made_by)))
 
 
-def renew(
-    provider: Provider, units: Mapping[str, Unit], views: Mapping[str, View], here: Custody, tried: dict[str, float]
-) -> None:
-    """Notes on the units of a fresh look that this state drives them. `tried` is kept from one call to the next."""
-    now = time.monotonic()
+def renewing(
+    look: Callable[[], Observation],
+    provider: Provider | None,
+    units: Mapping[str, Unit],
+    here: Custody | None,
+    tried: dict[str, float],
+) -> Observation:
+    """Looks, and then notes on the units that this state drives them. `tried` is kept from one call to the next."""
+    observation = look()
+    if not (provider and here):
+        return observation
+    now, views = time.monotonic(), observation.views
     for key in [key for key, at in tried.items() if now - at > RENEW_SECONDS]:
         del tried[key]
     settled = (Phase.READY, Phase.STOPPED)
@@ -86,6 +93,7 @@ def renew(
             provider.mark(in_custody(unit, here))
 
     in_parallel(mark, due[:_MOST_AT_ONCE])
+    return observation
 
 
 def _is_due(unit: Unit, here: Custody) -> bool:
