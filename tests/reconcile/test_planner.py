@@ -211,7 +211,7 @@ def test_replacing_a_cluster_names_all_that_is_lost():
 @pytest.mark.parametrize("address", ["cluster/a", "job/a"])
 def test_only_what_is_seen_to_be_gone_is_drift(address):
     world = running(applied(wanted(address)), address)
-    assert actions(plan(wanted(address), world, {"u": Absent()})) == {address: "repair"}
+    assert actions(plan(wanted(address), world, {"u": Absent("it was preempted")})) == {address: "repair"}
     assert plan(wanted(address), world, {"u": Unknown("no answer")}) == {}
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from skyctl.gateway import Program
 from skyctl.model.capacity import Capacity, Gpu, Market, Offer
-from skyctl.model.observed import Ending, NodeReport, Rank, Stage, Sweep, Unknown
+from skyctl.model.observed import INTERRUPTED, Ending, NodeReport, Rank, Stage, Sweep, Unknown
 from skyctl.model.provider import NoCapacity, ProviderError
 from skyctl.model.traffic import Load, Routes, Traffic
 from skyctl.model.unit import Node, Phase, Unit
@@ -33,6 +33,7 @@ _OFFERS = [
         has_volumes=True,
         instance_type=name,
         is_spot=is_spot,
+        resizes=not is_spot,
     )
     for dearer, region in enumerate(REGIONS)
     for name, size, price, is_spot in _TYPES
@@ -82,6 +83,12 @@ class Box:
         self.processes = {"boot": Process(self.setups[-1], Rank(Stage.RUNNING, Ending.OK, 0, over=True))}
         self.disk += 1
 
+    def reboot(self):
+        was_cluster, self.autostop = bool(self.setups), ""
+        for process in (process for process in self.processes.values() if not process.rank.over):
+            process.rank = replace(process.rank, ending=Ending.LOST, is_confirmed=True, over=True)
+        self.halted = self.halted or (INTERRUPTED if was_cluster else "")
+
     def halt(self, why):
         self.halted, self.autostop = why, ""
         for process in self.processes.values():
@@ -109,6 +116,7 @@ class Cloud:
         self.referee = None
         self.operator, self.stores = Nodes(self), Stores(self)
         self.machines = {}
+        self.losses = {}  # those that it confirms, by unit
         self.late = []  # calls that timed out, and are still on their way
         self.listed = set()  # by the latest sweep
         self.silent = set()  # the units that did not answer after it
@@ -169,7 +177,7 @@ class Cloud:
             else:
                 self.tally["fault: partial list"] += 1
         errors = {f"aws/{region}": "it is down" for region in self.hidden}
-        return Sweep(scopes, tuple(listed), (), errors, market=_MARKETS[scopes])
+        return Sweep(scopes, tuple(listed), (), errors, market=_MARKETS[scopes], losses=dict(self.losses))
 
     def create(self, unit):
         self.referee.creating(unit)
@@ -205,8 +213,18 @@ class Cloud:
             self.has_woken_late |= is_late
             for box in self._boxes(unit):
                 box.halted = ""
+            if (machine := self.machines.get(unit.id)) and not is_late:
+                machine.unit = replace(machine.unit, shares=unit.shares, hourly_cost=unit.hourly_cost)
 
         self.call(wake, if_late=partial(wake, is_late=True))
+
+    def repair(self, unit):
+        def refill():
+            machine = self.machines.get(unit.id)
+            for node in machine.unit.nodes if machine else ():
+                machine.boxes.setdefault(node.id, Box(disk=self.calls))
+
+        self.call(refill, may_be_late=False)
 
     def _boxes(self, unit):
         return self.machines[unit.id].boxes.values() if unit.id in self.machines else ()
@@ -311,7 +329,7 @@ class Nodes(Operator):
         def end(box):
             is_forgotten = was_delivered and run_id not in box.processes
             process = box.processes.setdefault(run_id, Process(None, Rank(Stage.SETUP)))
-            process.end(Ending.LOST if is_forgotten else Ending.STOPPED)
+            process.end(Ending.UNKNOWN if is_forgotten else Ending.STOPPED)
 
         self._cloud.on_node(node, end)
 

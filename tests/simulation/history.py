@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from skyctl.errors import SkyctlError
+from skyctl.model.member import Role, top_of
 from skyctl.model.resource import Status, Wait
 from skyctl.reconcile import operate
 from skyctl.reconcile.accept import accept
@@ -268,10 +269,13 @@ class History:
     def arrive(self):
         self.cloud.let_late_calls_land()
 
-    def preempt(self, which, is_whole):
+    def preempt(self, which, is_whole, is_confirmed=True):
         if machines := [machine for machine in self.cloud.ours if machine.boxes]:
             machine = machines[which % len(machines)]
-            self._tally["fault: preemption"] += 1
+            self._tally["fault: preemption" if is_confirmed else "fault: unexplained loss"] += 1
+            has_ended = machine.processes and all(p.bundle.halt_when_done and p.rank.over for p in machine.processes)
+            if is_confirmed and not has_ended:
+                self.cloud.losses[machine.unit.id] = "it was preempted"
             machine.boxes.popitem()
             if is_whole:
                 del self.cloud.machines[machine.unit.id]
@@ -280,6 +284,11 @@ class History:
         if boxes := [box for machine in self.cloud.ours for box in machine.boxes.values() if box.setups]:
             self._tally["fault: empty disk"] += 1
             boxes[which % len(boxes)].come_back()
+
+    def reboot(self, which):
+        if boxes := [box for machine in self.cloud.ours for box in machine.boxes.values()]:
+            self._tally["fault: reboot"] += 1
+            boxes[which % len(boxes)].reboot()
 
     def idle(self):
         for box in (box for machine in self.cloud.ours for box in machine.boxes.values()):
@@ -308,6 +317,8 @@ class History:
         self.cloud.heal()
         self.arrive()
         self._come_to_rest()
+        while self._retry_the_unlucky():
+            self._come_to_rest()
         check_at_rest(self.referee.check(), self.cloud, self.referee.declared)
         require(not self.plan(self.manifests).plan.changes, "P2: the next plan is empty")
         if self.manifests.entries:
@@ -315,6 +326,21 @@ class History:
             self.kill(after_effects=False)
             self.run(3, seconds=min(100, (TICK_SECONDS - self.clock.now % TICK_SECONDS) / 4))
             require((calls, before) == (self.cloud.calls, described(self.referee.check())), f"it stays at rest{before}")
+
+    def _retry_the_unlucky(self):
+        """As a person would, for what is held, or has had too many losses that nobody confirmed (P14)."""
+        world = self.referee.check()
+        unlucky = {
+            top_of(address)
+            for address, item in world.resources.items()
+            if (item.is_result_unknown or (item.outcome is Status.FAILED and item.progress.losses >= 3))
+            and item.role in (None, Role.TRIAL)
+            and address.count("/") == 1 + bool(item.role)
+            and not (item.role and item.is_due_in(world.resources[item.owner]))
+        }
+        for address in sorted(unlucky):
+            operate.give_order(self.person, address, "retry", operate.retry)
+        return bool(unlucky)
 
     def _come_to_rest(self):
         calm = quiet = 0
@@ -333,7 +359,8 @@ class History:
         return not (
             any(item.wait in (Wait.NODES, Wait.QUEUE) for item in world.tops.values())
             or (is_short and any(item.wait is Wait.QUEUE for item in world.resources.values()))
-            or any(item.wait is Wait.DRIVER or item.status is Status.UNKNOWN for item in world.resources.values())
+            or any(item.wait is Wait.DRIVER for item in world.resources.values())
+            or any(item.status is Status.UNKNOWN and not item.is_result_unknown for item in world.resources.values())
             or any(item.progress.message.startswith("could not") for item in world.resources.values())
             or any(machine.unit.id not in world.units for machine in self.cloud.ours)
             or self.clock.now % TICK_SECONDS > TICK_SECONDS - 30

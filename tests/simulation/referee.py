@@ -86,13 +86,15 @@ class Referee:
         self._tally["reached: late create reaped"] += unit.is_buried
         if unit.volume and unit.volume.delete_data:
             self.erasing(unit.address)
-        if len(machine.boxes) < len(unit.shares) or not machine.processes or unit.id in self._abandoned:
+        if not machine.processes or unit.id in self._abandoned:
             return
-        if unit.address.startswith("job/"):
+        if unit.address.startswith("job/") and len(machine.boxes) == len(unit.shares):
             require(not any(box.is_busy for box in machine.boxes.values()), "P4: a running Job keeps its machine")
         elif unit.address.startswith("cluster/"):
             accepted = self._store.accepted(self._store.units()[unit.id].address)
-            require(accepted.deleting or accepted.hardware != unit.hardware, "P6: only a plan deletes a sound Cluster")
+            require(
+                accepted.deleting or accepted.hardware != unit.hardware, "P13: only a plan deletes a Cluster's disk"
+            )
 
     def starting(self, bundle, rank):
         require((bundle.run_id, rank) not in self._started, "P3: no attempt starts twice")
@@ -153,7 +155,8 @@ class Referee:
         kept = {address for address, resource in world.tops.items() if not resource.accepted.deleting}
         require(kept == self.declared.keys(), "P6: only a plan adds or deletes")
         for address, resource in world.resources.items():
-            require(len(world.units_of(address)) <= 1, "P3: no resource has two units")
+            made_for = [unit.hardware if resource.kind == "cluster" else 0 for unit in world.units_of(address)]
+            require(len(made_for) == len(set(made_for)) <= 2, "P3: only a Cluster that is replaced has a second unit")
             require(top_of(address) in world.resources, "P5: every member has its owner")
             if resource.wait is Wait.DEPENDENCY and not (resource.accepted.deleting or world.has_members(address)):
                 require(resource.accepted.needs, "P10: only what it depends on holds it back")
@@ -162,6 +165,7 @@ class Referee:
             if resource.outcome is Status.SUCCEEDED:
                 self._good.add(resource.accepted.identity)
             self._tally[f"status: {resource.role or resource.kind} {resource.status}"] += 1
+            self._tally["reached: result unknown"] += resource.is_result_unknown
             self._tally["reached: over budget"] += resource.progress.is_over_budget
             if fleet := resource.progress.fleet:
                 self._tally["reached: canary"] += fleet.canary is not None
@@ -177,7 +181,7 @@ class Referee:
                 self._runs[run.id] = retries
                 require(self._results.get(task) != retries, "P8: a Job that has ended runs again only by `retry`")
                 require(self._good.issuperset(job.accepted.upstream.values()), "a Job waits for those before it")
-            if run.status in (Status.SUCCEEDED, Status.FAILED):
+            if run.status in (Status.SUCCEEDED, Status.FAILED, Status.UNKNOWN):
                 self._results[task] = self._runs[run.id]
 
     def _check_outcome(self, job):

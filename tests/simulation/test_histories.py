@@ -31,6 +31,7 @@ SEED = int(os.environ.get("SKYCTL_HISTORY_SEED", 0))
 FAULTS = (
     *MISHAPS,
     *("late visibility", "partial list", "list failed", "nodes mute", "preemption", "empty disk"),
+    *("unexplained loss", "reboot"),
     *("second driver", "lease expired", "commit lost", "commit unanswered", "overtaken"),
 )
 
@@ -69,6 +70,7 @@ def _fault(dice):
             *[("lag", dice.choice([0, 3, 20]))] * 2,
             ("imitate",),
             *[("wipe", dice.randrange(8))] * 2,
+            *[("preempt", dice.randrange(8), flag, False), ("reboot", dice.randrange(8))] * 2,
         ]
     )
 
@@ -164,6 +166,8 @@ def test_every_fault_strikes_in_one_history(stage):
         ("hide", 0),
         ("wipe", 0),
         ("preempt", 0, False),
+        ("preempt", 1, True, False),
+        ("reboot", 0),
     ]
     play(stage, [*steps, ("overtake", ("remove", "service")), ("run", 12)])
     assert _never_struck(stage) == []
@@ -237,6 +241,10 @@ def test_a_crash_before_and_after_each_effect_of_each_kind_is_survived(stage):
     history.take(("idle",), *(("rename", slot) for slot in SLOTS))
     crash_until_at_rest()
     history.take(("next_tick", 0), ("edit", "service", "one"), ("edit", "pool", "one"))
+    crash_until_at_rest()
+    history.take(("edit", "cluster", "gang"))
+    crash_until_at_rest()
+    next(machine for machine in history.cloud.ours if len(machine.boxes) == 2).boxes.popitem()
     crash_until_at_rest()
     history.apply(Manifests())
     crash_until_at_rest()
