@@ -31,10 +31,12 @@ def execute(
 @app.command()
 def ssh(context: typer.Context, address: Address, node: NodeRank = 0) -> None:
     """Open a shell on a node, on any provider."""
+    from skyctl.node.control import INTERACTIVE_SHELL
     from skyctl.reconcile.access import nodes
 
     with open_session(context) as session:
-        raise typer.Exit(nodes.execute(session, address, node, "exec bash -i" if output.can_ask() else "exec bash"))
+        shell = INTERACTIVE_SHELL if output.can_ask() else "exec bash --norc"
+        raise typer.Exit(nodes.execute(session, address, node, shell))
 
 
 @app.command("ssh-config")

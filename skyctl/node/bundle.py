@@ -13,7 +13,7 @@ from skyctl.node.buckets import SECRET_PREFIX, BucketUse
 from skyctl.node.wishes import RegistryLogin, Wishes
 from skyctl.templates import render
 
-GRACE_SECONDS = 10
+GRACE_SECONDS = 300  # the default `stop_grace`, as in `stopping.sh`
 SHORTEST_MASK = 4
 FLUSH_SECONDS = 60  # how long uploads may fail, and how long a run that was stopped waits for them
 
@@ -92,7 +92,6 @@ def own_part(bundle: Bundle, rank: int, top: str = ".") -> Iterator[bytes]:
         num_nodes=len(bundle.nodes),
         has_setup=bool(bundle.setup),
         has_run=bool(bundle.run),
-        grace_seconds=GRACE_SECONDS,
         port=0 if rank else bundle.wishes.serves,
         port_in_use=PORT_IN_USE,
         secret_prefix=SECRET_PREFIX,
@@ -107,6 +106,7 @@ def own_part(bundle: Bundle, rank: int, top: str = ".") -> Iterator[bytes]:
         "installed": _installed(bundle.mounts),
         "private": _installed(mount for mount in bundle.mounts if mount.is_private),
         "autostop.sh": None if rank else bundle.autostop_script,
+        "halt.sh": None if bundle.is_job else render("node/halt.sh", node=node),  # for a provider's own watchdog
         "receipt": bundle.receipt,
         "buckets.sh": render("node/bucket_mounts.sh", patience=FLUSH_SECONDS) if bundle.buckets else None,
         "controller.sh": controller,

@@ -5,14 +5,18 @@ import secrets
 import shlex
 from collections.abc import Sequence
 
-from skyctl.model.provider import Runner
+from skyctl.model.provider import Busy, ProviderError, Runner
 from skyctl.model.unit import Node
-from skyctl.node.bundle import GRACE_SECONDS, Bundle, Cache, stream
+from skyctl.node.bundle import Bundle, Cache, stream
+from skyctl.spec.infra import LOCAL
 from skyctl.spec.resources import Autostop
 from skyctl.templates import render
 
 # Even `autostop: 0` leaves a Job that has just woken its Cluster the time to start there.
 _LEAST_IDLE_SECONDS = 2
+_NOT_YET = ("waiting for ", "uploading ")  # how the scripts say that their work goes on
+INTERACTIVE_SHELL = "exec bash -i"
+STOP_MARKS = ("halted", "stopping", "booted")  # the files in a node's `.skyctl` that a provider's `start` removes
 
 
 def start(runner: Runner, bundle: Bundle, rank: int) -> None:
@@ -33,12 +37,16 @@ def release(runner: Runner, node: Node, run_id: str, addresses: Sequence[str]) -
 
 
 def stop(runner: Runner, node: Node, run_id: str, was_delivered: bool) -> None:
-    unclaimed = "lost" if was_delivered else "stopped"
-    runner.run(render("node/stop.sh", node=node, run_id=run_id, unclaimed=unclaimed, grace_seconds=GRACE_SECONDS))
+    """Returns within seconds, while the rank may still be in its grace. A probe says when it is over."""
+    runner.run(render("node/stop.sh", node=node, run_id=run_id, unclaimed="unknown" if was_delivered else "stopped"))
 
 
 def halt(runner: Runner, node: Node) -> None:
-    runner.run(render("node/halt.sh", node=node, grace_seconds=GRACE_SECONDS))
+    """Raises Busy while the node's tasks are in their grace, or its uploads go on."""
+    try:
+        runner.run(render("node/halt.sh", node=node))
+    except ProviderError as error:
+        raise Busy(error.cause) if error.cause.startswith(_NOT_YET) else error from None
 
 
 def autostop_script(nodes: Sequence[Node], autostop: Autostop | None) -> str:
@@ -46,9 +54,10 @@ def autostop_script(nodes: Sequence[Node], autostop: Autostop | None) -> str:
         "node/autostop.sh",
         nodes=[node for node in nodes if node.host == nodes[0].host],
         autostop=autostop,
+        sees_logins=bool(autostop and autostop.wait_for == "jobs_and_ssh"),
+        is_local=nodes[0].host == LOCAL,
         signature=autostop.signature if autostop else "",
         idle_seconds=max(_LEAST_IDLE_SECONDS, math.ceil(round(autostop.idle_minutes * 60, 3)) if autostop else 0),
-        grace_seconds=GRACE_SECONDS,
     )
 
 
@@ -72,7 +81,10 @@ def execute(runner: Runner, node: Node, command: str, run_id: str | None, gpus: 
     """Runs a user's command with the envs of a live run, or else of the node's Cluster."""
     env_files = [f"{_run_folder(node, run_id)}/env.sh"] if run_id else []
     env_files.append(".skyctl/env.sh")
-    return runner.attach(render("node/exec.sh", node=node, command=command, env_files=env_files, gpus=gpus))
+    is_shell = command == INTERACTIVE_SHELL
+    return runner.attach(
+        render("node/exec.sh", node=node, command=command, is_shell=is_shell, env_files=env_files, gpus=gpus)
+    )
 
 
 def _run_folder(node: Node, run_id: str) -> str:

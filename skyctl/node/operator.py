@@ -7,6 +7,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import TypeVar
 
 from skyctl.model.observed import Unknown
@@ -26,8 +27,13 @@ R = TypeVar("R")
 def in_parallel(call: Callable[[T], R], items: Iterable[T]) -> list[R]:
     if len(listed := list(items)) < 2:
         return list(map(call, listed))
-    with ThreadPoolExecutor(_PARALLEL_NODES) as pool:
-        return list(pool.map(call, listed))
+    with ExitStack() as joining:
+        pool = joining.enter_context(ThreadPoolExecutor(_PARALLEL_NODES))
+        try:
+            return list(pool.map(call, listed))
+        except KeyboardInterrupt:  # a signal must not wait for a host that is silent
+            joining.pop_all()
+            raise
 
 
 class Operator:
@@ -53,6 +59,13 @@ class Operator:
     def glance(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
         """For a plan, which above all needs to know what is there."""
         return self.probe(runs)
+
+    def disk_runner(self, node: Node) -> Runner | None:
+        """A shell on the node's disk, or None if it has no disk to lose."""
+        found = self.probe({node: []})[node]
+        if isinstance(found, Unknown):
+            raise ProviderError(found.reason)
+        return None if found is None or found.is_gone or found.is_bare else self.runner(node)
 
     def rouse(self, nodes: Sequence[Node], run_id: str) -> None:
         """Brings back those that are asleep, far enough to be read."""
