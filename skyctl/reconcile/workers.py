@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 
 from skyctl.errors import SkyctlError
 from skyctl.model.observed import Observation
@@ -27,7 +27,8 @@ class Workers:
     def __init__(self) -> None:
         self._effects = ThreadPoolExecutor(_PARALLEL_EFFECTS, "effect")
         self._observers = ThreadPoolExecutor(8, "observe")
-        self._finished: SimpleQueue[Future[Result] | Future[Look]] = SimpleQueue()
+        # Not SimpleQueue, whose `get` waits for ever if a signal or a busy machine carries it past its timeout.
+        self._finished: Queue[Future[Result] | Future[Look]] = Queue()
 
     def act(self, call: Callable[[], Result]) -> None:
         self._effects.submit(call).add_done_callback(self._finished.put)
