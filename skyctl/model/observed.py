@@ -132,3 +132,4 @@ class Observation:
     unreachable: dict[str, str] = field(default_factory=dict)  # why, by place
     market: Market | None = None
     warnings: tuple[str, ...] = ()
+    taken: tuple[Unit, ...] = ()  # in this state, but in the custody of another

@@ -120,6 +120,14 @@ class Repairable(Protocol):
 
 
 @runtime_checkable
+class Markable(Protocol):
+    """A provider that can change whose custody a unit is in. Without that, two states that know it both drive it."""
+
+    def mark(self, unit: Unit) -> None:
+        """Writes `unit.marks` over equal ones, and changes nothing else. Does nothing to a unit that is gone."""
+
+
+@runtime_checkable
 class Fronting(Protocol):
     """A provider with endpoints of its own: units that `serve` a port. A sweep gives their `traffic`."""
 

@@ -14,6 +14,25 @@ PORT_IN_USE = 98  # the exit code of a setup that found the run's port taken
 
 
 @dataclass(frozen=True, slots=True)
+class Custody:
+    """Which state has a unit. A copy of a state has the same id and tokens, so this also says where it is kept."""
+
+    location: str  # a path, or a URL with no login
+    machine: str  # on which `location` has that meaning; empty for a remote server
+    state_id: str
+    storage_id: str  # of the file or database itself, by whatever route it is reached
+    made_by: str = ""  # USER@HOST
+    driven_by: str = ""
+    driven_at: float = 0
+
+    def is_at(self, other: "Custody") -> bool:
+        """Whether both name one place, or one state by two routes."""
+        if (self.location, self.machine) == (other.location, other.machine):
+            return True
+        return bool(self.storage_id) and (self.state_id, self.storage_id) == (other.state_id, other.storage_id)
+
+
+@dataclass(frozen=True, slots=True)
 class Marks:
     """Written on a unit when it is made. Only the random token proves whose it is: the rest can be copied."""
 
@@ -23,6 +42,7 @@ class Marks:
     address: str
     spec_hash: str
     token: str
+    custody: Custody | None = field(default=None, compare=False)  # the one part that changes
 
 
 @dataclass(frozen=True, slots=True)

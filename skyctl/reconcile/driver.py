@@ -12,6 +12,7 @@ from skyctl.model.unit import Marks
 from skyctl.model.world import Event, Writes
 from skyctl.placement.allocate import allocate
 from skyctl.reconcile.act import Result, carry_out
+from skyctl.reconcile.custody import custody_of
 from skyctl.reconcile.kinds import decide
 from skyctl.reconcile.kinds.schedule import next_ticks
 from skyctl.reconcile.kinds.step import Effect, Situation, Step, Verb
@@ -63,6 +64,7 @@ class Driver:
         return self._sight.has_looked and not (self._due or self._acting)
 
     def turn(self) -> None:
+        self._custody = custody_of(self._session)
         self._sight.look_if_due(self.world, self._store.lease.confirm)
         offset = time.time() - time.monotonic()
         if offset < self._clock_offset - 1:  # each schedule works its next tick out again
@@ -175,7 +177,7 @@ class Driver:
 
     def _situation(self, resource: Resource) -> Situation:
         address, store = resource.address, self._store
-        marks = Marks(store.project, store.workspace, store.state_id, address, "", secrets.token_hex(16))
+        marks = Marks(store.project, store.workspace, store.state_id, address, "", secrets.token_hex(16), self._custody)
         missing = self._session.secrets.for_run(address, resource.accepted, store.salt)[1]
         orphan = self._sight.orphan_at(address, self.world)
         views, is_watch = self._sight.views, store.lease.me.is_watch

@@ -44,7 +44,8 @@ def guarded_look(
         seen = look()
         try:
             confirm_lease()
-            return look() if provider.guard(units, serving) else seen
+            taken = {unit.id for unit in seen.taken}
+            return look() if provider.guard([unit for unit in units if unit.id not in taken], serving) else seen
         except Exception as error:  # what was seen still holds, and the next look tries again
             cause = error.cause if isinstance(error, SkyctlError) else repr(error)
             return replace(seen, warnings=(*seen.warnings, f"the firewall on {name} could not be changed: {cause}"))

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from skyctl.errors import SkyctlError
 from skyctl.model.observed import Absent, NodeReport, Observation, Present, Sweep, Unknown, View
 from skyctl.model.provider import NotSetUp, Provider, ProviderError, Stoppable
-from skyctl.model.unit import BUCKETS, Node, Phase, Run, Unit
+from skyctl.model.unit import BUCKETS, Custody, Node, Phase, Run, Unit
 from skyctl.model.world import World
 from skyctl.node.operator import in_parallel, operator_of
 from skyctl.node.probe import Finding
+from skyctl.reconcile.custody import custody_of, is_taken
+from skyctl.reconcile.other_states import why_taken
 from skyctl.reconcile.session import Session
 from skyctl.spec.infra import is_within
 
@@ -23,6 +25,7 @@ class Inventory:
     workspace: str
     units: Mapping[str, Unit]  # with the tombstones
     runs: Sequence[Run]
+    here: Custody | None = None  # this state's own
 
 
 def inventories(session: Session, world: World) -> dict[str, Inventory]:
@@ -35,8 +38,9 @@ def inventories(session: Session, world: World) -> dict[str, Inventory]:
     every_unit = world.tombstones | world.units
     runs = [run for run in world.runs.values() if run.is_live]
     owner = session.project.name, session.project.workspace
+    here = custody_of(session) if every_unit else None
     return {
-        name: Inventory(*owner, {key: unit for key, unit in every_unit.items() if unit.provider == name}, runs)
+        name: Inventory(*owner, {key: unit for key, unit in every_unit.items() if unit.provider == name}, runs, here)
         for name in dict.fromkeys(names)
     }
 
@@ -82,14 +86,17 @@ def _observe(provider: Provider, known: Inventory, glance: bool) -> Observation:
     found = {unit.id: unit for unit in sweep.units}
     sought |= {key: known.units[key] for key in found.keys() - sought.keys() if key in known.units}
     ours = {key: found[key] for key, unit in sought.items() if key in found and found[key].marks == unit.marks}
-    whole = {key: unit for key, unit in ours.items() if len(unit.nodes) == len(unit.shares)}
+    taken = {key: unit for key, unit in ours.items() if is_taken(provider, unit, known.here)}
+    whole = {key: unit for key, unit in ours.items() if key not in taken and len(unit.nodes) == len(unit.shares)}
     live = [unit for key, unit in whole.items() if not known.units[key].is_buried]
     findings = _probe(provider, live, known.runs, glance)
     views: dict[str, View] = {}
     can_stop = isinstance(provider, Stoppable)
     for key, unit in sought.items():
         is_covered = sweep.scopes.issuperset(unit.scopes)
-        if unit.is_buried:
+        if key in taken:
+            views |= {} if unit.is_buried else {key: Unknown(why_taken(taken[key]))}
+        elif unit.is_buried:
             if key in ours or (is_covered and unit.phase is Phase.ABANDONED):
                 views[key] = Present(ours[key]) if key in ours else Absent()
         elif key in whole:
@@ -100,7 +107,8 @@ def _observe(provider: Provider, known: Inventory, glance: bool) -> Observation:
             views[key] = Absent(sweep.losses.get(key, "")) if is_covered else _out_of_sight(unit, sweep)
     owner = known.project, known.workspace
     orphans = [u for u in sweep.units if u.id not in known.units and (u.marks.project, u.marks.workspace) == owner]
-    return Observation(views, tuple(orphans), sweep.offers, sweep.unreachable, sweep.market, sweep.warnings)
+    held = tuple(replace(unit, address=sought[key].address) for key, unit in taken.items() if key in views)
+    return Observation(views, tuple(orphans), sweep.offers, sweep.unreachable, sweep.market, sweep.warnings, held)
 
 
 def _out_of_sight(unit: Unit, sweep: Sweep) -> Unknown:

@@ -13,7 +13,7 @@ from skyctl.model.tree import Blobs, Tree, read_tree
 from skyctl.model.unit import Unit
 from skyctl.model.world import World
 from skyctl.placement.supply import Supply
-from skyctl.reconcile import concerns
+from skyctl.reconcile import concerns, other_states
 from skyctl.reconcile.addresses import resolved
 from skyctl.reconcile.checks.changes import check_changes
 from skyctl.reconcile.checks.support import Support
@@ -41,6 +41,7 @@ class Proposal:
     blobs: Blobs  # has each snapshot that state lacks
     orphans: tuple[Unit, ...]
     supply: Supply
+    taken: tuple[Unit, ...] = ()  # in this state, but in the custody of another
 
     @property
     def unfinished(self) -> list[str]:
@@ -113,7 +114,7 @@ def plan_request(session: Session, request: Request, world: World, blobs: Blobs,
     changes = plan_changes(request, world, views, tree, time.time(), supply)
     changes, cost = with_costs(changes, world, supply)
     changes = with_ports(session, changes)
-    warnings = _world_warnings(world, observations, orphans, changes)
+    warnings = _world_warnings(session, world, observations, changes)
     warnings += closed_to_dependents(session, changes, world)
     if supply.budget and not refresh and session.providers.keys() - {LOCAL}:
         warnings.append("with --no-refresh, prices are not read, so the budget is not checked")
@@ -127,16 +128,18 @@ def plan_request(session: Session, request: Request, world: World, blobs: Blobs,
         blobs,
         orphans,
         supply,
+        tuple(unit for observation in observations.values() for unit in observation.taken),
     )
 
 
 def _world_warnings(
-    world: World, observations: Mapping[str, Observation], orphans: tuple[Unit, ...], changes: list[Change]
+    session: Session, world: World, observations: Mapping[str, Observation], changes: list[Change]
 ) -> list[str]:
     warnings = [*concerns.of_providers(observations.values()), *concerns.of_abandoned(world)]
     for observation in observations.values():
+        taken = {unit.id for unit in observation.taken}
         for key, view in observation.views.items():
-            if isinstance(view, Unknown):
+            if isinstance(view, Unknown) and key not in taken:
                 warnings.append(f"{world.units[key].address} is UNKNOWN: {view.reason}")
     views = all_views(observations)
     warnings += (
@@ -144,7 +147,7 @@ def _world_warnings(
         for run in world.runs.values()
         if is_result_gone(run, world, views)
     )
-    warnings += concerns.of_orphans(orphans)
+    warnings += other_states.warnings_of(session, observations.values())
     renewed = {change.address for change in changes if change.after.deleting or change.starts_afresh}
     warnings += (
         f"{address} is {resource.status}, and stays so until it changes or `skyctl retry {address}`"

@@ -4,10 +4,13 @@ import time
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
+from skyctl.model.member import top_of
 from skyctl.model.observed import Observation, Present, Unknown, View
 from skyctl.model.unit import Phase, Unit
 from skyctl.model.world import World
+from skyctl.reconcile.custody import renewing
 from skyctl.reconcile.firewalls import guarded_look
 from skyctl.reconcile.observe import inventories
 from skyctl.reconcile.session import Session
@@ -31,6 +34,8 @@ class Sight:
         self._touched: dict[str, float] = {}  # by unit or run
         self._stirred = self._due = time.monotonic()
         self._orphans: dict[str, list[str]] = {}
+        self._taken: dict[str, str] = {}  # by resource, a unit of its family that another state has
+        self._marked: dict[str, dict[str, float]] = {}  # by provider and unit
         self.watched = WatchedRuns()
 
     @property
@@ -64,7 +69,9 @@ class Sight:
             if name not in self._looking:
                 self._looking.add(name)
                 provider = self._session.providers.get(name)
-                self._workers.look(name, guarded_look(name, provider, known, world, confirm_lease))
+                look = guarded_look(name, provider, known, world, confirm_lease)
+                tried = self._marked.setdefault(name, {})
+                self._workers.look(name, partial(renewing, look, provider, known.units, known.here, tried))
 
     def take(self, look: Look, world: World) -> list[str]:
         """Gives the units that it shows otherwise than the look before did."""
@@ -85,6 +92,7 @@ class Sight:
         self._orphans = {}
         for unit in (unit for look in self._looks.values() for unit in look.observation.orphans):
             self._orphans.setdefault(unit.marks.address, []).append(unit.id)
+        self._taken = {top_of(unit.address): unit.id for seen in self.observations for unit in seen.taken}
         return changed
 
     def _time_the_unknown(self, look: Look) -> None:
@@ -109,7 +117,7 @@ class Sight:
         # A unit that was recorded after a look began is no orphan.
         return next(
             (key for key in self._orphans.get(address, ()) if key not in world.units and key not in world.tombstones),
-            "",
+            self._taken.get(top_of(address), ""),
         )
 
     def returned_from_the_dead(self, world: World) -> list[Unit]:

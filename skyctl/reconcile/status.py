@@ -11,7 +11,7 @@ from skyctl.model.observed import View
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.unit import Marks, Run
 from skyctl.model.world import World
-from skyctl.reconcile import concerns
+from skyctl.reconcile import concerns, other_states
 from skyctl.reconcile.addresses import find
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.status_members import members_json, unit_json
@@ -77,8 +77,8 @@ def _refreshed(session: Session) -> tuple[World, list[str], dict[str, View]]:
         for run in step.runs.values():
             if run.id in world.runs:
                 world.put_run(replace(run, collected=False))
-    orphans = (unit for observation in observations.values() for unit in observation.orphans)
-    return world, [*concerns.of_providers(observations.values()), *concerns.of_orphans(orphans)], views
+    seen = observations.values()
+    return world, [*concerns.of_providers(seen), *other_states.warnings_of(session, seen)], views
 
 
 def status_of(session: Session, address: str | None, look: bool) -> dict[str, Any]:

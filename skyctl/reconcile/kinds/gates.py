@@ -28,7 +28,7 @@ def may_start(step: Step, status: Status) -> bool:
             return False
     if step.situation.orphan:
         message = (
-            f"the unit {step.situation.orphan} is marked as its own, but is not in state; run `skyctl state recover`"
+            f"the unit {step.situation.orphan} was left by a lost state, or is another's; `skyctl plan` says which"
         )
         step.say(status, Wait.PERSON, message)
     elif step.world.is_frozen(step.resource.address):
