@@ -40,6 +40,7 @@ class Rank:
     over: bool = False  # none of its processes is left
     cause: str = ""  # what the provider knows of why it ended
     is_confirmed: bool = False  # its LOST ending is known to be no fault of the task's, like a preemption or a reboot
+    may_run_on: bool = False  # its processes were not seen to end, and can no longer be reached
 
 
 @dataclass(frozen=True, slots=True)

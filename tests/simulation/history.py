@@ -41,6 +41,12 @@ def play(stage, steps):
         raise Broken(*broken.args, described(stage.store.world())) from None
 
 
+def _has_had_three_losses(progress):
+    return progress.losses >= 3 or (
+        progress.fleet and progress.restarts >= 3 and "cut short" in progress.outcome_message
+    )
+
+
 class History:
     def __init__(self, stage):
         stage.reset()
@@ -333,7 +339,7 @@ class History:
         unlucky = {
             top_of(address)
             for address, item in world.resources.items()
-            if (item.is_result_unknown or (item.outcome is Status.FAILED and item.progress.losses >= 3))
+            if (item.is_result_unknown or (item.outcome is Status.FAILED and _has_had_three_losses(item.progress)))
             and item.role in (None, Role.TRIAL)
             and address.count("/") == 1 + bool(item.role)
             and not (item.role and item.is_due_in(world.resources[item.owner]))

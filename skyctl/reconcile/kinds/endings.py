@@ -41,7 +41,7 @@ def ranks_in(run: Run, resource: Resource, world: World, view: View, was_watched
         elif report and rank == Rank() and may_have_reached(run, index, report):
             is_settled = report.is_bare or not report.is_coming
             rank = Rank(ending=Ending.UNKNOWN, over=report.is_bare) if is_settled else rank
-        if rank.ending is Ending.LOST or (rank.ending is Ending.UNKNOWN and was_unfinished):
+        if rank.ending is Ending.LOST or (rank.ending is Ending.UNKNOWN and was_unfinished and not rank.may_run_on):
             is_confirmed = rank.is_confirmed or bool(loss)
             rank = replace(rank, ending=Ending.LOST, is_confirmed=is_confirmed, cause=rank.cause or loss)
         ranks.append(rank)
@@ -50,7 +50,8 @@ def ranks_in(run: Run, resource: Resource, world: World, view: View, was_watched
 
 def may_have_finished(ranks: Sequence[Rank]) -> bool:
     endings = {rank.ending for rank in ranks}
-    return Ending.UNKNOWN in endings and endings <= {Ending.UNKNOWN, Ending.OK}
+    may_run_on = any(rank.may_run_on for rank in ranks)
+    return may_run_on or (Ending.UNKNOWN in endings and endings <= {Ending.UNKNOWN, Ending.OK})
 
 
 def judged(run: Run, ranks: Sequence[Rank], note: str) -> Run:
