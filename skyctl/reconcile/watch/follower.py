@@ -13,6 +13,10 @@ class Unsettled(SkyctlError):
     """The files may be half written. They are read again shortly."""
 
 
+class Restless(Unsettled):
+    """A file keeps changing, so waiting will not help."""
+
+
 class Untrusted(SkyctlError):
     def __init__(self, source: Source, cause: str, fix: str = "") -> None:
         super().__init__(cause, fix)
