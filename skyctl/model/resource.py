@@ -64,6 +64,7 @@ class Content:
     commit: str = ""  # of a git workdir
     reads: tuple[str, ...] = ()  # of the words that change how it is run, those that its scripts or files hold
     asks_recovery: bool = False  # it states `job_recovery`, which `spec` omits where that equals the default
+    file_rules: int = 1  # the edition of the rules that chose its manifest and its files
 
     @property
     def may_have_secrets(self) -> bool:

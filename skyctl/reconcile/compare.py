@@ -54,6 +54,9 @@ def identity_of(content: Content, upstream: dict[str, str]) -> str:
 def compare(
     kind: str, old: Content, desired: Desired, read_tree: ReadTree, unit: Unit | None, renamed: Mapping[str, str]
 ) -> Comparison:
+    if desired.baseline:
+        result = compare(kind, desired.baseline, replace(desired, baseline=None), read_tree, unit, renamed)
+        return _with_retaken_files(result, [diff for diff, _ in file_diffs(old, desired.baseline, read_tree)])
     new = desired.content
     if old == new and not desired.rotated:
         return Comparison(Impact.NOTHING, old)
@@ -94,6 +97,13 @@ def compare(
     return Comparison(impact, content, tuple(reasons), diff, bool(deciding), renews, restarts)
 
 
+def _with_retaken_files(result: Comparison, files: Sequence[FieldDiff]) -> Comparison:
+    """Nobody has edited these, so they only go along with the next run."""
+    names = listed(diff.path.removeprefix(FILE) for diff in files)
+    reasons = (*result.reasons, f"skyctl now takes {names} in another way, from its next run on")
+    return replace(result, impact=max(result.impact, Impact.RECORD), reasons=reasons, diff=(*result.diff, *files))
+
+
 def changes_only_resources(result: Comparison) -> bool:
     """Whether a Cluster that needs other hardware needs nothing else that its nodes are made with."""
     return all(is_under(diff.path, ["resources"]) for diff in result.diff if is_under(diff.path, _CLUSTER_BUILD))
@@ -121,7 +131,7 @@ def _moved_mounts(old: Content, new: Content) -> list[FieldDiff]:
     return [
         FieldDiff(f"file_mounts.{target}", words[target in old.private_mounts], words[target in new.private_mounts])
         for target in sorted(old.private_mounts.keys() ^ new.private_mounts.keys())
-        if old.task.file_mounts.get(target) == new.task.file_mounts.get(target)
+        if target in new.task.file_mounts and old.task.file_mounts.get(target) == new.task.file_mounts[target]
     ]
 
 

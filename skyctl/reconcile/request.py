@@ -14,6 +14,7 @@ class Desired:
     rotated: tuple[str, ...] = ()  # secrets whose value is not the accepted one
     one_off: bool = False
     pipeline: str = ""  # the address of the pipeline or the group of a SkyPilot file that it is a Job of
+    baseline: Content | None = None  # what was accepted, if today's rules take the same files in another way
 
 
 @dataclass(frozen=True, slots=True)

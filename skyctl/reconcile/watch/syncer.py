@@ -17,7 +17,7 @@ from skyctl.reconcile.planning import Proposal, plan_request, propose
 from skyctl.reconcile.request import Request
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.snapshot import LocalFiles
-from skyctl.reconcile.watch.follower import Checkout, Follower, Unsettled, Untrusted
+from skyctl.reconcile.watch.follower import Checkout, Follower, Restless, Unsettled, Untrusted
 from skyctl.reconcile.watch.guard import PASSING, Guard
 from skyctl.reconcile.watch.holds import held_for_loss
 from skyctl.reconcile.watch.settings import read_again
@@ -101,7 +101,7 @@ class Syncer:
         except Unsettled as error:
             self._planned = None
             self._unsettled_since = self._unsettled_since or time.monotonic()
-            if time.monotonic() - self._unsettled_since < _UNSETTLED_FOR_LONG:
+            if time.monotonic() - self._unsettled_since < _UNSETTLED_FOR_LONG and not isinstance(error, Restless):
                 return _AGAIN_SECONDS
             self._refuse(error, None)
             return 1
