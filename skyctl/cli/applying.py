@@ -13,6 +13,9 @@ from skyctl.cli import output
 from skyctl.cli.options import Format
 from skyctl.cli.plan_text import plan_text
 from skyctl.errors import SkyctlError
+from skyctl.model.member import top_of
+from skyctl.model.words import listed
+from skyctl.reconcile.one_offs import check_only_adds, with_free_names, with_given_secrets
 from skyctl.reconcile.planning import Proposal, propose
 from skyctl.reconcile.request import Request
 from skyctl.reconcile.session import Session
@@ -24,21 +27,35 @@ _REPLAN_SECONDS = 120
 
 
 def propose_project(session: Session, request: Request, inputs: Inputs, refresh: bool = True) -> Proposal:
-    return propose(session, request, _loader(inputs, lambda full: load_revision(session.project, full)), refresh)
-
-
-def propose_file(session: Session, file: Path, overrides: dict[str, object], inputs: Inputs) -> Proposal:
-    load = _loader(inputs, lambda full: load_file(file, session.project, full, overrides))
-    return propose(session, Request(), load, one_off=True)
-
-
-def _loader(inputs: Inputs, load: Callable[[Inputs], Revision]) -> Callable[[AcceptedSpecs], Revision]:
-    def load_for_plan(accepted: AcceptedSpecs) -> Revision:
-        revision = load(replace(inputs, accepted=accepted, environment=os.environ))
+    def load(accepted: AcceptedSpecs) -> Revision:
+        revision = load_revision(session.project, replace(inputs, accepted=accepted, environment=os.environ))
         check_envs_are_used([revision], inputs)
         return revision
 
-    return load_for_plan
+    return propose(session, request, load, refresh)
+
+
+def propose_file(
+    session: Session, file: Path, overrides: dict[str, object], inputs: Inputs, replaces: bool = False
+) -> Proposal:
+    world, is_explicit = session.world(), "name" in overrides
+    avoided: set[str] = set()
+
+    def load(_: AcceptedSpecs) -> Revision:
+        # An earlier run of that name may be another person's, so its envs are not inherited.
+        full = replace(inputs, accepted=lambda _: None, environment=os.environ)
+        revision, unused = with_given_secrets(load_file(file, session.project, full, overrides), inputs.envs)
+        check_envs_are_used([revision], replace(inputs, envs=unused))
+        return revision if replaces else with_free_names(revision, world, is_explicit, avoided)
+
+    proposal = propose(session, Request(), load, one_off=True, world=world)
+    if not replaces:
+        # Another state, such as that of a colleague's clone, may have units of that name on the same provider.
+        avoided.update(top_of(unit.marks.address) for unit in proposal.orphans)
+        if not is_explicit and avoided & proposal.request.desired.keys():
+            proposal = propose(session, Request(), load, one_off=True, world=world)
+        check_only_adds(proposal.plan)
+    return proposal
 
 
 def apply(
@@ -63,8 +80,10 @@ def apply(
         changed = {change.address for change in proposal.plan.changes}
         if scope is None:  # a one-off has its own command waiting for it
             one_offs = {key for key, item in proposal.world.tops.items() if item.accepted.one_off} - changed
-            scope = changed | proposal.world.resources.keys() - one_offs if one_offs else None
+            scope = changed | proposal.world.resources.keys() - one_offs
         output.note()
+        if submitted := sorted(key for key, item in proposal.request.desired.items() if item.one_off):
+            output.note(f"Submitted {listed(submitted, len(submitted))}.")
         succeeded &= drive_and_report(
             session, Goal(Until.STARTED if detach else Until.SETTLED, scope, changed, timeout)
         )

@@ -192,6 +192,7 @@ def run(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A SkyPilot file, or a manifest.")],
     name: Annotated[str | None, typer.Option(metavar="NAME", help="Its name, instead of the file's.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace the one-off that has its name.")] = False,
     env: Envs = None,
     gpus: Annotated[str | None, typer.Option(metavar="TYPE[:N]", help="Accelerators, instead of the file's.")] = None,
     infra: Annotated[str | None, typer.Option(metavar="PLACE", help="Where to run, instead of the file's.")] = None,
@@ -211,7 +212,7 @@ def run(
     with open_session(context) as session:
         applying.apply(
             session,
-            lambda: applying.propose_file(session, file, overrides, inputs),
+            lambda: applying.propose_file(session, file, overrides, inputs, replace),
             style,
             yes=yes,
             detach=detach,
@@ -221,12 +222,18 @@ def run(
 
 @app.command()
 def down(
-    context: typer.Context, address: Address, yes: Yes = False, timeout: Timeout = None, style: Output = Format.TEXT
+    context: typer.Context,
+    address: Address,
+    force: Annotated[bool, typer.Option("--force", help="Even if that deletes another person's.")] = False,
+    yes: Yes = False,
+    timeout: Timeout = None,
+    style: Output = Format.TEXT,
 ) -> None:
     """Delete a one-off, or all the Jobs of a one-off pipeline."""
     from skyctl.reconcile.addresses import resolve_address
     from skyctl.reconcile.operate import downstream
     from skyctl.reconcile.targets import pipelines_in
+    from skyctl.state.lease import actor, user_of
 
     with open_session(context) as session:
         world = session.world()
@@ -236,4 +243,7 @@ def down(
         if managed := [key for key in targets if not world.resources[key].accepted.one_off]:
             fix = f"Remove its manifest and apply, or run `skyctl destroy --target {address}`."
             raise SkyctlError(f"{managed[0]} comes from a manifest, and is no one-off", fix)
+        for key in () if force else targets:
+            if user_of(who := session.existing_store().submitter(key)) not in ("", user_of(actor())):
+                raise SkyctlError(f"this would delete {key}, which {who} ran", "If that is meant, pass --force.")
         _delete(session, targets, style, yes, timeout)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from skyctl.cli import output
 from skyctl.cli.progress import showing_progress
+from skyctl.providers.signals import on_signals
 from skyctl.reconcile.closing import closing_lines
 from skyctl.reconcile.drive import drive
 from skyctl.reconcile.goal import Goal
@@ -14,25 +15,21 @@ from skyctl.reconcile.session import Session
 
 
 @contextmanager
-def catching_signals() -> Iterator[threading.Event]:
+def catching_signals(caught: threading.Event | None = None) -> Iterator[threading.Event]:
     """A signal ends the driving between two passes, so that the lease is given back."""
-    caught = threading.Event()
+    caught = caught or threading.Event()
     numbers = [
         number
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT
     ]
-    before = [signal.signal(number, lambda *_: caught.set()) for number in numbers]
-    try:
+    with on_signals(numbers, caught.set):
         yield caught
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)
 
 
 def drive_and_report(session: Session, goal: Goal, expected: str = "") -> bool:
     """Whether all went well. `expected` is an address whose failure was asked for."""
-    with catching_signals() as interrupted, showing_progress(session.writer()) as progress:
+    with catching_signals() as interrupted, showing_progress(session.writer(), goal.covers) as progress:
         report = drive(session, goal, progress, interrupted.is_set)
     for line in closing_lines(session, goal, report, expected):
         output.say(line.kind, line.text, line.fix)

@@ -3,14 +3,15 @@
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from skyctl.cli import output
+from skyctl.model.member import top_of
 from skyctl.model.resource import Wait
 from skyctl.model.words import age_text
-from skyctl.model.world import Event, World
+from skyctl.model.world import WHOLE, Event, World
 from skyctl.state.store import Store
 
 if TYPE_CHECKING:
@@ -35,8 +36,9 @@ _TRIAL_NEWS = ("SUCCEEDED", "FAILED", "RECOVERING", "UNKNOWN")
 
 
 class Lines:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, covers: Callable[[str], bool] = lambda _: True) -> None:
         self._store = store
+        self._covers = covers
         self._seen = max((event.id for event in store.events(last=1)), default=0)
         self._shown_at = 0.0
         self._holder = ""
@@ -56,7 +58,8 @@ class Lines:
             self._seen = event.id
             # A sweep has too many trials to tell of each step.
             is_detail = event.address.startswith("job/") and event.address.count("/") > 1
-            if not is_detail or event.status.startswith(_TRIAL_NEWS):
+            is_own = event.address == WHOLE or self._covers(top_of(event.address))
+            if is_own and (not is_detail or event.status.startswith(_TRIAL_NEWS)):
                 self._show(event)
 
     def following(self, holder: str) -> None:
@@ -82,8 +85,8 @@ class Lines:
 
 
 class _Table(Lines):
-    def __init__(self, store: Store, live: "Live") -> None:
-        super().__init__(store)
+    def __init__(self, store: Store, covers: Callable[[str], bool], live: "Live") -> None:
+        super().__init__(store, covers)
         self._live = live
 
     def _show(self, event: Event) -> None:
@@ -102,7 +105,7 @@ class _Table(Lines):
         from rich.text import Text
 
         now = time.time()
-        busy = [item for item in world.tops.values() if item.wait is not Wait.NOTHING]
+        busy = [item for key, item in world.tops.items() if item.wait is not Wait.NOTHING and self._covers(key)]
         busy.sort(key=lambda item: (item.wait is Wait.DEPENDENCY, item.address))
         table = Table.grid(padding=(0, 2))
         for item in busy[:_LIVE_ROWS]:
@@ -117,14 +120,14 @@ class _Table(Lines):
 
 
 @contextmanager
-def showing_progress(store: Store) -> Iterator[Lines]:
+def showing_progress(store: Store, covers: Callable[[str], bool]) -> Iterator[Lines]:
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
-        yield (lines := Lines(store))
+        yield (lines := Lines(store, covers))
         lines.catch_up()
         return
     from rich.console import Console
     from rich.live import Live
 
     with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
-        yield (table := _Table(store, live))
+        yield (table := _Table(store, covers, live))
         table.catch_up()

@@ -53,7 +53,8 @@ def closing_lines(session: Session, goal: Goal, report: Report, expected: str) -
             and goal.covers(address)
             and resource.status not in (Status.FAILED, Status.DELETING)
         ):
-            said.note(f"\n{address} is at {fleet.endpoints[0]}")
+            who = ", ".join(each for unit in report.world.units_of(f"{address}/gateway") for each in unit.reached_by)
+            said.note(f"\n{address} is at {fleet.endpoints[0]}" + (f", which can be reached by: {who}" if who else ""))
     tops = sorted(report.world.tops.items())
     if standing := [key for key, item in tops if item.wait is Wait.NOTHING and needs_driver(item) and goal.covers(key)]:
         holder = session.writer().lease.holder()

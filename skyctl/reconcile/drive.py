@@ -6,18 +6,22 @@ from contextlib import closing, suppress
 from typing import Protocol
 
 from skyctl.model.provider import Caching
+from skyctl.model.resource import Wait
 from skyctl.model.world import World
 from skyctl.reconcile.driver import Driver
-from skyctl.reconcile.goal import End, Goal, Report, Until, failures_in, is_between_writes, report_on, superseded
-from skyctl.reconcile.kinds.schedule import next_ticks
+from skyctl.reconcile.goal import End, Goal, Report, Until, failures_in, report_on, superseded
+from skyctl.reconcile.handover import Handover
+from skyctl.reconcile.keys import public_key
 from skyctl.reconcile.outage import Outage
+from skyctl.reconcile.own_work import is_own_work_done
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.workers import Workers, holding
-from skyctl.state.lease import Holder, LeaseLost
-from skyctl.state.store import Store
+from skyctl.state.database import StateUnreachable
+from skyctl.state.lease import LeaseLost
 
 _FOLLOW_SECONDS = 0.2
 _STAND_BY_SECONDS = 0.5
+_LINGER_SECONDS, _LINGER_IF_RENTED = 30, 900
 
 
 class Onlooker(Protocol):
@@ -36,7 +40,7 @@ def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callabl
         return End.INTERRUPTED if interrupted() else End.TIMED_OUT if time.monotonic() > deadline else None
 
     outage = Outage(onlooker.note, is_patient=goal.until is Until.STOPPED)
-    world, end, agreeing, must_lead = World(), None, 0, False
+    world, end, agreeing = World(), None, 0
     while end is None:
         with outage.ridden_out():
             world = store.world()
@@ -44,20 +48,25 @@ def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callabl
         end = must_leave()
     old_failures = failures_in(world)
     applied = {key: item.accepted for key, item in world.tops.items() if key in goal.changed}
+    store.lease.publish(public_key())
+    handover = Handover(session)
     while end is None:
         with outage.ridden_out():
-            holder = store.lease.holder()
-            if (holder is None or must_lead) and store.lease.acquire(force=must_lead):
-                must_lead = False
+            handover.tend()
+            holder = store.lease.rival()
+            if store.lease.outranks(holder) and store.lease.take():
                 with holding(store.lease), closing(Workers()) as workers, suppress(LeaseLost):
-                    driver = Driver(session, store, workers)
+                    driver, finish = Driver(session, store, workers), _Finish(goal)
                     while end is None:
                         with outage.ridden_out():
                             if outage.is_on:
                                 driver.resume()
                             driver.turn()
                             onlooker.update(world := driver.world)
-                            end = End.REACHED if driver.is_quiet and goal.is_reached(world) else None
+                            handover.tend(world)
+                            if driver.is_quiet and finish.is_due(world):
+                                store.lease.confirm()
+                                end = End.REACHED
                         end = end or must_leave()
                     if end is End.REACHED and not world.resources:
                         _tidy(session)
@@ -65,35 +74,43 @@ def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callabl
             onlooker.following(str(holder or "another skyctl"))
             if goal.until is Until.STOPPED:
                 onlooker.update(World())  # standing by must not cost a reading of the world
-                must_lead, end = holder is not None and _should_relieve(store, holder), must_leave()
-                time.sleep(0 if end or must_lead else _STAND_BY_SECONDS)
+                end = must_leave()
+                time.sleep(0 if end else _STAND_BY_SECONDS)
                 continue
             onlooker.update(world := store.world())
+            handover.offer(world, goal.changed)
+            is_helping = handover.help(world, (item for key, item in world.tops.items() if goal.covers(key)))
             # The driver may be between two of its writes, so one look is not enough.
-            can_help = _has_what_the_driver_lacks(session, world, goal)
-            # Not while the driver is starting something, which may need a secret that only it has.
-            must_lead = can_help and Goal(Until.STARTED).is_reached(world)
-            agreeing = agreeing + 1 if goal.is_reached(world) and not (is_between_writes(world) or can_help) else 0
+            agreeing = agreeing + 1 if not is_helping and is_own_work_done(goal, world) else 0
             end = End.REACHED if agreeing > 2 else must_leave()
             time.sleep(0 if end else _FOLLOW_SECONDS)
         end = end or must_leave()
+    with suppress(StateUnreachable):  # a watch may have come just now
+        handover.offer(world, goal.changed)
+        handover.tend(world if end is End.REACHED else None, at_once=True)
     report = report_on(end, world, goal, old_failures)
     report.superseded = superseded(applied, world)
     return report
 
 
-def _should_relieve(store: Store, holder: Holder) -> bool:
-    """A watch takes over from one that does not sync, and from an `apply` when a tick is due."""
-    if holder.is_watch:
-        return bool(store.lease.me.syncs and not holder.syncs)
-    world = store.world()
-    due = (world.resources[key] for key, at in next_ticks(world).items() if at <= time.time())
-    return any(not world.is_suspended(job) for job in due) and Goal(Until.STARTED).is_reached(world)
+class _Finish:
+    """When a command that drives may leave. It gives other people's work some time to get past being half started."""
 
+    def __init__(self, goal: Goal) -> None:
+        self._goal = goal
+        self._asked_at = self._done_since = time.monotonic()
 
-def _has_what_the_driver_lacks(session: Session, world: World, goal: Goal) -> bool:
-    lacking = (item for key, item in world.tops.items() if item.progress.lacks_secret and goal.covers(key))
-    return any(not session.secrets.for_run(item.address, item.accepted, session.writer().salt)[1] for item in lacking)
+    def is_due(self, world: World) -> bool:
+        now, is_all_done = time.monotonic(), self._goal.is_reached(world)
+        if self._goal.until is Until.STOPPED or (not is_all_done and now - self._asked_at < 1):
+            return False
+        self._asked_at = now
+        if not is_own_work_done(self._goal, world):
+            self._done_since = now
+            return False
+        starting = (key for key, item in world.resources.items() if item.wait is Wait.DRIVER)
+        is_rented = any(unit.rental for key in starting for unit in world.units_of(key))
+        return is_all_done or now - self._done_since > (_LINGER_IF_RENTED if is_rented else _LINGER_SECONDS)
 
 
 def _tidy(session: Session) -> None:

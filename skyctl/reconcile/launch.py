@@ -7,7 +7,7 @@ from dataclasses import replace
 from skyctl.errors import SkyctlError
 from skyctl.gateway import gateway_of
 from skyctl.model.codec import encode
-from skyctl.model.member import Role
+from skyctl.model.member import Role, top_of
 from skyctl.model.resource import Accepted
 from skyctl.model.tree import read_tree
 from skyctl.model.unit import Run, Unit
@@ -17,7 +17,6 @@ from skyctl.node.wishes import VolumeUse, Wishes
 from skyctl.placement.fit import may_go_to
 from skyctl.reconcile.bucket_effects import bucket_uses
 from skyctl.reconcile.kinds.specs import PORT_VARIABLE
-from skyctl.reconcile.paths import local_path
 from skyctl.reconcile.receipts import receipt_for
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.snapshot import LocalFiles
@@ -25,7 +24,7 @@ from skyctl.spec.infra import LOCAL, split_infra
 from skyctl.spec.manifest import Job, Task
 from skyctl.spec.mounts import WORKDIR, GitSource, place_on_node
 from skyctl.spec.values import seconds_in
-from skyctl.state.lease import actor
+from skyctl.state.lease import actor, user_of
 from skyctl.state.store import Store
 
 
@@ -49,20 +48,22 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
         for key, tree in content.files.items()
         if key not in uploaded
     ]
-    private = LocalFiles()
     for target, path in content.private_mounts.items():
-        tree = private.trees[private.take(local_path(session.project.root, path))]
-        mounts.append(Mount(place_on_node(target, workdir), tree, private, is_private=True))
+        files = session.secrets.files_for_run(run.address, path)
+        mounts.append(Mount(place_on_node(target, workdir), *files, is_private=True))
     member, setup, script = accepted.member, task.setup, task.run
     if member and member.gateway:
         program = gateway_of(member.gateway).program(is_on_this_machine=unit.provider == LOCAL)
-        mounts += (Mount(place, private.trees[private.take(path)], private) for place, path in program.files.items())
+        own = LocalFiles()
+        mounts += (Mount(place, own.trees[own.take(path)], own) for place, path in program.files.items())
         setup, script = program.setup, program.run
     if run.mounts_only:
         mounts, setup, script = [], None, None
         buckets = tuple(use for use in buckets if use.flags is not None)
     nodes = tuple(unit.nodes[index] for index in run.ranks)
     autostop = None if is_job else task.resources.candidates[0].autostop
+    top = store.accepted(top_of(run.address)) if member else accepted
+    user = user_of((top and top.submitter) or actor())
     return Bundle(
         run_id=run.id,
         nodes=nodes,
@@ -70,7 +71,7 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
         mounts=tuple(sorted(mounts, key=lambda mount: len(posixpath.normpath(f"/{mount.path}")))),  # outer ones first
         setup=setup,
         run=None if run.setup_only else script,
-        envs=tuple(_envs(accepted, unit, run, rank) for rank in range(len(nodes))),
+        envs=tuple(_envs(accepted, unit, run, rank, user) for rank in range(len(nodes))),
         secrets=secrets | keys,
         buckets=buckets,
         mounts_only=run.mounts_only,
@@ -90,7 +91,7 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
 
 def _secrets_of_host(session: Session, store: Store, unit: Unit) -> tuple[str, ...]:
     accepted = store.accepted(unit.address)
-    return tuple(session.secrets.values(unit.address, accepted.content)[0].values()) if accepted else ()
+    return tuple(session.secrets.for_run(unit.address, accepted, store.salt)[0].values()) if accepted else ()
 
 
 def _wishes(store: Store, task: Task, unit: Unit) -> Wishes:
@@ -114,7 +115,7 @@ def _wishes(store: Store, task: Task, unit: Unit) -> Wishes:
     return Wishes(candidate.labels, tuple(candidate.ports or ()), volumes, task.config)
 
 
-def _envs(accepted: Accepted, unit: Unit, run: Run, rank: int) -> dict[str, str]:
+def _envs(accepted: Accepted, unit: Unit, run: Run, rank: int, user: str) -> dict[str, str]:
     task, place, gpus = accepted.content.task, split_infra(unit.infra), run.shares[rank].gpus
     number = accepted.task_id.rpartition("_")[2].partition("-")[0]
     per_phase = {
@@ -126,7 +127,7 @@ def _envs(accepted: Accepted, unit: Unit, run: Run, rank: int) -> dict[str, str]
         **per_phase,
         **{f"SETUP_{name}": value for name, value in per_phase.items()},
         "NUM_NODES": len(run.ranks),
-        "USER": actor().rpartition("@")[0],
+        "USER": user,
         "CLUSTER_INFO": json.dumps(
             {"cluster_name": unit.address.partition("/")[2].replace("/", "-"), **place._asdict()}
         ),

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class Session:
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.secrets = Secrets(project, lambda name: self.providers.get(name), lambda: self.buckets.stores)
+        self.secrets = Secrets(project, lambda name: self.providers.get(name), lambda: self.buckets.stores, self.store)
         self.cleanup = ExitStack()
         self._store: Store | None = None
         self._writer: Writer | None = None

@@ -19,6 +19,7 @@ from skyctl.state.blobs import BlobStore
 from skyctl.state.database import Database, StateError, corrupt, named
 from skyctl.state.lease import Lease
 from skyctl.state.opening import open_database
+from skyctl.state.sealed import Sealed, all_sealed, sealed_at
 from skyctl.state.sql import Sql, storable
 
 T = TypeVar("T")
@@ -116,13 +117,13 @@ class Store:
                 self._decoded(_run, sql(f"{_RUNS} AND collected = false")),
                 serial=counters.serial,
                 revision=counters.revision,
-                suspended_at=_note(sql, SUSPENDED, int) or 0,
-                shortages=_note(sql, SHORTAGES, tuple[Shortage, ...]) or (),
+                suspended_at=note_in(sql, SUSPENDED, int) or 0,
+                shortages=note_in(sql, SHORTAGES, tuple[Shortage, ...]) or (),
             )
 
     def note(self, name: str, kind: type[T]) -> T | None:
         with self.querying() as sql:
-            return _note(sql, name, kind)
+            return note_in(sql, name, kind)
 
     def sync(self) -> Sync | None:
         """What a syncing `watch` last found, if there ever was one."""
@@ -132,6 +133,28 @@ class Store:
         with self.querying() as sql:
             text = sql.value(f"SELECT accepted FROM resource {OWN} AND address = :address", address=address)
             return None if text is None else decode(Accepted, text)
+
+    def sealed(self, address: str) -> Sealed | None:
+        with self.querying() as sql:
+            return sealed_at(sql, address)
+
+    def all_sealed(self) -> dict[str, Sealed]:
+        with self.querying() as sql:
+            return all_sealed(sql)
+
+    def submitter(self, address: str) -> str:
+        """Who accepted its spec. Where the spec does not say, that is in the history, or else unknown."""
+        if (accepted := self.accepted(address)) and accepted.submitter:
+            return accepted.submitter
+        plans = (plan for plan in reversed(self.history()) if plan.digest)
+        return next((plan.actor for plan in plans if any(item["address"] == address for item in plan.changes)), "")
+
+    def has_only_one_offs_since(self, serial: int) -> bool:
+        """Whether every plan that was accepted after `serial` only made or deleted one-offs."""
+        with self.querying() as sql:
+            now = (counters_in(sql) or Counters()).serial
+            rows = sql(f"SELECT changes FROM history {OWN} AND serial > :serial", serial=serial)
+        return len(rows) == now - serial and all(item.get("one_off") for (text,) in rows for item in json.loads(text))
 
     def secret_files(self) -> set[str]:
         with self.querying() as sql:
@@ -200,7 +223,7 @@ def _limit(number: int | None) -> int:
     return _NO_LIMIT if number is None else min(number, _NO_LIMIT)
 
 
-def _note(sql: Sql, name: str, kind: type[T]) -> T | None:
+def note_in(sql: Sql, name: str, kind: type[T]) -> T | None:
     text = sql.value(f"SELECT value FROM note {OWN} AND name = :name", name=name)
     return None if text is None else decode(kind, text)
 

@@ -12,8 +12,9 @@ from skyctl.model.unit import Phase, Run
 from skyctl.spec.retention import Retention
 from skyctl.spec.values import seconds_in
 from skyctl.state.database import StateError
+from skyctl.state.sealed import put_sealed, sealed_blobs
 from skyctl.state.sql import Sql
-from skyctl.state.store import OWN
+from skyctl.state.store import OWN, Counters, counters_in
 from skyctl.state.writer import Writer
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ def trim(store: Writer, retention: Retention, now: float) -> None:
             _delete(sql, "log WHERE run", ids)
             _delete(sql, "run WHERE id", ids)
     _trim_tombstones(store, now)
+    _trim_sealed(store, now - seconds_in(retention.runs))
     for _ in range(_TRIES):
         if _trim_snapshots(store):
             break
@@ -88,6 +90,19 @@ def _trim_tombstones(store: Writer, now: float) -> None:
         store.put_note(_NOTE, _Buried(since))
 
 
+def _trim_sealed(store: Writer, before: float) -> None:
+    """A Job that has failed keeps its sealed values for a `retry`, for as long as runs are kept."""
+    if not (addresses := store.all_sealed().keys()):
+        return
+    world = store.world()
+    jobs = (item for key, item in world.resources.items() if key in addresses and item.kind == "job")
+    if old := [job.address for job in jobs if job.outcome and 0 < job.progress.ended_at < before]:
+        with store.writing_in_charge() as sql:
+            if (counters_in(sql) or Counters()).revision == world.revision:
+                for address in old:
+                    put_sealed(sql, address, None)
+
+
 def _trim_snapshots(store: Writer) -> bool:
     """Whether it got to the end with nothing accepted meanwhile. A driver only copies what is referred to already."""
     with store.querying() as sql:
@@ -107,7 +122,7 @@ def _trim_snapshots(store: Writer) -> bool:
         with store.writing_in_charge() as sql:
             if _serials(sql) != serials:
                 return False
-            _delete(sql, "blob WHERE digest", names)
+            _delete(sql, "blob WHERE digest", set(names) - sealed_blobs(sql))
     return True
 
 

@@ -20,9 +20,20 @@ from skyctl.spec.state_location import StateLocation
 from skyctl.state import ledger
 from skyctl.state.database import StateError, named
 from skyctl.state.lease import actor
+from skyctl.state.sealed import WATCH_KEYS, Sealed, WatchKeys, move_sealed, put_sealed
 from skyctl.state.snapshots import require_blobs
 from skyctl.state.sql import Sql, Values, storable
-from skyctl.state.store import IN_FAMILY, OWN, SHORTAGES, SUSPENDED, Counters, Store, counters_in, secret_files_in
+from skyctl.state.store import (
+    IN_FAMILY,
+    OWN,
+    SHORTAGES,
+    SUSPENDED,
+    Counters,
+    Store,
+    counters_in,
+    note_in,
+    secret_files_in,
+)
 
 _AT = f"{OWN} AND address = :address"
 
@@ -75,7 +86,14 @@ class Writer(Store):
             sql("UPDATE workspace SET serial = :serial, revision = :revision WHERE name = :own", **moved)
             yield sql, now.revision + 1
 
-    def accept(self, plan: Plan, serial: int, source: Source | None = None, blobs: Set[str] = frozenset()) -> None:
+    def accept(
+        self,
+        plan: Plan,
+        serial: int,
+        source: Source | None = None,
+        blobs: Set[str] = frozenset(),
+        sealed: Mapping[str, Sealed | None] | None = None,
+    ) -> None:
         """Makes the plan the accepted truth, if nothing else was accepted since `serial` and `blobs` are in state."""
         with self._amending(serial=serial) as (sql, revision):
             self.lease.check_in_charge(sql)
@@ -93,7 +111,9 @@ class Writer(Store):
                     new.append(row | {"orders": encode(Orders()), "progress": encode(Progress())})
             self._insert(sql, "resource", new)
             self._update(sql, "resource", "address", changed)
-            self._add_history(sql, serial + 1, plan.digest, [change.to_json() for change in plan.changes], source)
+            _put_all_sealed(sql, sealed or {})
+            changes = [c.to_json() | ({"one_off": True} if c.after.one_off else {}) for c in plan.changes]
+            self._add_history(sql, serial + 1, plan.digest, changes, source)
             self._add_events(sql, (_event(c.address, "ACCEPTED", f"{c.action}: {c.reason}") for c in plan.changes))
 
     def order(self, orders: Mapping[str, Orders], revision: int, verb: str) -> None:
@@ -133,11 +153,32 @@ class Writer(Store):
             new = set(map(storable, paths)) - secret_files_in(sql)
             sql.insert("secret_file", [{"path": path} for path in new])
 
-    def add_secret_digests(self, accepted: Mapping[str, Accepted], revision: int) -> None:
+    def add_secret_digests(
+        self, accepted: Mapping[str, Accepted], revision: int, sealed: Mapping[str, Sealed] | None = None
+    ) -> None:
         """For secrets that could not be read when accepted, or that a `retry` reads anew. The serial stays."""
         with self._amending(revision=revision) as (sql, _):
             rows = [{"address": address, "accepted": encode(value)} for address, value in accepted.items()]
             self._update(sql, "resource", "address", rows)
+            _put_all_sealed(sql, sealed or {})
+
+    def put_sealed(self, sealed: Mapping[str, Sealed], revision: int) -> None:
+        with self._amending(revision=revision) as (sql, _):
+            _put_all_sealed(sql, sealed)
+
+    def drop_sealed(self, addresses: Iterable[str], revision: int) -> None:
+        """For records that no run can need, so the driver has nothing to read again."""
+        with self._writing() as sql:
+            if (counters_in(sql) or Counters()).revision != revision:
+                raise Overtaken
+            _put_all_sealed(sql, dict.fromkeys(addresses))
+
+    def add_watch_key(self, key: str, forget_before: float) -> None:
+        """Any watch may, as one that stands by must be able to open what is sealed meanwhile."""
+        with self._writing() as sql:
+            old = (note_in(sql, WATCH_KEYS, WatchKeys) or WatchKeys()).seen
+            seen = {other: at for other, at in old.items() if at > forget_before} | {key: time.time()}
+            self._upsert(sql, "note", "name", [{"name": WATCH_KEYS, "value": encode(WatchKeys(seen))}])
 
     def adopt(
         self,
@@ -229,12 +270,20 @@ def _move(sql: Sql, old: str, new: str) -> None:
     for table in ("resource", "unit", "run", "event", "span"):
         moved = f"UPDATE {table} SET address = :new || substr(address, length(:top) + 1)"
         sql(f"{moved} {OWN} AND {IN_FAMILY}", new=new, top=old)
+    move_sealed(sql, old, new)
+
+
+def _put_all_sealed(sql: Sql, sealed: Mapping[str, Sealed | None]) -> None:
+    for address, record in sealed.items():
+        put_sealed(sql, address, record)
 
 
 def _forget(sql: Sql, address: str) -> None:
     sql(f"DELETE FROM log WHERE run IN (SELECT id FROM run {_AT})", address=address)
     for table in ("run", "resource"):
         sql(f"DELETE FROM {table} {_AT}", address=address)
+    if address.count("/") == 1:  # a member uses its owner's
+        put_sealed(sql, address, None)
 
 
 def _row(resource: Resource) -> dict[str, Any]:
