@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from skyctl.model.member import Role
 from skyctl.model.observed import Absent, Present, Rank, View
-from skyctl.model.resource import Resource
+from skyctl.model.resource import Resource, Status
 from skyctl.model.unit import Phase, Run, Unit
 from skyctl.model.world import World
 from skyctl.reconcile.kinds.endings import LOSSES, may_have_finished, ranks_in
@@ -27,7 +27,7 @@ def drift_of(resource: Resource, world: World, views: Mapping[str, View]) -> str
         if not (member.outcome and member.runs_as_job) and (drift := _drift_of_member(member, world, views)):
             return told(member, drift)
     if not resource.runs_as_job:
-        found = (_drift_of_unit(unit, views.get(unit.id)) for unit in world.units_of(resource.address))
+        found = (_drift_of_unit(resource, unit, views.get(unit.id)) for unit in world.units_of(resource.address))
         if drift := next(filter(None, found), ""):
             return drift
     for run in world.runs_of(resource.address):
@@ -53,7 +53,7 @@ def _ranks(run: Run, world: World, views: Mapping[str, View]) -> list[Rank]:
     return ranks_in(run, world.resources[run.address], world, view)
 
 
-def _drift_of_unit(unit: Unit, view: View | None) -> str:
+def _drift_of_unit(resource: Resource, unit: Unit, view: View | None) -> str:
     if unit.phase is Phase.CREATING or unit.is_leaving:
         return ""
     if is_vanished(unit, view):
@@ -64,7 +64,7 @@ def _drift_of_unit(unit: Unit, view: View | None) -> str:
         return ""
     if view.gone and len(view.gone) == len(view.reports):
         return "its nodes are gone"
-    if unit.phase is Phase.STOPPED:  # it is put right when it starts
+    if unit.phase is Phase.STOPPED or resource.outcome is Status.FAILED:  # it is put right when it starts
         return ""
     return "one of its nodes is gone" if view.gone else "a node has restarted" if view.is_interrupted else ""
 

@@ -153,15 +153,18 @@ def _halt(step: Step, unit: Unit) -> None:
 
 
 def _repair(step: Step, unit: Unit) -> None:
+    step.say(Status.INIT, Wait.DRIVER, _LOST)
     if _drained(step, units.refreshed(step, unit), _LOST):
         _replace_lost_nodes(step, step.units[unit.id])
-    step.say(Status.INIT, Wait.DRIVER, _LOST)
 
 
 def _replace_lost_nodes(step: Step, unit: Unit) -> None:
     if step.progress.outcome is Status.UP:
         _take_loss(step, unit, _LOST)
-    step.effect = Effect(Verb.REPAIR, unit)
+    if step.progress.outcome:
+        step.say_outcome()
+    elif gates.may_start(step, Status.INIT):
+        step.effect = Effect(Verb.REPAIR, unit)
 
 
 def _take_loss(step: Step, unit: Unit, what: str) -> None:
@@ -205,6 +208,7 @@ def _wake(step: Step, unit: Unit) -> None:
         if (granted := _with_hardware(step, unit)) is None:
             return
         unit = step.put_unit(granted, phase=Phase.WAKING, halted_at=0)
+    step.say(Status.INIT, Wait.DRIVER)
     if units.is_broken(step, unit):
         _replace_lost_nodes(step, unit)
     elif _halted(step, unit):
@@ -213,7 +217,6 @@ def _wake(step: Step, unit: Unit) -> None:
         step.put_unit(unit, phase=Phase.READY)
         if step.progress.outcome is Status.UP and any(m.mode != "COPY" for m in step.manifest.bucket_mounts.values()):
             step.note(outcome=None, remounts=unit.id)
-    step.say(Status.INIT, Wait.DRIVER)
 
 
 def _with_hardware(step: Step, unit: Unit) -> Unit | None:
