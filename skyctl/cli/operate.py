@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from skyctl.cli import output
-from skyctl.cli.options import Address, AnyAddress, Detach, Timeout, open_session, read_timeout, server_of
+from skyctl.cli.options import Address, AnyAddress, Detach, Timeout, Yes, open_session, read_timeout, server_of
+from skyctl.model.member import top_of
 
 app = typer.Typer()
 
@@ -61,6 +62,33 @@ def stop(
 def start(context: typer.Context, address: Address, detach: Detach = False, timeout: Timeout = None) -> None:
     """Start a stopped Cluster."""
     _order(context, "start", address, detach=detach, timeout=timeout)
+
+
+@app.command()
+def discard(context: typer.Context, address: Address, yes: Yes = False, timeout: Timeout = None) -> None:
+    """Give up what a node could not upload to a bucket, so that it can be stopped or deleted."""
+    from skyctl.cli.driving import drive_and_report
+    from skyctl.reconcile import uploads
+    from skyctl.reconcile.addresses import resolve_address
+    from skyctl.reconcile.goal import Goal, Until
+
+    seconds = read_timeout(timeout)
+    with open_session(context) as session:
+        store = session.existing_store()
+        world = store.world()
+        known = {*world.resources, *(unit.address for unit in store.units().values() if unit.has_buckets)}
+        address = resolve_address(address, known, "in state")
+        units = uploads.held_units(store, address)
+        for unit in units:
+            resource = world.resources.get(unit.address)
+            output.note(f"{unit.address}: {resource.progress.message if resource else 'its host was given up on'}")
+        output.confirm("Lose for good whatever these nodes have not uploaded?", yes)
+        for unit in units:
+            uploads.approve_loss(session.writer(), unit)
+        if holder := store.lease.holder():
+            output.note(f"Approved. {holder} goes on from here within a minute.")
+        elif not drive_and_report(session, Goal(Until.STARTED, [top_of(address)], timeout=seconds), top_of(address)):
+            raise typer.Exit(1)
 
 
 @app.command()

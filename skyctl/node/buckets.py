@@ -1,11 +1,16 @@
 """A bucket as a node gets it: what rclone is to do, and where. It holds no secret's value."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 
 from skyctl.spec.mounts import BucketMount, CacheOptions
+from skyctl.templates import render
 
-SECRET_PREFIX = "SKYCTL_STORE_"  # then the store, and the end of the name of an AWS variable
+SECRET_PREFIX = "SKYCTL_STORE_"  # then the store or the login's own name, and the end of the name of an AWS variable
+STUCK = " could not be uploaded to the bucket "  # in what a node's halt says of uploads that do not move
+PATIENCE_SECONDS = 60  # for which no byte may move before uploads count as stuck
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "": 1}
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +24,34 @@ class BucketUse:
     site: str = ""  # tells one endpoint from another
     login: str = ""  # tells one set of credentials from another
     install: str = ""
+    login_name: str = ""  # in its secrets' names, if it has credentials of its own
+    ticket: str = "-"  # with which the node can ask for them to be renewed
+    renew_at: int = 0
+    expires_at: int = 0  # none for a lasting key
+
+    @property
+    def is_writable(self) -> bool:
+        return self.flags is not None and "--read-only" not in self.flags
+
+    @property
+    def grant(self) -> str:
+        return f"{self.ticket} {self.store} {'rw' if self.is_writable else 'ro'}"
+
+    @property
+    def secrets_prefix(self) -> str:
+        return SECRET_PREFIX + (self.login_name or self.store).upper()
+
+    @property
+    def login_arguments(self) -> tuple[str, ...]:
+        """For `put_keys` on the node."""
+        head = self.secrets_prefix, "keyless" if self.is_keyless else "", str(self.renew_at), str(self.expires_at)
+        return *head, *map("=".join, self.settings)
+
+    @property
+    def write_back_seconds(self) -> int:
+        """How long rclone is told to wait before an upload, which is no stall."""
+        text = "".join(flag for flag in self.flags or () if flag.startswith("--vfs-write-back="))
+        return int(sum(float(count) * _SECONDS[unit] for count, unit in re.findall(r"(\d*\.?\d+)(ms|[smhd]|)", text)))
 
     @property
     def is_in_home(self) -> bool:
@@ -38,6 +71,11 @@ class BucketUse:
     def shape(self) -> str:
         """Runs can share a mount if this is the same."""
         return _digest(self.source, self.flags)
+
+
+def mounter_script() -> str:
+    """A node's buckets.sh."""
+    return render("node/bucket_mounts.sh", patience=PATIENCE_SECONDS)
 
 
 def _digest(*facts: object) -> str:

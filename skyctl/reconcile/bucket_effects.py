@@ -3,22 +3,20 @@
 from dataclasses import replace
 from typing import Any
 
-from skyctl.model.provider import Identified
+from skyctl.model.provider import CannotStart
 from skyctl.model.resource import Accepted
 from skyctl.model.tree import read_tree
-from skyctl.model.unit import Phase, Unit
-from skyctl.node.buckets import SECRET_PREFIX, BucketUse, mount_flags
+from skyctl.model.unit import BucketSpec, Phase, Unit
+from skyctl.node.buckets import BucketUse, mount_flags
+from skyctl.reconcile.bucket_keys import with_login
 from skyctl.reconcile.kinds.step import Effect, Verb
-from skyctl.reconcile.secrets import salted_digest
 from skyctl.reconcile.session import Session
-from skyctl.spec.mounts import BucketMount, place_on_node
-from skyctl.spec.secrets import SecretSource
+from skyctl.spec.mounts import place_on_node
 from skyctl.state.store import Store
+from skyctl.state.writer import Writer
 
-_RCLONE_PROVIDERS = {"r2": "Cloudflare", "gcs": "GCS"}
 
-
-def on_bucket(session: Session, store: Store, accepted: Accepted | None, effect: Effect) -> dict[str, Any]:
+def on_bucket(session: Session, store: Writer, accepted: Accepted | None, effect: Effect) -> dict[str, Any]:
     """Gives what has changed in the unit."""
     unit, spec, provider = effect.unit, effect.unit.bucket, session.buckets
     assert spec
@@ -29,17 +27,36 @@ def on_bucket(session: Session, store: Store, accepted: Accepted | None, effect:
         provider.upload(spec.store, spec.name, read_tree(store.blobs, accepted.content.files["source"]), store.blobs)
         return {"bucket": replace(spec, uploaded=accepted.generation)}
     provider.delete(unit)
+    if spec.delete_data and store.note(note := _used_note(session, spec.store, spec.name), bool):
+        store.put_note(note, False)
     return {"phase": Phase.GONE if unit.is_buried else Phase.DELETED}
 
 
-def prepare_buckets(session: Session, store: Store, accepted: Accepted, unit: Unit) -> None:
+def prepare_buckets(session: Session, store: Writer, accepted: Accepted, unit: Unit) -> None:
     """Makes those that a task names with no manifest, and uploads its `source`s. Safe to repeat."""
     for target, mount in accepted.content.task.bucket_mounts.items():
         if mount.name and mount.store:
-            if store.accepted(f"bucket/{mount.name}") is None:
-                session.buckets.ensure(mount.store, mount.name, unit.marks)
+            _ensure(session, store, unit, mount.store, mount.name)
             if tree := accepted.content.files.get(f"file_mounts.{target}"):
                 session.buckets.upload(mount.store, mount.name, read_tree(store.blobs, tree), store.blobs)
+
+
+def _ensure(session: Session, store: Writer, unit: Unit, store_name: str, name: str) -> None:
+    """A bucket is made only once. An empty one would pass for the data that earlier runs have left in it."""
+    note = _used_note(session, store_name, name)
+    was_used = store.note(note, bool)
+    if store.accepted(f"bucket/{name}") is None:
+        if not was_used:
+            session.buckets.ensure(store_name, name, unit.marks)
+        elif not session.buckets.exists(store_name, name):
+            fix = f"Restore it, or to start again with an empty one, apply `{{kind: Bucket, name: {name}}}`"
+            raise CannotStart(f"the bucket {name} is gone, with what earlier runs left in it. {fix}")
+    if not was_used:
+        store.put_note(note, True)
+
+
+def _used_note(session: Session, store_name: str, name: str) -> str:
+    return f"used bucket {session.buckets.scope_of(BucketSpec(store_name, name))}"
 
 
 def bucket_uses(
@@ -48,28 +65,8 @@ def bucket_uses(
     """What the nodes are to mount and copy, outer ones first, and the secrets for that."""
     uses, secrets = [], dict[str, str]()
     for target, mount in accepted.content.task.bucket_mounts.items():
-        use, own = _use(session, store.salt, unit, place_on_node(target, workdir), mount)
+        bare = BucketUse(place_on_node(target, workdir), mount.store or "s3", mount.remote, mount_flags(mount), ())
+        use, own = with_login(session, store.salt, unit, bare)
         uses.append(use)
-        secrets |= {f"{SECRET_PREFIX}{use.store.upper()}_{name}": value for name, value in own.items()}
+        secrets |= own
     return tuple(sorted(uses, key=lambda use: len(use.path))), secrets
-
-
-def _use(session: Session, salt: str, unit: Unit, path: str, mount: BucketMount) -> tuple[BucketUse, dict[str, str]]:
-    access = session.buckets.stores.access(mount.store or "s3")
-    given, provider = access.settings, session.providers[unit.provider]
-    has_identity = access.is_aws and isinstance(provider, Identified) and provider.has_identity(unit)
-    is_keyless = not given.is_sent_to(has_identity)
-    secrets = {} if is_keyless else access.credentials()
-    settings = {
-        "TYPE": "s3",
-        "PROVIDER": "AWS" if access.is_aws else _RCLONE_PROVIDERS.get(access.store, "Other"),
-        "REGION": session.buckets.stores.bucket(access.store, mount.bucket).region(),
-        "ENV_AUTH": "false" if given.anonymous else "true",
-        "NO_CHECK_BUCKET": "true",  # or rclone would create one that is missing
-    }
-    if endpoint := access.values.node_endpoint or access.values.endpoint or (not access.is_aws and access.endpoint):
-        is_secret = isinstance(given.node_endpoint or given.endpoint, SecretSource)
-        (secrets if is_secret else settings)["ENDPOINT"] = endpoint
-    login = salted_digest(salt, repr((secrets, settings)))
-    fields = tuple(settings.items()), is_keyless, access.site, login, given.install or ""
-    return BucketUse(path, access.store, mount.remote, mount_flags(mount), *fields), secrets

@@ -1,5 +1,6 @@
 """`stores` in skyctl.yaml: how each S3-compatible store is reached. It names secrets, and never holds one."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import Tag, model_validator
@@ -29,6 +30,9 @@ class StoreSettings(Model):
     secret_access_key: Referenced | None = None
     session_token: Referenced | None = None
     anonymous: bool = False
+    node_role: Text | None = None
+    node_access_key_id: Referenced | None = None
+    node_secret_access_key: Referenced | None = None
     send_credentials: bool | None = None
     install: Text | None = None
 
@@ -37,8 +41,9 @@ class StoreSettings(Model):
         return bool(self.profile or self.access_key_id or self.anonymous)
 
     def is_sent_to(self, node_has_identity: bool) -> bool:
-        """Whether a node gets the credentials. A login that was named is meant to be used."""
-        return (self.has_login or not node_has_identity) if self.send_credentials is None else self.send_credentials
+        """Whether a node gets credentials. A login that was named is meant to be used."""
+        is_named = self.has_login or bool(self.node_role or self.node_access_key_id)
+        return (is_named or not node_has_identity) if self.send_credentials is None else self.send_credentials
 
     @model_validator(mode="after")
     def _check(self) -> "StoreSettings":
@@ -47,6 +52,18 @@ class StoreSettings(Model):
             raise invalid("the key is incomplete", "Give both `access_key_id` and `secret_access_key`.")
         if sum(map(bool, (self.profile, self.access_key_id, self.anonymous))) > 1:
             raise invalid("it has more than one login", "Keep one of `profile`, the key, and `anonymous`.")
+        if bool(self.node_access_key_id) != bool(self.node_secret_access_key):
+            raise invalid(
+                "the nodes' key is incomplete", "Give both `node_access_key_id` and `node_secret_access_key`."
+            )
+        if sum(map(bool, (self.node_role, self.node_access_key_id, self.send_credentials is False))) > 1:
+            fix = "Keep one of `node_role`, the nodes' key, and `send_credentials: false`."
+            raise invalid("it has more than one login for nodes", fix)
+        if self.node_role and self.anonymous:
+            raise invalid("a role cannot be assumed with no login", "Remove `anonymous`.", at=("node_role",))
+        if self.node_role and not re.fullmatch(r"arn:[\w-]+:iam::[^:]*:role/\S+", self.node_role):
+            fix = "Write it like arn:aws:iam::123456789012:role/NAME."
+            raise invalid("it is not a role's ARN", fix, at=("node_role",))
         return self
 
 

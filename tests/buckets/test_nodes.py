@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from skyctl.model.observed import Ending
+from skyctl.model.provider import ProviderError
 from skyctl.model.unit import Node
 from skyctl.node import control
 from skyctl.node.buckets import BucketUse, mount_flags
@@ -34,12 +35,12 @@ class Machine:
         self.project, self.s3, self.home = project, s3, project.base / "node"
         (self.home / ".skyctl").mkdir(parents=True)
         self.node = Node(project.node_id, "127.0.0.1", "local", str(self.home))
-        self.bucket = s3.bucket({"old": "kept"})
+        self.bucket, self.endpoint = s3.bucket({"old": "kept"}), s3.endpoint
 
     def start(self, script, run="r-1", remote=None, install="", **mount):
         flags = mount_flags(BucketMount.model_validate({"name": "any", **mount}))
         settings = {"TYPE": "s3", "PROVIDER": "Other", "ENV_AUTH": "true", "NO_CHECK_BUCKET": "true"}
-        settings["ENDPOINT"] = self.s3.endpoint
+        settings["ENDPOINT"] = self.endpoint
         use = BucketUse("my data", "s3", remote or self.bucket, flags, tuple(settings.items()), install=install)
         keys = {"SKYCTL_STORE_S3_ACCESS_KEY_ID": KEY_ID, "SKYCTL_STORE_S3_SECRET_ACCESS_KEY": SECRET}
         script = f"cd; data='my data'; {script}"
@@ -60,6 +61,11 @@ class Machine:
 
     def rclone(self):
         return next(process for process in self.project.processes() if _name_of(process) == "rclone")
+
+    def halts(self):
+        with suppress(ProviderError):
+            control.halt(LocalRunner(), self.node)
+            return True
 
     @property
     def objects(self):
@@ -97,7 +103,7 @@ def test_what_a_stopped_run_saves_or_holds_open_is_uploaded(machine, fuse):
 
 
 @pytest.mark.parametrize("fault", ["has exited", "NoSuchBucket", "was replaced"])
-def test_a_failed_flush_fails_the_run(machine, fuse, fault):
+def test_a_failed_flush_fails_the_run_and_loses_nothing(machine, fuse, fault):
     if fault == "has exited":
         options = {"mode": "MOUNT_CACHED", "config": {"mount_cached": {"vfs_write_back": "1h"}}}
         machine.start('echo x >"$data/new"; ' + HOLD, **options)
@@ -111,8 +117,13 @@ def test_a_failed_flush_fails_the_run(machine, fuse, fault):
     else:
         machine.start('rm -rf "$data"; mkdir "$data"; echo x >"$data/new"')
     (machine.home / "go").touch()
-    assert (machine.end().ending, mounts_under(machine.project.base)) == (Ending.FAILED, [])
-    assert fault in machine.log()
+    assert machine.end().ending is Ending.FAILED and fault in machine.log()
+    if fault == "NoSuchBucket":
+        with pytest.raises(ProviderError, match=r"new could not be uploaded .*NoSuchBucket.*The data is kept in"):
+            control.halt(LocalRunner(), machine.node)
+        machine.s3.client.create_bucket(Bucket=machine.bucket)
+    wait_until(machine.halts)
+    assert (machine.objects["new"], list((machine.project.base / "tmp").iterdir())) == ("x\n", [])
 
 
 def test_removing_a_home_cannot_reach_a_bucket_that_is_still_mounted(machine, fuse):

@@ -2,9 +2,10 @@
 
 import hashlib
 import os
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import boto3
@@ -40,6 +41,7 @@ class Values:
     endpoint: str | None
     node_endpoint: str | None
     key: tuple[str | None, ...]
+    node_key: tuple[str | None, ...]
 
 
 def read_values(store: str, settings: StoreSettings, read: Callable[[SecretSource], str]) -> Values:
@@ -55,7 +57,8 @@ def read_values(store: str, settings: StoreSettings, read: Callable[[SecretSourc
         return text
 
     key = tuple(map(value, ("access_key_id", "secret_access_key", "session_token")))
-    return Values(value("endpoint") or (_GCS if store == "gcs" else None), value("node_endpoint"), key)
+    node_key = tuple(map(value, ("node_access_key_id", "node_secret_access_key")))
+    return Values(value("endpoint") or (_GCS if store == "gcs" else None), value("node_endpoint"), key, node_key)
 
 
 class Access:
@@ -71,15 +74,25 @@ class Access:
             self.client: S3Client = self._session.client("s3", self.region, endpoint_url=values.endpoint, config=config)
         except (BotoCoreError, ClientError, ValueError) as error:
             raise self._lacking(self.without_secrets(str(error))) from None
+        self._lock = threading.Lock()
+        self._sts: Any = None
         self.endpoint = self.client.meta.endpoint_url
         self.is_aws = (urlsplit(self.endpoint).hostname or "").endswith((".amazonaws.com", ".amazonaws.com.cn"))
         # What state keeps of the endpoint, which may be a secret. All of AWS's regions share one set of names.
         self.site = "aws" if self.is_aws else hashlib.sha256(self.endpoint.rstrip("/").encode()).hexdigest()[:12]
 
-    def credentials(self) -> dict[str, str]:
-        """As they are now, by the ends of their names in AWS's variables."""
+    @property
+    def sts(self) -> Any:
+        """A client for the store's token service. A store other than AWS has that, if at all, at its S3 endpoint."""
+        with self._lock:  # a session must not make two clients at once
+            if self._sts is None:
+                endpoint = None if self.is_aws else self.endpoint
+                self._sts = self._session.client("sts", self.region, endpoint_url=endpoint, config=_CONFIG)
+            return self._sts
+
+    def check_login(self) -> None:
         if self.settings.anonymous:
-            return {}
+            return
         try:
             found = self._session.get_credentials()
             key = found.get_frozen_credentials() if found else None
@@ -87,12 +100,10 @@ class Access:
             raise self._lacking(str(error)) from None
         if key is None:
             raise self._lacking(f"none were found; log in to AWS, or set `stores.{self.store}` in skyctl.yaml")
-        parts = {"ACCESS_KEY_ID": key.access_key, "SECRET_ACCESS_KEY": key.secret_key, "SESSION_TOKEN": key.token}
-        return {name: value for name, value in parts.items() if value}
 
     def without_secrets(self, text: str) -> str:
         endpoint = self.values.endpoint if isinstance(self.settings.endpoint, SecretSource) else None
-        for secret in filter(None, (endpoint and urlsplit(endpoint).hostname, *self.values.key)):
+        for secret in filter(None, (endpoint and urlsplit(endpoint).hostname, *self.values.key, *self.values.node_key)):
             text = text.replace(secret, "***")
         return text
 

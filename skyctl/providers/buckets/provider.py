@@ -102,6 +102,9 @@ class BucketProvider:
                     if refused.code != "BucketAlreadyOwnedByYou":
                         raise
 
+    def exists(self, store: str, name: str) -> bool:
+        return self.stores.bucket(store, name).read(MARK_KEY) is not None
+
     def upload(self, store: str, name: str, tree: Tree, blobs: Blobs) -> None:
         with self._changing(store, name) as bucket:
             upload(bucket, tree, blobs)

@@ -28,7 +28,7 @@ class OpenStores:
         last = self._last.pop(store, None)
         access = last if last and last.values == values else Access(store, settings, values)
         if settings.send_credentials is not False:  # otherwise only the nodes may need any
-            access.credentials()
+            access.check_login()
         self._last[store] = access
         return access
 

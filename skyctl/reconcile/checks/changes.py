@@ -8,6 +8,7 @@ from skyctl.model.world import World
 from skyctl.placement.supply import Supply
 from skyctl.reconcile.checks.crowding import crowded_out
 from skyctl.reconcile.checks.fronts import front_refusals, port_problems
+from skyctl.reconcile.checks.node_logins import login_refusals
 from skyctl.reconcile.checks.support import Support
 from skyctl.reconcile.checks.unhonoured import Unhonoured
 from skyctl.reconcile.request import Desired
@@ -27,6 +28,8 @@ def check_changes(
     support = Support(session.providers, declared, world, supply.idle())
     starting = [declared[change.address] for change in changes if _may_start(change, world)]
     if refused := [problem for item in starting for problem in support.refusals(item)]:
+        raise Rejected(refused)
+    if refused := list(login_refusals(session, support, starting)):
         raise Rejected(refused)
     crowded = list(crowded_out(starting, declared, desired, support.supply)) if starting else []
     for change in changes:
