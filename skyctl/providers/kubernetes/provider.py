@@ -153,6 +153,11 @@ class KubernetesProvider:
         (remove_volume if unit.volume else remove_gang)(self._site_of(unit), unit)
         self.operator.forget(unit.nodes)
 
+    def mark(self, unit: Unit) -> None:
+        from skyctl.providers.kubernetes.marking import mark
+
+        mark(self._site_of(unit), unit)
+
     def route(self, unit: Unit, routes: Routes, secrets: Mapping[str, str]) -> None:
         from skyctl.providers.kubernetes.routing import route
 

@@ -18,6 +18,7 @@ from skyctl.model.provider import ProviderError, Stream
 from skyctl.node.remote import LOADER, framed, unframed
 from skyctl.providers.kubernetes.api import Api
 from skyctl.providers.kubernetes.names import CONTAINER
+from skyctl.providers.signals import on_signals
 from skyctl.templates import render
 
 _STDIN, _STDOUT, _STDERR, _STATUS, _RESIZE, _CLOSE = 0, 1, 2, 3, 4, 255
@@ -74,9 +75,7 @@ class PodShell:
             channel.settimeout(None)
             if terminal:
                 undo.callback(termios.tcsetattr, 0, termios.TCSADRAIN, termios.tcgetattr(0))
-                undo.callback(
-                    signal.signal, signal.SIGWINCH, signal.signal(signal.SIGWINCH, lambda *_: _resize(channel))
-                )
+                undo.enter_context(on_signals([signal.SIGWINCH], lambda: _resize(channel)))
                 tty.setraw(0)
                 _resize(channel)
             can_close = (channel.getheaders() or {}).get("sec-websocket-protocol") == _V5
@@ -97,7 +96,8 @@ def _pass_on(stream: int, piece: bytes) -> None:
 
 def _resize(channel: websocket.WebSocket) -> None:
     width, height = os.get_terminal_size()
-    channel.send_binary(bytes([_RESIZE]) + json.dumps({"Width": width, "Height": height}).encode())
+    with suppress(OSError, websocket.WebSocketException):  # the reader finds out, and says why
+        channel.send_binary(bytes([_RESIZE]) + json.dumps({"Width": width, "Height": height}).encode())
 
 
 def _in_background(channel: websocket.WebSocket, pieces: Iterator[bytes], then_close: bool = False) -> None:
