@@ -83,7 +83,7 @@ def carry_out(session: Session, store: Store, accepted: Accepted | None, effect:
 
 def _route(session: Session, store: Store, provider: Provider, accepted: Accepted, unit: Unit, routes: Routes) -> None:
     service = store.accepted(top_of(unit.address))
-    secrets = session.secrets.values(unit.address, service.content)[0] if service else {}
+    secrets = session.secrets.for_run(unit.address, service, store.salt)[0] if service else {}
     # A front keeps the first value that it is given, so a probe must not go to it with a gap.
     unread = service.content.task.secrets.keys() - secrets.keys() if service else set()
     for probe in (backend.probe for backend in routes.backends if backend.probe):

@@ -1,11 +1,13 @@
 """An operator's command, whether it came from a terminal or over HTTP: the order, and what to wait for after it."""
 
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
 from skyctl.errors import SkyctlError
 from skyctl.reconcile import operate
 from skyctl.reconcile.accept import take_secrets_as_they_are
+from skyctl.reconcile.addresses import find
 from skyctl.reconcile.goal import Goal, Until
 from skyctl.reconcile.session import Session
 
@@ -38,10 +40,16 @@ def give(
         raise SkyctlError(f"{verb} needs an address", "Give one like job/train.")
     until = Until.STARTED if detach else Until.SETTLED
     if verb == "retry":
-        address, world = operate.give_order(session, text, verb, operate.retry)
-        if has_secrets:
-            take_secrets_as_they_are(session, address)
-        return Given(address, goal=Goal(until, operate.downstream(world, address), [address], timeout))
+        world = session.existing_store().world()
+        resource = find(world, text)
+        address, only_lacks_secret = resource.address, has_secrets and resource.progress.lacks_secret
+        if not only_lacks_secret:
+            operate.retry(resource, world)  # it raises if there is nothing to retry
+        # Before the order, or a live driver would start with the old values.
+        notes = take_secrets_as_they_are(session, address) if has_secrets else ()
+        with suppress(SkyctlError) if only_lacks_secret else nullcontext():
+            address, world = operate.give_order(session, text, verb, operate.retry)
+        return Given(address, notes, Goal(until, operate.downstream(world, address), [address], timeout))
     if verb == "start":
         address, _ = operate.give_order(session, text, verb, operate.start)
         return Given(address, goal=Goal(until, [address], [address], timeout))

@@ -21,10 +21,11 @@ from skyctl.providers.kubernetes.endpoint import Routing
 from skyctl.reconcile.notify.notifier import _Cursors
 from skyctl.reconcile.receipts import Receipt
 from skyctl.state.lease import Holder
+from skyctl.state.sealed import Sealed, WatchKeys
 from skyctl.state.tokens import Token
 from skyctl.state.trim import _Buried
 
-IN_STATE = (Accepted, Orders, Progress, Unit, Run, Sync, Shortage, Holder, Token, _Cursors, _Buried)
+IN_STATE = (Accepted, Orders, Progress, Unit, Run, Sync, Shortage, Holder, Token, Sealed, WatchKeys, _Cursors, _Buried)
 WITH_PROVIDERS = (Receipt, Mark, Routing)
 
 
