@@ -30,7 +30,9 @@ from skyctl.reconcile.firewalls import admit_gateway
 from skyctl.reconcile.kinds.step import Effect, Verb
 from skyctl.reconcile.launch import bundle_for
 from skyctl.reconcile.session import Session
+from skyctl.reconcile.uploads import uploads_secured
 from skyctl.state.store import Store
+from skyctl.state.writer import Writer
 
 KEPT_LOG_BYTES = 1024 * 1024
 
@@ -47,7 +49,7 @@ class Result:
     is_busy: bool = False  # `error` only says what goes on
 
 
-def carry_out(session: Session, store: Store, accepted: Accepted | None, effect: Effect) -> Result:
+def carry_out(session: Session, store: Writer, accepted: Accepted | None, effect: Effect) -> Result:
     try:
         # A driver that was paused past its lease must not act on what it decided before.
         store.lease.confirm()
@@ -59,6 +61,9 @@ def carry_out(session: Session, store: Store, accepted: Accepted | None, effect:
         if effect.routes and accepted:
             _route(session, store, provider, accepted, effect.unit, effect.routes)
             return Result(effect)
+        if effect.verb in (Verb.DELETE, Verb.HALT):
+            with uploads_secured(session, store, effect.unit, keeps_disks=effect.verb is Verb.HALT):
+                return _on_unit(provider, accepted, effect)
         return _on_unit(provider, accepted, effect)
     except Busy as busy:
         return Result(effect, busy.told, is_busy=True)
@@ -129,7 +134,9 @@ def _on_unit(provider: Provider, accepted: Accepted | None, effect: Effect) -> R
     return Result(effect)
 
 
-def _on_run(session: Session, store: Store, operator: Operator, accepted: Accepted, effect: Effect, run: Run) -> Result:
+def _on_run(
+    session: Session, store: Writer, operator: Operator, accepted: Accepted, effect: Effect, run: Run
+) -> Result:
     unit = effect.unit
     nodes = [unit.nodes[index] for index in run.ranks]
 
@@ -142,8 +149,13 @@ def _on_run(session: Session, store: Store, operator: Operator, accepted: Accept
     match effect.verb:
         case Verb.DELIVER:
             prepare_buckets(session, store, accepted, unit)
-            if operator.deliver(unit, bundle_for(session, store, accepted, unit, run)):
-                return Result(effect, run_changes={"delivered": True})
+            bundle = bundle_for(session, store, accepted, unit, run)
+            expires = any(use.flags and use.expires_at for use in bundle.buckets)
+            return Result(
+                effect,
+                run_changes={"delivered": True} if operator.deliver(unit, bundle) else {},
+                unit_changes={"has_expiring_keys": True} if expires else {},
+            )
         case Verb.RELEASE:
             operator.release(nodes, run.id)
         case Verb.END:

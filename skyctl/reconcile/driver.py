@@ -17,6 +17,7 @@ from skyctl.reconcile.kinds import decide
 from skyctl.reconcile.kinds.schedule import next_ticks
 from skyctl.reconcile.kinds.step import Effect, Situation, Step, Verb
 from skyctl.reconcile.meter import METER
+from skyctl.reconcile.renewal import Renewal
 from skyctl.reconcile.retries import Retries
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.sight import Sight
@@ -37,6 +38,7 @@ class Driver:
         self._workers = workers
         self._sight = Sight(session, workers, store.lease.me.is_watch)
         self._retries = Retries()
+        self._renewal = Renewal(session, store)
         self._acting: set[str] = set()  # units and runs with an effect under way
         self._recorded_at = 0.0
         self._load()
@@ -61,7 +63,7 @@ class Driver:
     @property
     def is_quiet(self) -> bool:
         """Whether every status is up to date, with no effect under way."""
-        return self._sight.has_looked and not (self._due or self._acting)
+        return self._sight.has_looked and not (self._due or self._acting or self._renewal.is_at_work)
 
     def turn(self) -> None:
         self._custody = custody_of(self._session)
@@ -81,6 +83,8 @@ class Driver:
             if results:  # they are facts, whatever has been accepted since
                 self._store.record(results, revision=None)
             self._load()
+        if self._sight.has_looked:
+            self._renewal.tick(self.world, self._sight.views)
         METER.count_pass(time.monotonic() - began)
 
     def _take(self, news: Iterable[Result | Look]) -> Writes:

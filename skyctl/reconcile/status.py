@@ -9,7 +9,7 @@ from skyctl.model.change import FORMAT_VERSION
 from skyctl.model.member import top_of
 from skyctl.model.observed import View
 from skyctl.model.resource import Resource, Status, Wait
-from skyctl.model.unit import Marks, Run
+from skyctl.model.unit import Marks, Phase, Run
 from skyctl.model.world import World
 from skyctl.reconcile import concerns, other_states
 from skyctl.reconcile.addresses import find
@@ -39,6 +39,12 @@ def needs_driver(resource: Resource) -> str:
     if resource.wait is Wait.NODES:
         return "to record its result, and to recover it if a node is lost"
     return _NEEDS_DRIVER.get(resource.wait, "")
+
+
+def needs_renewal(resource: Resource, world: World) -> bool:
+    """Whether its nodes have mounted a bucket with credentials that expire."""
+    units = [unit for address in world.family_of(resource.address) for unit in world.units_of(address)]
+    return any(unit.has_expiring_keys and unit.phase is Phase.READY for unit in units)
 
 
 def behind_failures(world: World) -> set[str]:
@@ -117,12 +123,13 @@ def _sources(store: "Store", world: World, holder: "Holder | None") -> dict[str,
 
 
 def _resource(resource: Resource, world: World, runs: list[Run], is_held_up: bool) -> dict[str, Any]:
+    renewal = "to renew its credentials for buckets" if needs_renewal(resource, world) else ""
     return {
         "address": resource.address,
         "status": resource.status.value,
         "message": resource.message,
         "since": resource.progress.changed_at or None,
-        "needs_driver": None if is_held_up else needs_driver(resource) or None,
+        "needs_driver": None if is_held_up else ", and ".join(filter(None, (needs_driver(resource), renewal))) or None,
         "one_off": resource.accepted.one_off,
         "suspended": bool(resource.orders.suspended_at),
         "task_id": resource.accepted.task_id,
