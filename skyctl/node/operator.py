@@ -30,7 +30,8 @@ def in_parallel(call: Callable[[T], R], items: Iterable[T]) -> list[R]:
     with ExitStack() as joining:
         pool = joining.enter_context(ThreadPoolExecutor(_PARALLEL_NODES))
         try:
-            return list(pool.map(call, listed))
+            # Unlike `map`, this goes on with the rest when one fails: each node must get its signal at once.
+            return [future.result() for future in [pool.submit(call, item) for item in listed]]
         except KeyboardInterrupt:  # a signal must not wait for a host that is silent
             joining.pop_all()
             raise

@@ -18,7 +18,7 @@ from skyctl.spec.resources import NO_RESOURCES, Resources, WrittenResources, rea
 from skyctl.spec.scaling import PoolSettings, ServiceSettings
 from skyctl.spec.schedule import Schedule
 from skyctl.spec.secrets import Secrets, SecretSource
-from skyctl.spec.values import Duration, EnvName, Gigabytes, Name, Patterns, Scalar, Text, as_list, is_name
+from skyctl.spec.values import STORED, Duration, Gigabytes, Name, Patterns, Scalar, TaskVariable, Text, as_list, is_name
 from skyctl.spec.yaml_reader import typed
 
 _KIND_WORDS = ("cluster", "job", "service", "pool", "volume", "bucket")
@@ -129,6 +129,7 @@ class Task(Manifest):
         "env": "Did you mean `envs`?",
         "command": "Use `run`.",
         "image": "Use `image_id` under `resources`, like `docker:python:3.12`.",
+        **dict.fromkeys(("grace", "termination_grace_period", "terminationGracePeriodSeconds"), "Use `stop_grace`."),
         "retries": "Use `job_recovery.max_restarts_on_errors` under `resources`.",
         **dict.fromkeys((*WrittenResources.model_fields, "gpus"), "Move it under `resources`."),
         **dict.fromkeys(ServiceSettings.model_fields.keys() - {"ports"}, "Move it under a Service's `service`."),
@@ -145,7 +146,7 @@ class Task(Manifest):
     workdir: Workdir | None = None
     file_mounts: dict[Text, FileMount] = Field(default_factory=dict)
     volumes: dict[Text, NamedVolume] = Field(default_factory=dict)
-    envs: dict[EnvName, _EnvValue] = Field(default_factory=dict)
+    envs: dict[TaskVariable, _EnvValue] = Field(default_factory=dict)
     secrets: Secrets = Field(default_factory=dict)
     setup: _Script = None
     run: _Script = None
@@ -215,7 +216,7 @@ class Job(Task):
         Group | None, spelled(lambda value: {"name": value} if isinstance(value, str) else value, str | Group)
     ] = None
     num_jobs: Annotated[int, Field(ge=1)] = 1
-    matrix: Annotated[dict[EnvName, list[Text]], spelled(lambda value: value, dict[str, list[Scalar]])] = Field(
+    matrix: Annotated[dict[TaskVariable, list[Text]], spelled(lambda value: value, dict[str, list[Scalar]])] = Field(
         default_factory=dict
     )
     max_parallel: Annotated[int, Field(ge=1)] | None = None
@@ -305,4 +306,4 @@ def kind_named(value: object) -> str | None:
 
 def from_canonical(text: str) -> Manifest:
     data = json.loads(text)
-    return KINDS[data["kind"]].model_validate(data)
+    return KINDS[data["kind"]].model_validate(data, context=STORED)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import model_validator
 
 from skyctl.spec.base import Model, invalid, spelled
-from skyctl.spec.values import EnvName, Scalar, Text
+from skyctl.spec.values import EnvName, Scalar, TaskVariable, Text
 
 
 class SecretSource(Model):
@@ -49,5 +49,5 @@ def _read_secrets(value: Any) -> Any:
 
 
 Secrets = Annotated[
-    dict[EnvName, SecretSource | None], spelled(_read_secrets, dict[str, SecretSource | Scalar | None] | list[str])
+    dict[TaskVariable, SecretSource | None], spelled(_read_secrets, dict[str, SecretSource | Scalar | None] | list[str])
 ]

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, PlainSerializer
+from pydantic import AfterValidator, Field, PlainSerializer, ValidationInfo
 
 from skyctl.spec.base import invalid, shown, spelled
 
@@ -16,6 +16,14 @@ _NAME = re.compile(r"[A-Za-z0-9]+(?:[._-]{1,2}[A-Za-z0-9]+)*")
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 NAME_LENGTH = 128
+STORED = "stored"  # the context in which a spec is read that was accepted before
+_BASH_OWNS = re.compile(
+    r"_|BASH|BASHOPTS|BASHPID|DIRSTACK|EPOCHREALTIME|EPOCHSECONDS|E?UID|FUNCNAME|GROUPS|HISTCMD|IFS|LINENO|(OLD)?PWD"
+    r"|OPTERR|OPTIND|PIPESTATUS|PPID|S?RANDOM|SECONDS|SHELLOPTS|SHLVL"
+    r"|BASH_(ALIASES|ARGC|ARGV0?|CMDS|COMMAND|EXECUTION_STRING|LINENO|MONOSECONDS|REMATCH|SOURCE|SUBSHELL|TRAPSIG)"
+    r"|BASH_VERSI(NFO|ON)"
+)
+_CONTROLLER_OWNS = re.compile(r"SKYCTL_(NODE_ID|RANK_ID|STORE_.*)|skyctl_(news|secrets)")
 
 
 def number_text(number: float) -> str:
@@ -112,6 +120,14 @@ def _check_env_name(text: str) -> str:
     return text
 
 
+def _check_task_variable(name: str, info: ValidationInfo) -> str:
+    owner = "bash" if _BASH_OWNS.fullmatch(name) else "skyctl" if _CONTROLLER_OWNS.fullmatch(name) else ""
+    if owner and info.context != STORED:
+        cause = f"{owner} sets `{name}` itself, so the scripts would not get this value"
+        raise invalid(cause, f"Rename it, like `MY_{name}`.")
+    return name
+
+
 def _check_text(text: str) -> str:
     if _UNWRITABLE.search(text):
         raise invalid("it holds a NUL or half a Unicode pair, which no process can receive", "Remove that escape.")
@@ -131,6 +147,7 @@ def as_list(value: Any) -> Any:
 Scalar = str | float | bool
 Name = Annotated[str, AfterValidator(_check_name)]
 EnvName = Annotated[str, AfterValidator(_check_env_name)]
+TaskVariable = Annotated[EnvName, AfterValidator(_check_task_variable)]
 Text = Annotated[str, AfterValidator(_check_text)]
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), PlainSerializer(whole_if_it_is)]

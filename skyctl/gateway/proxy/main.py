@@ -20,7 +20,7 @@ from .front import Front
 from .inbox import Inbox
 from .report import Report
 
-GRACE_SECONDS = 7  # the node kills a task 10 s after SIGTERM
+GRACE_SECONDS = 7  # for the requests in flight at SIGTERM
 LONGEST_LINE = 1 << 15
 
 
