@@ -68,6 +68,7 @@ def _of_state(session: Session) -> Iterator[Metric]:
         yield gauge("sync_timestamp_seconds", "When a new revision was last looked for.", sync.checked_at)
         held = sync.still_held(world)
         yield gauge("held_deletes", "Resources with no manifest, kept for lack of --prune.", len(held))
+        yield gauge("held_losses", "Changes that lose data, and wait for approval.", len(sync.losses_held(world)))
         yield gauge("held_changes", "Changes that wait for a resume.", len(sync.held_changes))
 
 

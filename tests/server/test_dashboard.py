@@ -7,6 +7,7 @@ from tests.e2e.serving import ask, service
 from tests.e2e.support import declare, use_faulty_provider
 from tests.harness import wait_until
 from tests.server.listening import Listening
+from tests.server.support import metric
 
 PAGES = ("/", "/graph", "/history", "/history/1", "/cost", "/infrastructure", "/workspaces", "/resources/cluster/dev")
 
@@ -79,3 +80,17 @@ def test_a_canary_and_a_held_delete_are_shown(project):
 
     assert server.request("POST", "/api/v1/suspend", headers={"X-Skyctl-Request": "1"}, json={}).status == 200
     assert buttons(server, "/") == ["resume"]
+
+
+def test_a_change_that_loses_data_is_shown_as_held_until_it_is_applied(project):
+    declare(project, dev := {"kind": "Cluster", "name": "dev", "num_nodes": 2})
+    server = Listening(project)
+    server.await_line("UP", "cluster/dev")
+    declare(project, dev | {"num_nodes": 1})
+    server.await_line("HELD", "cluster/dev")
+    assert "1 change held for approval" in text_of(server, "/")
+    assert "A change is held for approval" in text_of(server, "/resources/cluster/dev")
+    assert server.get("/api/v1/status")["sync"]["held_losses"] == ["cluster/dev"]
+    assert metric(server, "skyctl_held_losses") == 1
+    project.apply()
+    wait_until(lambda: "held" not in text_of(server, "/") and metric(server, "skyctl_held_losses") == 0)

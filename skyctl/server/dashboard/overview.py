@@ -52,7 +52,8 @@ def _view(wanted: Wanted, look: Look | None, session: Session) -> View:
     shown = [wanted.state] if wanted.state else GROUPS
     listed = [key for each in shown for key in sorted(address for group, address in found if group == each)]
     is_live, held = bool(holder and holder.syncs), sync.still_held(world) if sync else []
-    state, tone = _sync_state(sync, is_live, bool(world.suspended_at), bool(held))
+    losses = sync.losses_held(world) if sync else []
+    state, tone = _sync_state(sync, is_live, bool(world.suspended_at), bool(held or losses))
     values = {
         "total": len(tops),
         "serial": world.serial,
@@ -62,6 +63,7 @@ def _view(wanted: Wanted, look: Look | None, session: Session) -> View:
         "sync_state": state,
         "sync_tone": tone,
         "held_deletes": held,
+        "held_losses": losses,
         "is_suspended": bool(world.suspended_at),
         "is_driven": holder is not None,
         "order": for_workspace(world),
@@ -76,11 +78,11 @@ def _view(wanted: Wanted, look: Look | None, session: Session) -> View:
     return View("overview", values, "/")
 
 
-def _sync_state(sync: Sync | None, is_live: bool, is_suspended: bool, holds_deletes: bool) -> tuple[str, str]:
+def _sync_state(sync: Sync | None, is_live: bool, is_suspended: bool, awaits_approval: bool) -> tuple[str, str]:
     if is_suspended:
         return "Suspended", "warn"
     if not (sync and is_live):
         return ("Stopped", "warn") if sync else ("Off", "idle")
     if sync.error:
         return "Refused" if sync.refused else "Failing", "bad"
-    return ("Partly held", "warn") if holds_deletes or sync.held_changes else ("In sync", "good")
+    return ("Partly held", "warn") if awaits_approval or sync.held_changes else ("In sync", "good")

@@ -34,6 +34,9 @@ def reasons_for(
     if is_delete_held(resource, sync):
         text = "Its manifest is gone. It stays until `skyctl apply` or `watch --prune` deletes it."
         yield Reason("warn", "Its delete is held", text)
+    if sync and address in sync.losses_held(world):
+        text = "It would lose data, or depends on a change that would. `skyctl apply` shows what, and asks."
+        yield Reason("warn", "A change is held for approval", text)
     if sync and address in sync.held_changes:
         yield Reason("warn", "A change is held", "Its manifest has changed, and that is taken once it is resumed.")
     if world.is_suspended(world.resources.get(top_of(address), resource)):

@@ -49,7 +49,7 @@ def row_of(resource: Resource, world: World, sync: Sync | None) -> Row:
         "one-off": resource.accepted.one_off,
         "suspended": resource.orders.suspended_at,
         "delete held": is_delete_held(resource, sync),
-        "change held": sync and address in sync.held_changes,
+        "change held": sync and (address in sync.held_changes or address in sync.losses_held(world)),
     }
     return Row(
         address,
