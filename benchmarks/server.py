@@ -1,6 +1,7 @@
 """`watch --listen`: the overview of 10,000 resources, and the loop under 100 open log streams."""
 
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from http.client import HTTPResponse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,12 +25,17 @@ _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class Served(NamedTuple):
     url: str
     process: psutil.Process  # the server's
+    token: str
+
+    def open(self, path: str, body: object = None) -> HTTPResponse:
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self.token}"}
+        data = None if body is None else json.dumps(body).encode()
+        response: HTTPResponse = _OPENER.open(urllib.request.Request(self.url + path, data, headers), timeout=120)
+        return response
 
     def get(self, path: str, body: object = None) -> bytes:
-        headers = {"Content-Type": "application/json", "X-Skyctl-Request": "1"}
-        data = None if body is None else json.dumps(body).encode()
-        with _OPENER.open(urllib.request.Request(self.url + path, data, headers), timeout=120) as response:
-            return bytes(response.read())
+        with self.open(path, body) as response:
+            return response.read()
 
     def metric(self, name: str) -> float:
         lines = self.get("/metrics").decode().splitlines()
@@ -43,11 +50,12 @@ def serving(root: Path) -> Iterator[Served]:
     command, log = [SKYCTL, "watch", "--no-sync", "--listen", "127.0.0.1:0"], root / ".log"
     with log.open("w") as file, subprocess.Popen(command, cwd=root, env=environment_in(root), stderr=file) as process:
         try:
-            while "Listening on " not in (text := log.read_text()):
+            while not (found := re.search(r"the link in (.+)\n", text := log.read_text())):
                 if process.poll() is not None:
                     sys.exit(text)
                 time.sleep(0.1)
-            served = Served(text.partition("Listening on ")[2].split()[0], psutil.Process(process.pid).children()[0])
+            record = json.loads(Path(found[1]).read_text())
+            served = Served(record["url"], psutil.Process(process.pid).children()[0], record["token"])
             while not _is_driven(served):
                 time.sleep(0.5)
             yield served
@@ -121,8 +129,8 @@ def streams(folder: Path) -> str:
             lines.append(loop_at_work(served, "no streams"))
             with ExitStack() as stack:
                 for number in range(STREAMS):
-                    url = f"{served.url}/api/v1/logs/job/talker-{number % LOGS}?follow=1"
-                    stack.enter_context(_OPENER.open(url)).readline()
+                    path = f"/api/v1/logs/job/talker-{number % LOGS}?follow=1"
+                    stack.enter_context(served.open(path)).readline()
                 lines.append(loop_at_work(served, f"{STREAMS} streams"))
                 assert served.metric("skyctl_open_streams") == STREAMS
             lines.append(loop_at_work(served, "all closed again"))

@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode, urlsplit
 import urllib3
 
 from skyctl.cli import output
+from skyctl.cli.local_server import LocalPool
 from skyctl.errors import Problem, Rejected, SkyctlError
 from skyctl.spec.listen import is_loopback
 
@@ -23,6 +24,7 @@ class Client:
         self._url = url.rstrip("/")
         self._workspace = workspace
         self._headers = {"X-Skyctl-Request": "1", "Content-Type": "application/json"}
+        self._is_local = False
         host = _checked_host(url)
         if token := os.environ.get("SKYCTL_TOKEN", "").strip():
             if not (token.isascii() and token.isprintable()):
@@ -30,6 +32,8 @@ class Client:
             self._headers["Authorization"] = f"Bearer {token}"
             if url.lower().startswith("http:") and not is_loopback(host):
                 output.warning(f"the token goes to {host} unencrypted. Put HTTPS in front of the server.")
+        else:
+            self._is_local = is_loopback(host)
 
     def get(self, path: str, **query: object) -> Json:
         with self._explained():
@@ -69,7 +73,10 @@ class Client:
         given = {key: value for key, value in (query | {"workspace": self._workspace}).items() if value is not None}
         text = urlencode({key: int(v) if isinstance(v, bool) else v for key, v in given.items()}, doseq=True)
         # With no retry an order is given once, and with no redirect the token goes nowhere else.
-        response = urllib3.PoolManager(timeout=_TIMEOUT, retries=False).request(
+        pools = urllib3.PoolManager(timeout=_TIMEOUT, retries=False)
+        if self._is_local:
+            pools.pool_classes_by_scheme = {**pools.pool_classes_by_scheme, "http": LocalPool}
+        response = pools.request(
             "POST" if body else "GET",
             f"{self._url}/api/v1/{path}?{text}",
             body=json.dumps(body) if body else None,

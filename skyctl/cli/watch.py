@@ -1,5 +1,6 @@
 """`skyctl watch`."""
 
+import threading
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -56,23 +57,30 @@ def watch(
     check_combination(context.params)
     options = Options(read_duration("--interval", interval), prune, allow_empty, read_inputs(env, var))
     log = WatchLog(style)
-    with catching_signals() as stop:
-        follower: Follower | None
-        if git:
-            ref = f"refs/tags/{tag}" if tag else f"refs/heads/{branch}" if branch else "HEAD"
-            follower = Remote(git, ref, path or ".", signers_of(verify_signatures), stop)
-            here = start_folder(context).resolve()
-            project = daemon.first_project(follower, context.obj.workspace, find_root(here) or here, options.inputs)
-        else:
-            project = require_project(context)
-            follower = None if no_sync else Folder(project.root, stop, log.warn)
+    stop = threading.Event()
+    follower: Follower | None
+    if git:
+        ref = f"refs/tags/{tag}" if tag else f"refs/heads/{branch}" if branch else "HEAD"
+        follower = Remote(git, ref, path or ".", signers_of(verify_signatures), stop)
+        here = start_folder(context).resolve()
+        project = daemon.first_project(follower, context.obj.workspace, find_root(here) or here, options.inputs)
+    else:
+        project = require_project(context)
+        follower = None if no_sync else Folder(project.root, stop, log.warn)
+    with catching_signals(stop):  # only now, so that a signal cuts short a first fetch that hangs
         doing = f"Following {follower.place}" if follower else "Driving what `apply` accepts"
         log.note(f"{doing}, with state in {project.state_location}.")
         if listen:
             from skyctl.server.host import Host
+            from skyctl.server.local_token import link_to
 
             with closing(Host(listen, project, options.inputs, "skyctl.cli.serving", log.warn)) as host:
-                log.note(f"Listening on {host.url}" + ("" if project.server.sign_in else " with no sign-in"))
+                log.note(f"Listening on {host.url}")
+                if host.token and log.is_terminal:
+                    log.note(f"To sign in, open {link_to(host.url, host.token)}")
+                elif host.token:  # others may be able to read a file, a pipe's far end or a journal
+                    files = host.token_files
+                    log.note(f"To sign in, open {files.page.as_uri()} or the link in {files.record}")
                 daemon.serve(project, follower, options, log, stop, host.follow)
         else:
             daemon.serve(project, follower, options, log, stop)

@@ -1,5 +1,6 @@
 """What `watch` prints: a line for each event, as text on stderr or as JSON on stdout."""
 
+import sys
 import time
 
 from skyctl.cli import output
@@ -15,6 +16,10 @@ _TROUBLE = ("FAILED", "DEGRADED", "UNKNOWN", "DRIFT", "HELD", "SYNC_FAILED", "TI
 class WatchLog:
     def __init__(self, style: Format) -> None:
         self._style = style
+
+    @property
+    def is_terminal(self) -> bool:
+        return (sys.stdout if self._style is Format.JSON else sys.stderr).isatty()
 
     def note(self, text: str) -> None:
         self.write(time.time(), "info", text)

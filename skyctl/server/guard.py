@@ -33,6 +33,8 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     _check_host(request, request.app[SITE].terms)
     if request.match_info.handler not in _PUBLIC:
         _check_origin(request)
+        if (signed_in := request.app[DOOR].follow_link(request)) is not None:
+            return signed_in
         request[VISIT] = await admit(request)
     return await handler(request)
 

@@ -5,6 +5,7 @@ import time
 from aiohttp import web
 
 from skyctl.server.guard import public
+from skyctl.server.local_token import CHALLENGE_HEADER, PROOF_HEADER, proof
 from skyctl.server.refusal import Refusal
 from skyctl.server.site import SITE
 
@@ -19,7 +20,11 @@ async def is_alive(request: web.Request) -> web.Response:
     """Not about state: a restart would not end an outage."""
     if time.monotonic() - request.app[SITE].heard_at > _SILENCE_SECONDS:
         raise Refusal(503, "the `watch` has gone silent")
-    return web.Response(text="ok\n")
+    response, token = web.Response(text="ok\n"), request.app[SITE].terms.token
+    if token and request.transport and (challenge := request.headers.get(CHALLENGE_HEADER)):
+        ends = map(request.transport.get_extra_info, ("peername", "sockname"))
+        response.headers[PROOF_HEADER] = proof(token, challenge, *ends)
+    return response
 
 
 @routes.get("/readyz")

@@ -15,6 +15,7 @@ from ipaddress import ip_address
 from skyctl.errors import SkyctlError
 from skyctl.reconcile.meter import METER
 from skyctl.reconcile.session import Session
+from skyctl.server.local_token import TokenFiles
 from skyctl.server.pulse import Pulse, Terms
 from skyctl.spec.listen import read_listen, sign_in_is_needed
 from skyctl.spec.project import Project
@@ -45,6 +46,8 @@ class Host:
             raise SkyctlError(f"cannot listen on {listen}: {why}", "Choose another address or port.") from None
         shown = f"[{self._name}]" if ":" in self._name else self._name
         self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
+        self.token_files = TokenFiles(self._socket.getsockname())
+        self.token = "" if project.server.sign_in else self.token_files.write(self.url)
         self._process = self._start()
         threading.Thread(target=self._keep_running, name="server", daemon=True).start()
 
@@ -54,6 +57,7 @@ class Host:
 
     def close(self) -> None:
         self._is_closed.set()
+        self.token_files.remove()
         self._process.kill()  # it keeps nothing, and each of its writes is one transaction
         self._process.wait()
         self._socket.close()
@@ -99,6 +103,6 @@ class Host:
     def _terms(self) -> Terms:
         session = self._session
         project = session.project if session else self._project
-        # Even on loopback there may be a proxy in front, so removing `sign_in` must not open the door.
+        # Once settings have said who may sign in, removing them must not bring the start's token back.
         self._needs_sign_in |= project.server.sign_in is not None
-        return Terms(project, self._inputs, self._name, self._needs_sign_in, session is not None)
+        return Terms(project, self._inputs, self._name, self._needs_sign_in, session is not None, self.token)

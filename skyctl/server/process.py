@@ -13,6 +13,7 @@ from contextlib import suppress
 from aiohttp import web
 
 from skyctl.server.app import make_app
+from skyctl.server.local_token import TokenFiles
 from skyctl.server.site import PlanViews, Site
 
 _NICENESS = 3  # where cores are short the driver comes first, but local tasks must not starve this
@@ -24,16 +25,21 @@ def run(plan_views: PlanViews) -> None:
     gc.set_threshold(50_000, 20, 50)  # as for a plan: most objects live long
     # aiohttp would quote a request that it cannot parse, credentials and all.
     logging.getLogger("aiohttp").setLevel(logging.CRITICAL)
+    listening = socket.socket(fileno=int(sys.argv[1]))
+    token_files = TokenFiles(listening.getsockname())
     with suppress(EOFError):
         site = Site(pickle.load(sys.stdin.buffer), plan_views)
-        threading.Thread(target=_hear, args=(site,), name="pulse", daemon=True).start()
-        asyncio.run(_serve(site, socket.socket(fileno=int(sys.argv[1]))))
+        threading.Thread(target=_hear, args=(site, token_files), name="pulse", daemon=True).start()
+        asyncio.run(_serve(site, listening))
+    token_files.remove()
 
 
-def _hear(site: Site) -> None:
+def _hear(site: Site, token_files: TokenFiles) -> None:
     try:
         while True:
             site.take(pickle.load(sys.stdin.buffer))
+    except EOFError:  # the `watch` was killed
+        token_files.remove()
     finally:
         os._exit(0)
 

@@ -1,6 +1,6 @@
 """What the `watch` tells its server, whenever it changes and at least each second."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from skyctl.reconcile.meter import Meter
 from skyctl.spec.project import Project
@@ -16,6 +16,7 @@ class Terms:
     host: str  # as --listen named it
     needs_sign_in: bool  # beyond loopback, or ever since settings have asked for it
     has_state: bool  # the `watch` has opened it, and so has made or migrated it
+    token: str = field(default="", repr=False)  # signs in, unless `needs_sign_in`
 
 
 @dataclass(frozen=True)

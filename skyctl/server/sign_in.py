@@ -9,6 +9,7 @@ from aiohttp import hdrs, web
 
 from skyctl.reconcile.secrets import Secrets
 from skyctl.server.attempts import Attempts
+from skyctl.server.local_token import is_same
 from skyctl.server.passwords import Passwords
 from skyctl.server.refusal import Refusal
 from skyctl.server.site import Site
@@ -16,9 +17,12 @@ from skyctl.spec.project import Project
 from skyctl.spec.secrets import SecretSource
 from skyctl.spec.server import ANYONE, OPERATOR, Proxy, SignIn
 from skyctl.state import tokens
+from skyctl.state.lease import actor
 
-_ANONYMOUS = "anonymous (no sign-in)"
-_RELAYED = (hdrs.FORWARDED, hdrs.X_FORWARDED_FOR, hdrs.X_FORWARDED_HOST)
+_HOW_TO_SIGN_IN = (
+    "Open the link that `watch` printed when it last started. A command finds the token if it has the same user, "
+    "machine and $SKYCTL_HOME. Otherwise put one from `skyctl token create` in $SKYCTL_TOKEN."
+)
 
 
 @dataclass(frozen=True)
@@ -42,14 +46,16 @@ class Door:
             raise Refusal(401, "`server.sign_in` was removed, so nobody can sign in", fix)
         scheme, _, credentials = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
         scheme, credentials = scheme.lower(), credentials.strip()
+        if not ways and scheme == "bearer" and is_same(credentials, terms.token):
+            return _owner(project, is_token=True)
         # A proxy may pass on a bearer token of its own.
         is_proxied = bool(ways and ways.proxy and _is_from(peer, ways.proxy))
         if scheme == "bearer" and (credentials.startswith(tokens.PREFIX) or not is_proxied):
             return await self._by_token(credentials, ways, peer)
         if not ways:
-            if any(name in request.headers for name in _RELAYED):
-                raise Refusal(401, "this came through a proxy, and nobody has to sign in", "Set `server.sign_in`.")
-            return Identity(_ANONYMOUS, dict.fromkeys(project.workspaces, OPERATOR))
+            if is_same(request.cookies.get(_cookie_name(request), ""), terms.token):
+                return _owner(project, is_token=False)
+            raise Refusal(401, "you are not signed in", _HOW_TO_SIGN_IN, {"WWW-Authenticate": 'Bearer realm="skyctl"'})
         if ways.proxy and is_proxied:
             users = request.headers.getall(ways.proxy.user_header, [])
             lists = request.headers.getall(ways.proxy.groups_header, [])
@@ -63,6 +69,19 @@ class Door:
                 return _person(project, user, ())
             raise _not_signed_in(ways, "the name or the password is wrong")
         raise _not_signed_in(ways, "you are not signed in")
+
+    def follow_link(self, request: web.Request) -> web.Response | None:
+        """Moves the token of a sign-in link from the address bar to a cookie."""
+        terms = self._site.terms
+        if terms.needs_sign_in or request.method != hdrs.METH_GET:
+            return None
+        if not is_same(request.query.get("token", ""), terms.token):
+            return None
+        page = str(request.rel_url.without_query_params("token"))
+        response = web.Response(status=303, headers={hdrs.LOCATION: "/" + page.lstrip("/")})
+        # Strict would withhold it after a link from anywhere else, even from the sign-in page on disk.
+        response.set_cookie(_cookie_name(request), terms.token, httponly=True, samesite="Lax")
+        return response
 
     async def _by_token(self, value: str, ways: SignIn | None, peer: str) -> Identity:
         if ways and not ways.tokens:
@@ -82,6 +101,16 @@ def secret_at(project: Project, source: SecretSource) -> str:
         return Secrets(project, lambda _: None).value_at(source)
     except LookupError:
         return ""
+
+
+def _cookie_name(request: web.Request) -> str:
+    """A browser keeps one set of cookies for all ports of a host. It may see another port than ours, in a tunnel."""
+    port = request.host.rpartition(":")[2]
+    return f"skyctl-{port if port.isascii() and port.isdigit() else 80}"
+
+
+def _owner(project: Project, is_token: bool) -> Identity:
+    return Identity(actor(), dict.fromkeys(project.workspaces, OPERATOR), is_token)
 
 
 def _is_from(peer: str, proxy: Proxy) -> bool:

@@ -16,11 +16,12 @@ from skyctl.spec.project import load_project
 from skyctl.spec.variables import Inputs
 
 PASSWORD = "password-of-the-tests"
+TOKEN = "token-of-the-start"
 CSRF = {"X-Skyctl-Request": "1"}
 
 
 def site_of(project):
-    terms = Terms(load_project(project.root), Inputs(), "127.0.0.1", needs_sign_in=False, has_state=False)
+    terms = Terms(load_project(project.root), Inputs(), "127.0.0.1", needs_sign_in=False, has_state=False, token=TOKEN)
     return Site(Pulse(Meter(), terms), {})
 
 

@@ -144,7 +144,7 @@ def test_streams_free_what_they_held_and_the_server_cannot_end_the_watch(project
         response.close()
     assert b"was revoked" in revoked.read()
     wait_until(lambda: metric(watch, "skyctl_open_streams") == 0 and server.num_threads() < threads + 5)
-    assert watch.request("GET", "/metrics", headers={"X-Forwarded-For": "192.0.2.1"}).status == 401
+    assert watch.request("GET", "/metrics", "", {"X-Forwarded-For": "192.0.2.1"}).status == 401
 
     server.kill()
     watch.await_line(text="is started again")

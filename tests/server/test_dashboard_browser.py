@@ -71,7 +71,7 @@ def test_a_failed_job_is_found_read_and_retried_by_keyboard_and_markup_stays_tex
 
     with chromium(project.base / "browser") as browser:
         page = Reader(browser, server.url)
-        page.open("/")
+        page.open(f"/?token={server.token}")
         server.await_line("FAILED", "job/train")
         page.press("/")
         page.press("exited code")

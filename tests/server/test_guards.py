@@ -15,7 +15,18 @@ from skyctl.server.streams import MOST_STREAMS
 from tests.e2e.watching import publish, push
 from tests.harness import wait_until
 from tests.server.listening import Listening
-from tests.server.support import CSRF, PASSWORD, basic, filled_in, htpasswd, new_token, routes_of, settings, site_of
+from tests.server.support import (
+    CSRF,
+    PASSWORD,
+    TOKEN,
+    basic,
+    filled_in,
+    htpasswd,
+    new_token,
+    routes_of,
+    settings,
+    site_of,
+)
 
 PROBES = ("/healthz", "/readyz")
 SECRET, HOOK_SECRET = "value-of-the-task-secret", "value-of-the-hook-secret"
@@ -118,10 +129,10 @@ def test_guesses_sent_at_once_count_too(project, has_signed_in):
 
 def test_logs_cannot_take_the_streams_that_orders_need(project):
     site = site_of(project)
-    site.streams = MOST_STREAMS
+    site.streams, signed_in = MOST_STREAMS, {"Authorization": f"Bearer {TOKEN}"}
 
     async def ask():
-        async with test_utils.TestClient(test_utils.TestServer(make_app(site))) as client:
+        async with test_utils.TestClient(test_utils.TestServer(make_app(site)), headers=signed_in) as client:
             log = await client.get("/api/v1/logs/job/x")
             order = await client.post("/api/v1/suspend", headers=CSRF, json={"wait": "settled"})
             return await log.text(), await order.text()
@@ -154,7 +165,7 @@ def test_only_what_calls_the_providers_is_limited(project, monkeypatch, path, is
 
     async def ask():
         async with test_utils.TestClient(test_utils.TestServer(make_app(site_of(project)))) as client:
-            return (await client.get(f"/api/v1/{path}")).status
+            return (await client.get(f"/api/v1/{path}", headers={"Authorization": f"Bearer {TOKEN}"})).status
 
     assert asyncio.run(ask()) == (429 if is_limited else 503)  # this site has no state
 
