@@ -63,10 +63,20 @@ def remove(context: typer.Context, address: Address, yes: Yes = False) -> None:
 
 @app.command()
 def recover(
-    context: typer.Context, yes: Yes = False, env: Envs = None, var: Vars = None, style: Output = Format.TEXT
+    context: typer.Context,
+    take_over: Annotated[
+        bool, typer.Option("--take-over", help="Also take units from another state, which then loses them.")
+    ] = False,
+    yes: Yes = False,
+    env: Envs = None,
+    var: Vars = None,
+    style: Output = Format.TEXT,
 ) -> None:
     """Adopt this workspace's units that state does not know."""
     from skyctl.cli.applying import propose_project
+    from skyctl.model.provider import Markable
+    from skyctl.model.words import counted
+    from skyctl.reconcile.other_states import SHARE_OR_PART, origin_of
     from skyctl.reconcile.recover import find_lost, take_in
     from skyctl.reconcile.request import Request
 
@@ -78,22 +88,30 @@ def recover(
         except SkyctlError as error:
             output.warning(f"the manifests cannot be planned, so only the nodes' own records are used: {error.cause}")
             fresh = None
-        lost = find_lost(session, fresh)
+        lost = find_lost(session, fresh, take_over)
+        left = [] if take_over else lost.others
         if style is Format.JSON:
-            output.print_json(
-                {"format_version": 1, "recovered": [{"address": k, "from": v} for k, v in sorted(lost.notes.items())]}
-            )
+            recovered = [{"address": address, "from": note} for address, note in sorted(lost.notes.items())]
+            others = [{"address": unit.address, "unit": unit.id, "origin": origin_of(unit)} for unit in left]
+            output.print_json({"format_version": 1, "recovered": recovered, "left": others})
         elif lost.notes:
             output.table(("ADDRESS", "FOUND"), sorted(lost.notes.items()))
-        if not lost.notes:
+        for unit in lost.others:
+            output.warning(f"another state may be using {unit.address}: {origin_of(unit)}.")
+            if take_over and not (unit.bucket or isinstance(session.providers[unit.provider], Markable)):
+                output.warning(f"`{unit.provider}` cannot tell that state of a takeover, so never use it again.")
+        if lost.notes:
+            # Adopting starts and deletes nothing, so a script need not say --yes.
+            output.confirm("Take these into state?", yes or not output.can_ask())
+            take_in(session, lost, fresh)
+            output.note(
+                "Recovered. A Job that ended and left no trace on a node will show as new: "
+                "read `skyctl plan` before you apply."
+            )
+        elif not left:
             output.note("There is nothing to recover: state knows every unit of this workspace.")
-            return
-        # Adopting starts and deletes nothing, so a script need not say --yes.
-        output.confirm("Take these into state?", yes or not output.can_ask())
-        take_in(session, lost, fresh)
-    output.note(
-        "Recovered. A Job that ended and left no trace on a node will show as new: read `skyctl plan` before you apply."
-    )
+    if left:
+        raise SkyctlError(f"left {counted(len(left), 'unit')} alone, which another state may be using", SHARE_OR_PART)
 
 
 @app.command()
@@ -144,6 +162,7 @@ def restore(
 
         restoring.restore(file.resolve(), location, session.project.name, confirm)
     output.note(f"Restored {file} to {location}. Read `skyctl plan` before you apply.")
+    output.note("To move units here from a state in another place, run `skyctl state recover --take-over`.")
 
 
 @app.command()

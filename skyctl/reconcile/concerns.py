@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from skyctl.model.observed import Observation
-from skyctl.model.unit import Phase, Unit
+from skyctl.model.unit import Phase
 from skyctl.model.world import World
 
 
@@ -12,14 +12,6 @@ def of_providers(observations: Iterable[Observation]) -> Iterator[str]:
         for place, why in observation.unreachable.items():
             yield f"{place} cannot be read, so nothing is launched or deleted there: {why}"
         yield from observation.warnings
-
-
-def of_orphans(orphans: Iterable[Unit]) -> Iterator[str]:
-    for unit in orphans:
-        yield (
-            f"{unit.marks.address} has the unit {unit.id} on {unit.infra}, which state does not know. "
-            "It is left alone until `skyctl state recover` adopts it."
-        )
 
 
 def of_abandoned(world: World) -> Iterator[str]:

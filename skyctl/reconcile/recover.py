@@ -10,11 +10,14 @@ from dataclasses import dataclass, replace
 from skyctl.errors import SkyctlError
 from skyctl.model.member import Member, Post, Role, top_of
 from skyctl.model.observed import Absent
+from skyctl.model.provider import Markable
 from skyctl.model.resource import Accepted, Content, Fleet, Orders, Progress, Resource, Status
 from skyctl.model.unit import Marks, Phase, Run, Unit
 from skyctl.model.world import World
+from skyctl.node.operator import in_parallel
 from skyctl.providers.buckets.mark import MARK_KEY, read_mark
 from skyctl.reconcile.accept import keep_snapshots, new_task_id, stamped
+from skyctl.reconcile.custody import custody_of, in_custody, may_recover
 from skyctl.reconcile.kinds import bucket
 from skyctl.reconcile.kinds.front import endpoint_for
 from skyctl.reconcile.observe import all_views, observe_all
@@ -30,15 +33,24 @@ class Lost:
     units: list[Unit]
     runs: list[Run]
     notes: dict[str, str]  # how each was found, by address
+    others: list[Unit]  # that another state may be using; they are among the rest only in a takeover
+    taken: list[Unit]  # that this state records, and takes back from another
 
 
-def find_lost(session: Session, fresh: Proposal | None) -> Lost:
+def find_lost(session: Session, fresh: Proposal | None, takes_over: bool = False) -> Lost:
     """`fresh` is a plan of the manifests, if they can be planned."""
     world = session.world()
     observations = observe_all(session, world)
     if errors := [why for observation in observations.values() for why in observation.unreachable.values()]:
         raise SkyctlError(errors[0], "Nothing was recovered. Put that right, and try again.")
     orphans = [unit for observation in observations.values() for unit in observation.orphans]
+    taken = [unit for observation in observations.values() for unit in observation.taken]
+    planned = {change.address: change.after for change in fresh.plan.changes} if fresh else {}
+    buckets, here = list(_lost_buckets(session, world, planned)), custody_of(session)
+    others = [*taken, *(unit for unit in (*orphans, *buckets) if not may_recover(unit, here))]
+    if not takes_over:  # before any receipt is read, as that may start a stopped machine
+        taken, left = [], {unit.id for unit in others}
+        orphans, buckets = ([unit for unit in found if unit.id not in left] for found in (orphans, buckets))
     receipts = read_receipts(session, orphans)
     units = _one_for_each_address(_as_last_named(orphans, receipts), {unit.address for unit in world.units.values()})
     by_id, latest = {unit.id: unit for unit in units}, dict[str, Receipt]()
@@ -56,8 +68,7 @@ def find_lost(session: Session, fresh: Proposal | None) -> Lost:
         progress = Progress(generation=receipt.run.generation, attempts=receipt.run.attempt, ran=receipt.run.setup_only)
         resources[address] = Resource(address, 0, receipt.accepted, Orders(), progress)
         notes[address] = f"attempt {receipt.run.attempt}, on the unit {receipt.run.unit}"
-    planned = {change.address: change.after for change in fresh.plan.changes} if fresh else {}
-    units += _lost_buckets(session, world, planned)
+    units += buckets
     for owner in _owners(latest):
         # A sweep's ended trials have left no trace, so that running them again is for a plan to propose.
         if owner.address not in world.resources and not (owner.kind == "job" and owner.address in planned):
@@ -84,7 +95,10 @@ def find_lost(session: Session, fresh: Proposal | None) -> Lost:
             new = Resource(address, 0, replace(planned[address], task_id=new_task_id(address)))
             resources[address] = _succeeded(known or new)
             notes[address] = f"SUCCEEDED, as {after} was started after it"
-    return Lost(world.serial, list(resources.values()), units, [receipt.run for receipt in latest.values()], notes)
+    notes |= {unit.address: f"the unit {unit.id}" for unit in taken}
+    runs = [receipt.run for receipt in latest.values()]
+    recorded = [replace(world.units[unit.id], marks=unit.marks) for unit in taken]
+    return Lost(world.serial, list(resources.values()), units, runs, notes, others, recorded)
 
 
 def take_in(session: Session, lost: Lost, fresh: Proposal | None) -> None:
@@ -95,7 +109,18 @@ def take_in(session: Session, lost: Lost, fresh: Proposal | None) -> None:
                 blobs |= keep_snapshots(store, [resource.accepted], fresh.blobs)
     # Receipts hold no digests, and without one a secret's next value would not show as a change.
     resources = [replace(r, accepted=stamped(session, store, r.address, r.accepted)) for r in lost.resources]
-    store.adopt(resources, lost.units, lost.runs, lost.serial, blobs)
+    here = custody_of(session)
+    units = [in_custody(unit, here) for unit in (*lost.units, *lost.taken)]
+    # The marks change first, so that no crash leaves two states with one unit.
+    foreign = {unit.id for unit in lost.others}
+    in_parallel(lambda unit: _mark(session, unit), (unit for unit in units if unit.id in foreign))
+    store.adopt(resources, units, lost.runs, lost.serial, blobs)
+
+
+def _mark(session: Session, unit: Unit) -> None:
+    provider = session.buckets if unit.bucket else session.providers[unit.provider]
+    if isinstance(provider, Markable):
+        provider.mark(unit)
 
 
 def _is_own(receipt: Receipt, unit: Unit) -> bool:
@@ -133,7 +158,7 @@ def _lost_buckets(session: Session, world: World, planned: Mapping[str, Accepted
             continue
         mark = read_mark(spec.name, session.buckets.stores.bucket(spec.store, spec.name).read(MARK_KEY) or b"")
         if mark and mark.token and mark.token not in tokens and (mark.project, mark.workspace) == owner:
-            marks = Marks(*owner, mark.state_id, address, accepted.identity, mark.token)
+            marks = Marks(*owner, mark.state_id, address, accepted.identity, mark.token, mark.custody)
             # An `apply` since the loss has a unit that uses the bucket, but does not hold it.
             unit = next(iter(world.units_of(address)), None) or bucket.unit_for(accepted, marks, time.time())
             spec = replace(unit.bucket or spec, is_own=mark.is_made)
