@@ -119,9 +119,9 @@ def _do_chores(session: Session, log: Log, over: threading.Event) -> None:
     notifying, trimming = Guard("notifying", log.warn, over), Guard("trimming state", log.warn, over)
     while not over.wait(1):
         with notifying.attempt():
-            if not notifier.has_work or store.lease.is_in_charge():  # with none, it only notes the time
+            if not notifier.has_work or store.lease.is_mine():  # with none, it only notes the time
                 notifier.deliver()
         with trimming.attempt():
-            if time.monotonic() - trimmed_at > _TRIM_SECONDS and store.lease.is_in_charge():
+            if time.monotonic() - trimmed_at > _TRIM_SECONDS and store.lease.is_mine():
                 trimmed_at = time.monotonic()  # first, as one that fails may be costly to repeat
                 trim(store, session.project.settings.retention, time.time())
