@@ -9,13 +9,12 @@ from dataclasses import dataclass, field
 from skyctl.errors import SkyctlError
 from skyctl.model.tree import Blobs, Tree
 from skyctl.model.unit import PORT_IN_USE, Node
-from skyctl.node.buckets import SECRET_PREFIX, BucketUse
+from skyctl.node.buckets import SECRET_PREFIX, BucketUse, mounter_script
 from skyctl.node.wishes import RegistryLogin, Wishes
 from skyctl.templates import render
 
 GRACE_SECONDS = 300  # the default `stop_grace`, as in `stopping.sh`
 SHORTEST_MASK = 4
-FLUSH_SECONDS = 60  # how long uploads may fail, and how long a run that was stopped waits for them
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,6 @@ def own_part(bundle: Bundle, rank: int, top: str = ".") -> Iterator[bytes]:
         port=0 if rank else bundle.wishes.serves,
         port_in_use=PORT_IN_USE,
         secret_prefix=SECRET_PREFIX,
-        last_flush_seconds=FLUSH_SECONDS,
     )
     scripts = {
         "setup": bundle.setup,
@@ -108,7 +106,7 @@ def own_part(bundle: Bundle, rank: int, top: str = ".") -> Iterator[bytes]:
         "autostop.sh": None if rank else bundle.autostop_script,
         "halt.sh": None if bundle.is_job else render("node/halt.sh", node=node),  # for a provider's own watchdog
         "receipt": bundle.receipt,
-        "buckets.sh": render("node/bucket_mounts.sh", patience=FLUSH_SECONDS) if bundle.buckets else None,
+        "buckets.sh": mounter_script() if bundle.buckets else None,
         "controller.sh": controller,
     }
     for name, text in scripts.items():
