@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from skyctl.model.codec import decode
-from skyctl.model.unit import Marks
+from skyctl.model.unit import Custody, Marks
 
 MARK_KEY = ".skyctl/mark.json"
 
@@ -17,6 +17,7 @@ class Mark:
     state_id: str
     token: str = ""  # of the unit that holds it; none once that has let it go
     is_made: bool = False  # by skyctl, which therefore may delete it
+    custody: Custody | None = None
 
 
 class Claim(Enum):
@@ -26,7 +27,7 @@ class Claim(Enum):
 
 
 def mark_for(bucket: str, marks: Marks, is_made: bool) -> Mark:
-    return Mark(bucket, marks.project, marks.workspace, marks.state_id, marks.token, is_made)
+    return Mark(bucket, marks.project, marks.workspace, marks.state_id, marks.token, is_made, marks.custody)
 
 
 def read_mark(bucket: str, data: bytes) -> Mark | None:
@@ -46,4 +47,5 @@ def claim_on(mark: Mark | None, marks: Marks) -> Claim:
     if mark is None or (mark.project, mark.workspace) != (marks.project, marks.workspace):
         return Claim.FOREIGN
     # Another state that holds it may be lost, or in use at this moment.
-    return Claim.TAKE if not mark.token or mark.state_id == marks.state_id else Claim.SHARE
+    is_copy = mark.custody and marks.custody and not mark.custody.is_at(marks.custody)
+    return Claim.TAKE if not mark.token or (mark.state_id == marks.state_id and not is_copy) else Claim.SHARE

@@ -54,7 +54,9 @@ class BucketProvider:
                 continue
             scopes.update(unit.scopes)
             if sighting is not None and (is_held or unit.phase is not Phase.DELETED):
-                found.append(replace(unit, bucket=replace(spec, is_own=is_held and bool(mark and mark.is_made))))
+                marks = replace(unit.marks, custody=mark.custody if mark and is_held else None)
+                is_own = is_held and bool(mark and mark.is_made)
+                found.append(replace(unit, marks=marks, bucket=replace(spec, is_own=is_own)))
         return Sweep(frozenset(scopes), tuple(found), (), unreachable)
 
     def _look(self, unit: Unit) -> _Sighting:
@@ -126,6 +128,11 @@ class BucketProvider:
                 with suppress(ProviderError):
                     _write(bucket, mark)
                 raise
+
+    def mark(self, unit: Unit) -> None:
+        with self._changing(_spec(unit).store, _spec(unit).name) as bucket:
+            if (mark := read_mark(bucket.name, bucket.read(MARK_KEY) or b"")) and is_held_by(mark, unit.marks):
+                _write(bucket, replace(mark, custody=unit.marks.custody))
 
     def runner(self, node: Node) -> Runner:
         raise ProviderError("a bucket has no nodes")
