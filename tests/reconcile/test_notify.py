@@ -246,3 +246,15 @@ def test_a_workspace_replaces_the_list(project):
         "project: test\nnotifications: [{url: {env: A}, on: [drift]}]\nworkspaces: {quiet: {notifications: []}, b: {}}",
     )
     assert [len(load_project(project.root, name).notifications) for name in ("quiet", "b")] == [0, 1]
+
+
+def test_a_webhook_whose_url_is_corrected_is_sent_what_it_had_missed(bench, monkeypatch):
+    monkeypatch.setattr("skyctl.reconcile.notify.notifier._RECENT", 0)
+    bench.server.answers["wrong"] = 404
+    bench.start({"url": bench.url("wrong")})
+    bench.happen("job/a FAILED")
+    bench.until(lambda: bench.log)
+    bench.start({"url": bench.url("right")})
+    bench.settle()
+    [told] = (json.loads(body) for name, _, body in bench.server.got if name == "right")
+    assert [event["address"] for event in told["events"]] == ["job/a"]

@@ -62,7 +62,12 @@ class Notifier:
         store = self._session.writer()
         hooks = {_key(hook, store.salt): (f"notifications[{index}]", hook) for index, hook in enumerate(configured)}
         saved = (store.note(_NOTE, _Cursors) or _Cursors()).by_hook
-        cursors = {key: saved.get(key) or _first_cursor(store, since) for key in hooks}
+        # An edit may be what mends a webhook, so it takes over from the one that it replaces, with what is unsent.
+        heirs = zip(
+            [key for key in hooks if key not in saved], [key for key in saved if key not in hooks], strict=False
+        )
+        known = saved | {new: saved[old] for new, old in heirs}
+        cursors = {key: known.get(key) or _first_cursor(store, since) for key in hooks}
         # A batch is void once its webhook is gone, or another watch has moved the cursor.
         self._batches = {key: batch for key, batch in self._batches.items() if cursors.get(key) == batch.start}
         due = [key for key in hooks if self._prepare(store, key, hooks[key][1], cursors)]
