@@ -17,6 +17,7 @@ from skyctl.spec.project import load_project
 from skyctl.spec.variables import Inputs
 
 JOB = "kind: Job\nname: a\nrun: 'true'\n"
+POD_WITH_GPU = "config: {kubernetes: {pod_config: {spec: {containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]}}}}"
 
 
 class Bench:
@@ -77,6 +78,8 @@ def bench(project, monkeypatch):
         ("allowed_accelerators: [L4]", "Job", "resources: {gpus: [L4, L40S]}", "it asks for `L40S`"),
         ("allowed_accelerators: [L4]", "Job", "resources: {gpus: 80GB+}", "it asks for `80GB+`"),
         ("allowed_accelerators: []", "Job", "", ""),
+        ("allowed_accelerators: [L4]", "Job", POD_WITH_GPU, "asks for `nvidia.com/gpu` of any kind"),
+        ("allowed_accelerators: ['*']", "Job", POD_WITH_GPU, ""),
         ("required_labels: team", "Job", "resources: {any_of: [{labels: {team: x}}, {cpus: 1}]}", "label `team`"),
         ("required_labels: team", "Volume", "labels: {team: ''}", "label `team`"),
         ("require_autostop: true", "Job", "", ""),

@@ -1,5 +1,6 @@
 """Whether a manifest keeps to the rules under `policy`. Pure."""
 
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from skyctl.spec.policy import Policy
 from skyctl.spec.resources import Candidate
 from skyctl.spec.values import duration_text, seconds_in
 from skyctl.spec.yaml_reader import KeyPath
+
+_GPU = re.compile(r"/(gpu|mig-)")  # as in nvidia.com/gpu
 
 
 class Violation(NamedTuple):
@@ -30,6 +33,8 @@ def violations(policy: Policy, manifest: Manifest, unnamed: Sequence[str]) -> It
         infra = with_front_placed(manifest, unnamed).service.gateway.infra
         # A gateway whose `infra` names no cloud runs here.
         yield from _infra(policy, infra, [LOCAL], ("service", "gateway", "infra"), "its gateway")
+    if isinstance(manifest, Task):
+        yield from _unnamed_gpus(policy, manifest)
     for candidate in manifest.resources.candidates if isinstance(manifest, Task) else ():
         yield from _accelerators(policy, candidate)
         if not (isinstance(manifest, Job) and manifest.runs_on):  # whose nodes are another's, and checked there
@@ -58,6 +63,26 @@ def _accelerators(policy: Policy, candidate: Candidate) -> Iterator[Violation]:
         if not any(fnmatchcase(name.lower(), pattern.lower()) for pattern in allowed):
             fix = f"Choose from: {', '.join(allowed)}." if allowed else "Ask for none."
             yield Violation("allowed_accelerators", ("resources", "accelerators"), f"it asks for `{name}`", fix)
+
+
+def _unnamed_gpus(policy: Policy, task: Task) -> Iterator[Violation]:
+    """A pod that asks for GPUs by itself gets whichever kind is free."""
+    allowed = policy.allowed_accelerators
+    if allowed is None or "*" in allowed or all(candidate.accelerators for candidate in task.resources.candidates):
+        return
+    if name := next(_gpu_resources(task.config.get("kubernetes")), None):
+        path, fix = ("config", "kubernetes", "pod_config"), "Ask for them with `resources.accelerators`."
+        yield Violation("allowed_accelerators", path, f"its pod asks for `{name}` of any kind", fix)
+
+
+def _gpu_resources(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        for asked in (value.get("limits"), value.get("requests")):
+            if isinstance(asked, dict):
+                yield from (name for name, count in asked.items() if _GPU.search(str(name)) and str(count) != "0")
+        value = list(value.values())
+    for inner in value if isinstance(value, list) else ():
+        yield from _gpu_resources(inner)
 
 
 def _labels(policy: Policy, labels: dict[str, str], path: KeyPath) -> Iterator[Violation]:
