@@ -36,23 +36,30 @@ def prepare_buckets(session: Session, store: Writer, accepted: Accepted, unit: U
     """Makes those that a task names with no manifest, and uploads its `source`s. Safe to repeat."""
     for target, mount in accepted.content.task.bucket_mounts.items():
         if mount.name and mount.store:
-            _ensure(session, store, unit, mount.store, mount.name)
+            _ensure(session, store, accepted, unit, mount.store, mount.name)
             if tree := accepted.content.files.get(f"file_mounts.{target}"):
                 session.buckets.upload(mount.store, mount.name, read_tree(store.blobs, tree), store.blobs)
 
 
-def _ensure(session: Session, store: Writer, unit: Unit, store_name: str, name: str) -> None:
+def _ensure(session: Session, store: Writer, accepted: Accepted, unit: Unit, store_name: str, name: str) -> None:
     """A bucket is made only once. An empty one would pass for the data that earlier runs have left in it."""
     note = _used_note(session, store_name, name)
     was_used = store.note(note, bool)
     if store.accepted(f"bucket/{name}") is None:
-        if not was_used:
+        if not (was_used or (was_used is None and _has_run(store, accepted))):
             session.buckets.ensure(store_name, name, unit.marks)
         elif not session.buckets.exists(store_name, name):
             fix = f"Restore it, or to start again with an empty one, apply `{{kind: Bucket, name: {name}}}`"
             raise CannotStart(f"the bucket {name} is gone, with what earlier runs left in it. {fix}")
     if not was_used:
         store.put_note(note, True)
+
+
+def _has_run(store: Store, accepted: Accepted) -> bool:
+    """For a state of an earlier version, which did not note the buckets that were used."""
+    address = accepted.content.task.address
+    runs = () if accepted.member else store.runs(address)
+    return any(run.delivered and (run.address, run.generation) == (address, accepted.generation) for run in runs)
 
 
 def _used_note(session: Session, store_name: str, name: str) -> str:

@@ -73,28 +73,32 @@ def renew_keys(session: Session, store: Store, unit: Unit, node: Node, runner: R
     """Replaces those of a node's credentials that are due."""
     lines = runner.run(render("node/bucket_call.sh", node=node, words=["due_keys"])).decode(errors="replace")
     failure = None
-    for line in lines.splitlines():
-        match line.split(" ", 4):
-            case [record, ticket, store_name, access, remote]:
-                asked = BucketUse(record, store_name, remote, () if access == "rw" else None, ())
-                if ticket == _ticket(store.salt, unit, asked) or _is_declared(store, unit, asked):
-                    try:
-                        use, secrets = with_login(session, store.salt, unit, asked)
-                    except ProviderError as error:  # another store may still answer
-                        failure = NotRenewed(f"the credentials for {remote} were not renewed: {error.cause}", error.fix)
-                        continue
-                    words = ["locked", "renew", record, ticket, *use.login_arguments]
-                    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in secrets.items())
-                    runner.run(render("node/bucket_call.sh", node=node, words=words), [exports.encode()])
+    for words in (line.split(" ", 4) for line in lines.splitlines()):
+        if len(words) < 5 or (asked := _granted(store, unit, *words)) is None:
+            continue
+        try:
+            use, secrets = with_login(session, store.salt, unit, asked)
+        except ProviderError as error:  # another store may still answer
+            failure = NotRenewed(f"the credentials for {asked.remote} were not renewed: {error.cause}", error.fix)
+            continue
+        call = ["locked", "renew", *words[:2], use.grant, *use.login_arguments]
+        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in secrets.items())
+        runner.run(render("node/bucket_call.sh", node=node, words=call), [exports.encode()])
     if failure:
         raise failure
 
 
-def _is_declared(store: Store, unit: Unit, asked: BucketUse) -> bool:
-    """For a unit that `state recover` has brought into a state with another salt."""
+def _granted(
+    store: Store, unit: Unit, record: str, ticket: str, store_name: str, access: str, remote: str
+) -> BucketUse | None:
+    """What a node asks for, if it may have that."""
+    asked = BucketUse(record, store_name, remote, () if access == "rw" else None, ())
+    if ticket == _ticket(store.salt, unit, asked):
+        return asked
+    # The ticket may be of a state that was lost, and an earlier version gave none.
     accepted = store.accepted(unit.address)
-    return any(
-        (mount.store or "s3", mount.remote) == (asked.store, asked.remote)
-        and not (asked.is_writable and (mount.is_read_only or mount.mode == "COPY"))
-        for mount in (accepted.content.task.bucket_mounts.values() if accepted else ())
-    )
+    for mount in accepted.content.task.bucket_mounts.values() if accepted else ():
+        may_write = mount.mode != "COPY" and not mount.is_read_only
+        if mount.remote == remote and store_name in ("-", mount.store or "s3") and (may_write or not asked.is_writable):
+            return replace(asked, store=mount.store or "s3")
+    return None

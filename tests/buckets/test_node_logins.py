@@ -2,18 +2,21 @@
 
 import json
 import os
+import subprocess
 import time
 
 import boto3
+import psutil
 import pytest
 from botocore.exceptions import ClientError
 from moto import mock_aws
 
+from skyctl.model.provider import ProviderError
 from skyctl.providers.buckets.access import Access, read_values
 from skyctl.providers.buckets.node_login import CannotNarrow, node_login
 from skyctl.spec.stores import StoreSettings
 from tests.e2e.support import await_lines, cluster, declare, files_holding, hold, job, note, release
-from tests.harness import wait_until
+from tests.harness import free_port, wait_until
 from tests.s3 import KEY_ID, SECRET
 
 ROLE = "arn:aws:iam::123456789012:role/nodes"
@@ -79,6 +82,25 @@ def test_temporary_credentials_that_the_store_cannot_narrow_are_not_sent(s3_serv
     with pytest.raises(CannotNarrow) as refusal:
         node_login(access_with(temporary, endpoint=s3_server.endpoint), "any", True)
     assert "`node_access_key_id`" in refusal.value.fix
+
+
+def test_a_wrong_login_is_not_taken_for_a_store_that_cannot_narrow(s3_server, environment):
+    with pytest.raises(ProviderError, match="gave no credentials") as failure:
+        node_login(access_with((KEY_ID, "an-old-one"), endpoint=s3_server.endpoint), "any", True)
+    assert not isinstance(failure.value, CannotNarrow)
+
+
+def test_a_server_that_has_only_s3_cannot_narrow(s3_server, environment, tmp_path):
+    (tmp_path / "data").mkdir()
+    address = f"127.0.0.1:{(port := free_port())}"
+    command = [s3_server.rclone, "serve", "s3", tmp_path, "--addr", address, "--auth-key", f"{KEY_ID},{SECRET}"]
+    with subprocess.Popen([*command, "--config", os.devnull], stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_until(lambda: any(each.laddr.port == port for each in psutil.Process(server.pid).net_connections()))
+            with pytest.raises(CannotNarrow):
+                node_login(access_with(endpoint=f"http://{address}"), "data", True)
+        finally:
+            server.kill()
 
 
 def test_aws_is_asked_in_the_way_that_suits_the_login(environment):

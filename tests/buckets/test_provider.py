@@ -125,3 +125,13 @@ def test_only_what_has_changed_or_is_missing_is_uploaded(server, tmp_path, monke
     (tmp_path / "b").unlink()
     assert send(a="3") == ["a", "c"]
     assert server.objects(name) == {"a": "3", "b": "2", "c": "", "theirs": "0"}
+
+
+def test_a_link_in_a_source_is_uploaded_as_what_it_leads_to(server, tmp_path):
+    (tmp_path / "v2").mkdir()
+    (tmp_path / "v2/weights").write_text("w")
+    for link, target in {"best": "latest/weights", "latest": "v2", "v2/up": "..", "v2/self": "."}.items():
+        (tmp_path / link).symlink_to(target)
+    name, files = server.bucket(), LocalFiles()
+    provider_with().upload("s3", name, files.trees[files.take(tmp_path)], files)
+    assert server.objects(name) == {"v2/weights": "w", "latest/weights": "w", "best": "w"}

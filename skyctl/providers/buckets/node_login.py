@@ -13,8 +13,10 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 
-from skyctl.model.provider import ProviderError
+from skyctl.model.provider import CannotStart, ProviderError
 from skyctl.providers.buckets.access import Access
+from skyctl.providers.buckets.mark import MARK_KEY
+from skyctl.providers.buckets.s3 import Refused, S3Bucket
 
 _HOUR = 3600
 _LONGEST = 36 * _HOUR  # that AWS gives an IAM user
@@ -22,11 +24,10 @@ _ROLE_LIFETIMES = (12 * _HOUR, _HOUR)  # a role may allow the first, and always 
 _SESSION_NAME = "skyctl-node"
 _ANY_ROLE = "arn:aws:iam::000000000000:role/skyctl"  # MinIO narrows the caller's own rights, and ignores the role
 _WITHOUT_STS = ("r2", "gcs")
-# These say nothing of whether the store can make credentials for a login that works.
-_PASSING = re.compile("Throttl|SlowDown|Expired|InvalidClientTokenId|InvalidAccessKeyId|SignatureDoesNotMatch")
+_BAD_LOGIN = ("ExpiredToken", "InvalidToken", "InvalidTokenId", "InvalidAccessKeyId", "SignatureDoesNotMatch")
 
 
-class CannotNarrow(ProviderError):
+class CannotNarrow(CannotStart):
     """The store makes no temporary credentials from the driver's login."""
 
 
@@ -58,7 +59,7 @@ def node_login(access: Access, remote: str, is_writable: bool) -> NodeLogin:
         code, message = (str(error.response.get("Error", {}).get(key) or "") for key in ("Code", "Message"))
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         why = f"{error.operation_name}: {code or status}: {message}".rstrip(".: ")
-        is_passing = _PASSING.search(code) or status in (429, 500, 502, 503, 504)
+        is_passing = code == "Throttling" or status in (429, 500, 502, 503, 504) or _is_bad_login(access, remote)
         raise (_failure if is_passing else _cannot_narrow)(access, why) from None
     except (ResponseParserError, KeyError):
         raise _cannot_narrow(access, "it has no STS") from None
@@ -92,6 +93,15 @@ def _assume(access: Access, role: str, policy: str, lifetimes: tuple[int, ...]) 
         if len(lifetimes) == 1 or "duration" not in str(error).lower():
             raise
     return _assume(access, role, policy, lifetimes[1:])
+
+
+def _is_bad_login(access: Access, remote: str) -> bool:
+    """STS's own answer cannot tell, as a store that has no STS may blame the signature."""
+    try:
+        S3Bucket(access, remote.partition("/")[0]).read(MARK_KEY)
+    except Refused as refused:
+        return refused.code in _BAD_LOGIN
+    return False
 
 
 def session_policy(remote: str, is_writable: bool, partition: str = "aws", with_kms: bool = False) -> str:

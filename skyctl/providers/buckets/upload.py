@@ -12,16 +12,34 @@ from skyctl.providers.buckets.s3 import S3Bucket
 
 # The hash of what was last sent to each key. An ETag would not do: with parts or encryption it is no hash of that.
 _INDEX_KEY = ".skyctl/uploaded.json"
+_LONGEST_CHAIN = 4  # of links to links, which may also go round
 _IN_MEMORY = 8 * 1024 * 1024
 
 
 def outdated(tree: Tree, sent: Mapping[str, str], present: Container[str]) -> list[str]:
-    files = (key for key, entry in tree.items() if entry.kind != "link" and not key.startswith(".skyctl/"))
+    files = (key for key in tree if not key.startswith(".skyctl/"))
     return [key for key in files if key not in present or sent.get(key) != tree[key].content]
 
 
+def without_links(tree: Tree) -> Tree:
+    """A bucket has no links, so each becomes a copy of the files that it leads to in the snapshot."""
+    links = {key: entry.content for key, entry in tree.items() if entry.kind == "link"}
+    targets = {key: posixpath.normpath(posixpath.join(posixpath.dirname(key), to)) for key, to in links.items()}
+    files = {key: entry for key, entry in tree.items() if key not in links}
+    for _ in range(_LONGEST_CHAIN):
+        before = len(files)
+        for key, target in targets.items():
+            if target in files:
+                files[key] = files[target]
+            elif not key.startswith(f"{target}/"):  # one to a folder above itself would never end
+                files |= {key + path[len(target) :]: files[path] for path in files if path.startswith(f"{target}/")}
+        if len(files) == before:
+            break
+    return files
+
+
 def upload(bucket: S3Bucket, tree: Tree, blobs: Blobs) -> None:
-    sent = _read_index(bucket)
+    tree, sent = without_links(tree), _read_index(bucket)
     keys = outdated(tree, sent, set(bucket.keys(posixpath.commonprefix(list(tree)))) if sent else ())
     if not keys:
         return
