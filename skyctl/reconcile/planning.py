@@ -149,9 +149,5 @@ def _world_warnings(
     )
     warnings += other_states.warnings_of(session, observations.values())
     renewed = {change.address for change in changes if change.after.deleting or change.starts_afresh}
-    warnings += (
-        f"{address} is {resource.status}, and stays so until it changes or `skyctl retry {address}`"
-        for address, resource in sorted(world.tops.items())
-        if resource.progress.outcome and resource.has_failed and address not in renewed
-    )
+    warnings += concerns.of_old_failures(world, renewed)
     return warnings
