@@ -13,6 +13,7 @@ from skyctl.model.provider import Check, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.providers.bash import BashRunner, narrow_environment
 from skyctl.providers.shared_host import Listing, SharedHost, look_at
+from skyctl.providers.shared_operator import SharedOperator
 from skyctl.spec.base import Model
 from skyctl.spec.values import Duration, Name, Text, seconds_in
 
@@ -42,6 +43,7 @@ class ShellProvider:
             name: SharedHost(name, partial(BashRunner, environment, host.command, host.address, timeout), host.address)
             for name, host in settings.hosts.items()
         }
+        self.operator = SharedOperator(self.runner, lambda node: self._host_named(node.host).disk)
 
     def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
         looks = look_at(self._hosts.values())
@@ -88,6 +90,11 @@ class ShellProvider:
 
     def repair(self, unit: Unit) -> None:
         self._host_of(unit).repair(unit)
+
+    # This makes it `Markable`, so that a copy of the state leaves its units alone.
+
+    def mark(self, unit: Unit) -> None:
+        self._host_of(unit).mark(unit)
 
     # This makes it `Caching`, as a shared host keeps the files that it was sent.
 

@@ -1,10 +1,14 @@
 """Asks `nvidia-smi` for GPUs, and reads its answer."""
 
 import csv
+from collections import Counter
+from collections.abc import Iterable
 
 from skyctl.model.capacity import Gpu
 
 QUERY = ("--query-gpu=index,name,memory.total,uuid", "--format=csv,noheader,nounits")
+USE_QUERY = ("--query-compute-apps=gpu_uuid,used_memory", "--format=csv,noheader,nounits")
+_IN_USE_MEBIBYTES = 1024  # a desktop holds less
 
 
 def read_gpus(reply: str, visible: str | None = None) -> tuple[Gpu, ...]:
@@ -19,3 +23,13 @@ def read_gpus(reply: str, visible: str | None = None) -> tuple[Gpu, ...]:
         if index.isdigit() and is_allowed:
             found.append(Gpu(index, name, int(mebibytes) / 1024 if mebibytes.isdigit() else None))
     return tuple(found)
+
+
+def read_in_use(use_rows: Iterable[str], reply: str) -> frozenset[str]:
+    """The ids of the GPUs that processes are computing on, from the answers to USE_QUERY and QUERY."""
+    used: Counter[str] = Counter()
+    for row in csv.reader(use_rows, skipinitialspace=True):
+        if len(row) == 2 and row[1].isdigit():
+            used[row[0]] += int(row[1])
+    rows = csv.reader(reply.splitlines(), skipinitialspace=True)
+    return frozenset(row[0] for row in rows if len(row) > 3 and used[row[3]] >= _IN_USE_MEBIBYTES)

@@ -1,19 +1,21 @@
 """A machine on which units are packed, each as a folder in the account's home. It needs only a `Runner`."""
 
+import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from skyctl.model.capacity import Capacity, Offer
 from skyctl.model.codec import decode, encode
 from skyctl.model.observed import NodeReport, Unknown
-from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner
+from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner, Stream
 from skyctl.model.unit import Node, Phase, Unit
 from skyctl.node import control
 from skyctl.node.operator import in_parallel
 from skyctl.node.probe import Finding, probe
 from skyctl.providers import nvidia
+from skyctl.providers.disk import FIX, PROBE_BYTES, Disk, Space
 from skyctl.templates import render
 
 _FACTS_SECONDS = 60  # a driver or Docker may be repaired while we watch
@@ -27,6 +29,7 @@ class Facts:
     total: Capacity
     gpu_error: str
     has_docker: bool
+    gpu_rows: str = ""  # as nvidia-smi gave them
 
 
 @dataclass(frozen=True)
@@ -35,19 +38,54 @@ class Listing:
     facts: Facts
     units: list[Unit]  # with no nodes, as one may span hosts
     held: list[tuple[str, Capacity]]  # by unit id: the nodes that are not halted, and claims
+    disk: Disk
+    gpus_in_use: frozenset[str] = frozenset()  # by processes that are no node's
 
     def free(self, apart_from: str = "") -> Capacity:
         return self.facts.total.without(share for key, share in self.held if key != apart_from)
 
     def offer(self, infra: str) -> Offer:
-        provider, facts = infra.partition("/")[0], self.facts
-        offer = Offer(provider, infra, self.scope, facts.total, self.free(), facts.gpu_error)
-        return replace(offer, load=len(self.held), resizes=True)
+        provider, facts, free = infra.partition("/")[0], self.facts, self.free()
+        free = replace(free, gpus=tuple(gpu for gpu in free.gpus if gpu.id not in self.gpus_in_use))
+        offer = Offer(provider, infra, self.scope, facts.total, free, facts.gpu_error)
+        return self.disk.limit(replace(offer, load=len(self.held), resizes=True))
 
     def checks(self, infra: str, remark: str = "") -> Iterator[Check]:
-        yield Check(infra, True, f"{self.facts.total}{remark}")
+        yield from [*self.disk.checks(infra)] or [Check(infra, True, f"{self.facts.total}{remark}")]
         if self.facts.gpu_error:
             yield Check(infra, False, self.facts.gpu_error, "Repair the NVIDIA driver there.")
+        for gpu in sorted(self.gpus_in_use):
+            yield Check(infra, None, f"GPU {gpu} is in use by another program, and is given to no task until that ends")
+
+
+@contextmanager
+def naming(host: str) -> Iterator[None]:
+    """Makes an error say which host it is from."""
+    try:
+        yield
+    except ProviderError as error:
+        if not error.cause.startswith(f"{host}: "):
+            error.cause = f"{host}: {error.cause}"
+            error.args = (error.cause,)
+        raise
+
+
+@dataclass(frozen=True)
+class _NamingRunner:
+    host: str
+    runner: Runner
+
+    def run(self, script: str, stdin: Iterable[bytes] = ()) -> bytes:
+        with naming(self.host):
+            return self.runner.run(script, stdin)
+
+    def attach(self, script: str) -> int:
+        with naming(self.host):
+            return self.runner.attach(script)
+
+    def dial(self, port: int) -> Stream:
+        with naming(self.host):
+            return self.runner.dial(port)
 
 
 class SharedHost:
@@ -56,10 +94,16 @@ class SharedHost:
     def __init__(self, name: str, connect: Callable[[], Runner], address: str = "") -> None:
         """`connect` is called for each script. `address` is where other nodes reach this host."""
         self.name = name
-        self.connect = connect
+        self.disk = Disk(name, lambda: _read_space(self._ask(self._disk_script()).decode(errors="replace")))
+        self._connect = connect
         self._address = address
         self._facts: Facts | None = None
         self._facts_until = 0.0
+        self._gpus_in_use: frozenset[str] = frozenset()
+        self._stranded: set[str] = set()  # units that never ran, and that a read-only disk keeps from being removed
+
+    def connect(self) -> Runner:
+        return _NamingRunner(self.name, self._connect())
 
     @property
     def facts(self) -> Facts:
@@ -87,7 +131,7 @@ class SharedHost:
                 total = Capacity(float(cpus or 0), float(kilobytes or 0) / 1024**2, nvidia.read_gpus(gpus))
             except ValueError:
                 raise ProviderError(f"{self.name} gave an answer that is not its script's: {reply[:80]!r}") from None
-            self._facts = Facts(account, folder, address, total, gpu_error, docker == "yes")
+            self._facts = Facts(account, folder, address, total, gpu_error, docker == "yes", gpus)
             self._facts_until = time.monotonic() + _FACTS_SECONDS
         return self._facts
 
@@ -96,10 +140,19 @@ class SharedHost:
 
     def _listing(self, before: str = "", stdin: Iterable[bytes] = ()) -> Listing:
         facts = self._fresh_facts()
-        units, held = [], []
-        for line in self._ask(before + render("host/list.sh", folder=facts.folder), stdin).splitlines():
+        units, held, gpu_rows = [], [], []
+        # What changes slowly, or is slow to ask, comes with only some listings.
+        if is_thorough := self.disk.is_stale:
+            before += self._disk_script() + (render("host/gpu_use.sh", query=nvidia.USE_QUERY) * bool(facts.total.gpus))
+        for line in self._ask(before + render("host/list.sh", folder=facts.folder), stdin, is_thorough).splitlines():
             file, _, rest = line.decode(errors="replace").partition(" ")
             (key, _, ending), (active, _, record) = file.rpartition("."), rest.partition(" ")
+            if file == "disk":
+                self.disk.note(_read_space(f"disk {rest}"))
+            elif file == "gpu":
+                gpu_rows.append(rest)
+            if not key or (key in self._stranded and self.disk.error):
+                continue
             try:
                 unit = replace(decode(Unit, record), id=key, phase=Phase.READY)
             except ValueError:
@@ -108,7 +161,13 @@ class SharedHost:
             for rank in self._ranks_of(unit):
                 if ending == "claim" or str(rank) in active.split(","):
                     held.append((key, unit.shares[rank]))
-        return Listing(self.scope, facts, units, held)
+        if is_thorough:
+            ours = {gpu.id for _, share in held for gpu in share.gpus}
+            self._gpus_in_use = nvidia.read_in_use(gpu_rows, facts.gpu_rows) - ours
+        return Listing(self.scope, facts, units, held, self.disk, self._gpus_in_use)
+
+    def _disk_script(self) -> str:
+        return render("host/disk.sh", folder=self.facts.folder, probe_bytes=PROBE_BYTES)
 
     def _ranks_of(self, unit: Unit) -> list[int]:
         scope = self.scope
@@ -134,12 +193,24 @@ class SharedHost:
     def take(self, unit: Unit, waking: bool = False) -> None:
         """Makes its nodes here, or with `waking` starts them again with the shares that it now has.
 
-        Raises NoCapacity if they do not fit.
+        Raises NoCapacity if they do not fit, or the disk has no room for new ones.
         """
-        if waking:
-            self._claim(unit, lambda found: found is not None and found.marks == unit.marks, waking=True)
-        else:
-            self._claim(unit, lambda found: found is None)
+        try:
+            if waking:
+                self._claim(unit, lambda found: found is not None and found.marks == unit.marks, waking=True)
+            else:
+                self._claim(unit, lambda found: found is None)
+        except NoCapacity:
+            raise
+        except ProviderError as failure:
+            if not (why := self.disk.shortage(failure=failure)):
+                raise
+            exists = self.connect().run(render("host/withdraw.sh", folder=self.facts.folder, unit=unit.id))
+            if waking:
+                raise ProviderError(why, FIX) from None
+            if not exists:
+                self.disk.refuse(unit.address)
+                raise NoCapacity(why, FIX) from None
 
     def repair(self, unit: Unit, end: Callable[[Node], None] | None = None) -> None:
         """Makes again its nodes here whose homes are gone, once `end` has ended what they left running."""
@@ -160,8 +231,9 @@ class SharedHost:
         needed = is_needed(next((other for other in listing.units if other.id == unit.id), None))
         ranks = self._ranks_of(unit)
         fits = listing.free(apart_from=unit.id).holds_all([unit.shares[rank] for rank in ranks])
+        marks = control.STOP_MARKS if waking else ()
         self.connect().run(
-            render("host/settle.sh", folder=folder, unit=unit.id, ranks=ranks, keep=fits and needed, waking=waking)
+            render("host/settle.sh", folder=folder, unit=unit.id, ranks=ranks, keep=fits and needed, marks=marks)
         )
         if needed and not fits:
             raise NoCapacity(f"another task took the room on {self.name} first")
@@ -178,12 +250,34 @@ class SharedHost:
 
     def remove(self, unit: Unit, end: Callable[[Node], None] | None = None) -> None:
         """`end` stands in for halting each node."""
-        if self.halt(unit, end):
-            self.connect().run(render("host/remove.sh", folder=self.facts.folder, unit=unit.id))
+        try:
+            if self.halt(unit, end):
+                self.connect().run(render("host/remove.sh", folder=self.facts.folder, unit=unit.id))
+        except ProviderError as failure:
+            # A Job that this disk turned away must not wait for it. Its unit is listed again once it can be deleted.
+            if not (unit.address in self.disk.refused() and self.disk.shortage(failure=failure) and self.disk.error):
+                raise
+            self._stranded.add(unit.id)
+
+    def mark(self, unit: Unit) -> None:
+        file = f"{self.facts.folder}/{unit.id}.json"
+        old = self.connect().run(f"[[ ! -e {shlex.quote(file)} ]] || cat {shlex.quote(file)}")
+        try:
+            found = decode(Unit, old) if old else None
+        except ValueError:
+            raise damaged(f"{file} on {self.name}") from None
+        if found and found.marks == unit.marks:
+            new = encode(replace(found, marks=unit.marks)).encode() + b"\n"
+            self.connect().run(render("host/mark.sh", file=file), [old + new])
 
     def drop_cache(self, state_id: str, workspace: str) -> None:
         with suppress(ProviderError):  # it is only a cache
             self.connect().run(render("host/tidy.sh", folder=self.facts.folder, cache=f"cache-{state_id}-{workspace}"))
+
+
+def _read_space(line: str) -> Space:
+    kilobytes, _, error = line.strip().removeprefix("disk ").partition(" ")
+    return Space(int(kilobytes) * 1024 if kilobytes.isdigit() else float("inf"), error)
 
 
 def _is_gone(found: Finding) -> bool:

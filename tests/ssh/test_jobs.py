@@ -1,11 +1,10 @@
 """Jobs and Clusters on hosts that stay up."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 
-from tests.e2e.support import applied, await_text, cluster, declare, files_holding, finish, job, statuses
+from tests.e2e.support import applied, cluster, declare, files_holding, finish, job, statuses
 from tests.harness import REPOSITORY, wait_until
 from tests.ssh.lab import HOLD, ON_LAB, free_port, note
 
@@ -159,54 +158,3 @@ def test_lost_state_is_recovered_from_the_hosts(project, lab):
     lab.release()
     assert applied(project)["job/a"]["status"] == "SUCCEEDED"
     assert (lab.lines("ran"), lab.units()) == (["1", "1"], [])
-
-
-def with_docker(lab, host):
-    lab.install(host, "docker", Path(__file__).with_name("docker").read_text())
-    return lab.home(host) / "docker"
-
-
-def test_an_image_is_refused_without_docker_and_goes_to_the_host_that_has_it(project, lab):
-    lab.up(2, project)
-    login = {"SKYPILOT_DOCKER_SERVER": "registry.test", "SKYPILOT_DOCKER_USERNAME": "me"}
-    keys = {"envs": login, "secrets": {"SKYPILOT_DOCKER_PASSWORD": None}, "num_nodes": 2}
-    keys["config"] = {"docker": {"run_options": ["--ulimit nofile=9"]}}
-    declare(project, job("a", 'echo "in $IMAGE"', resources=ON_GPU | {"image_id": "docker:team/tool:1"}, **keys))
-    project.env["SKYPILOT_DOCKER_PASSWORD"] = "open sesame"
-    for host in lab.hosts:
-        lab.fake_gpus(host, 2)
-    assert "has no Docker" in project.run("plan", code=1).stderr
-    docker = with_docker(lab, 2)
-    project.apply()
-    assert project.run("logs", "a", "--node", "1").stdout == "in registry.test/team/tool:1\n"
-    calls = (docker / "calls").read_text()
-    assert "--gpus all" in calls and "--ulimit nofile=9" in calls and "sesame" not in calls
-    assert (docker / "password").read_text() == "open sesame"
-    assert list(docker.glob("skyctl-*")) == lab.units() == []
-
-
-def test_a_cluster_in_a_container_stops_starts_and_is_made_again_if_that_is_removed(project, lab):
-    lab.up(1, project)
-    docker = with_docker(lab, 1)
-    declare(project, cluster("dev", setup=note("setup", "$IMAGE"), resources=ON_LAB | {"image_id": "docker:tool"}))
-    project.apply()
-    project.run("stop", "dev")
-    project.run("start", "dev")
-    assert project.run("exec", "dev", "--", "echo $IMAGE").stdout == "tool\n"
-    next(docker.glob("skyctl-*")).unlink()
-    project.apply()
-    assert lab.lines("setup") == ["tool", "tool"]
-    project.run("destroy", "--yes")
-    assert list(docker.glob("skyctl-*")) == []
-    lab.assert_nothing_is_left()
-
-
-def test_an_image_that_cannot_be_pulled_says_why_and_can_be_destroyed(project, lab):
-    lab.up(1, project)
-    with_docker(lab, 1)
-    declare(project, job("a", resources=ON_LAB | {"image_id": "docker:missing"}))
-    driver = project.spawn("apply", "--yes")
-    await_text(driver.stderr, "pull access denied")
-    finish(driver, 1)
-    project.run("destroy", "--yes")
-    lab.assert_nothing_is_left()

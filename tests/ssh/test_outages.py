@@ -21,6 +21,19 @@ def test_a_gang_that_loses_a_host_starts_again_on_the_others(project, lab):
     lab.assert_nothing_is_left()
 
 
+def test_a_job_stays_on_a_silent_host_unless_a_grace_is_stated(project, lab):
+    lab.up(2, project)
+    declare(project, job("a", note("ran") + HOLD, resources=ON_LAB))
+    project.apply("--detach")
+    lab.do("mute", 1)
+    found = project.status("a", "--refresh")
+    assert found["status"] == "UNKNOWN" and "recovered elsewhere if" not in found["message"]
+    lab.do("listen", 1)
+    lab.release()
+    assert applied(project)["job/a"]["status"] == "SUCCEEDED"
+    assert lab.lines("ran") == ["1"]
+
+
 def test_a_host_that_returns_has_its_old_attempt_ended(project, lab):
     lab.up(3, project, grace="1s")
     lab.do("rekey", 3)  # trouble with a third host is no reason to wait

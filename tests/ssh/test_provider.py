@@ -8,6 +8,7 @@ import pytest
 
 from skyctl.model.capacity import Capacity
 from skyctl.model.provider import NoCapacity, ProviderError
+from skyctl.model.unit import Node
 from skyctl.node.bundle import Bundle, Mount
 from skyctl.providers.ssh import SshProvider
 from skyctl.providers.ssh.link import Link
@@ -95,7 +96,10 @@ class TestSsh(ProviderContract, StoppableContract, RepairableContract):
         provider = provider_for(lab, grace="7s")
         provider.sweep()
         lab.do("mute", 1)
-        assert provider.sweep([unit]).grace == {unit.id: 7}
+        sweep = provider.sweep([unit])
+        assert (sweep.grace, sweep.may_move) == ({unit.id: 7}, {unit.id})
+        sweep = provider_for(lab).sweep([replace(unit, nodes=(Node("n", "", "host1", ""),))])
+        assert (sweep.grace, sweep.may_move) == ({unit.id: 300}, set())
         lab.do("mute", 2)
         assert provider.sweep([unit]).grace == {}
         lab.do("listen", 1)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ import psutil
 from skyctl.model.capacity import Gpu
 from skyctl.model.provider import ProviderError
 from skyctl.providers import nvidia
+from skyctl.providers.disk import PROBE_BYTES, Space
 
 _GB = 1024**3
 _PROC_CGROUP = Path("/proc/self/cgroup")
@@ -52,6 +54,18 @@ def _numbers(file: Path) -> list[int]:
         return [int(word) for word in file.read_text().split()]
     except (OSError, ValueError):  # `max` is no limit
         return []
+
+
+def space(folder: Path) -> Space:
+    """Of the disk that holds a folder, or would hold it. Nothing is left there."""
+    existing = next(path for path in (folder, *folder.parents) if os.path.isdir(path))
+    try:
+        with tempfile.TemporaryFile(dir=existing) as trial:
+            trial.write(os.urandom(PROBE_BYTES))
+        usage = shutil.disk_usage(existing)
+    except OSError as error:
+        return Space(0, error.strerror or "a write failed")
+    return Space(usage.free if usage.total else float("inf"))
 
 
 def gpus() -> tuple[Gpu, ...]:

@@ -12,19 +12,20 @@ from functools import cache
 from skyctl.model.observed import NodeReport
 from skyctl.model.provider import Runner
 from skyctl.model.unit import Node
-from skyctl.node.operator import Operator
 from skyctl.node.probe import Finding, read_node
+from skyctl.providers.disk import Disk
+from skyctl.providers.shared_operator import SharedOperator
 
 _IDLE = NodeReport()
 _SETTLED_NS = 2 * 10**9  # a folder's time is coarse, so a recent one may stay the same through a change
 
 
-class LocalOperator(Operator):
-    def __init__(self, runner: Callable[[Node], Runner]) -> None:
-        super().__init__(runner)
+class LocalOperator(SharedOperator):
+    def __init__(self, runner: Callable[[Node], Runner], disk: Disk) -> None:
+        super().__init__(runner, lambda node: disk)
         self._listings: dict[str, tuple[int, list[str]]] = {}  # by a node's home, each with its folder's time
 
-    def probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
+    def _probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
         with suppress(OSError):
             boot, listings = _boot(), {node.home: self._listing(node.home) for node in runs}
             self._listings = listings
@@ -34,7 +35,7 @@ class LocalOperator(Operator):
                 else _IDLE
                 for node, ids in runs.items()
             }
-        return super().probe(runs)
+        return super()._probe(runs)
 
     def _listing(self, home: str) -> tuple[int, list[str]]:
         now, changed = time.time_ns(), os.stat(folder := f"{home}/.skyctl").st_ctime_ns
@@ -53,8 +54,13 @@ class LocalOperator(Operator):
 def _report(node: Node, names: Sequence[str], run_ids: Sequence[str], boot: str) -> Iterator[str]:
     """The lines that `probe.sh` prints for a node."""
     folder = f"{node.home}/.skyctl"
-    if "halted" in names:
-        yield from (f"halted {line}" for line in ("stopped", *_lines(f"{folder}/halted")))
+    if run_ids or "booted" in names:
+        yield f"boot {_this_boot()}"
+    if "booted" in names:
+        yield from (f"booted {line}" for line in _lines(f"{folder}/booted"))
+    for mark in ("stopping", "halted"):
+        if mark in names:
+            yield from (f"halted {line}" for line in ("stopped", *_lines(f"{folder}/{mark}")))
     if "watcher" in names and _owner_lives(watcher := _lines(f"{folder}/watcher"), boot):
         yield f"autostop {watcher[0]}"
     if "traffic" in names:
@@ -62,7 +68,10 @@ def _report(node: Node, names: Sequence[str], run_ids: Sequence[str], boot: str)
     for run_id in run_ids:
         yield f"run {run_id}"
         file = f"{folder}/runs/{run_id}/journal"
-        if _owner_lives(journal := _lines(file), boot):
+        if not (journal := _lines(file)):
+            above, name = os.path.split(node.home)
+            journal = _lines(file := f"{above}/.{name}.{run_id}.journal")
+        if _owner_lives(journal, boot):
             yield from ("alive", *journal)
         elif journal:
             yield from _lines(file)  # a controller that has exited since the first read has written its end
@@ -82,6 +91,15 @@ def _boot() -> str:
     """Raises OSError where there is no /proc."""
     with open("/proc/sys/kernel/random/boot_id") as file:
         return file.read(8)
+
+
+@cache
+def _this_boot() -> str:
+    """As in `alive.sh`: with the birth of the first process, which tells one start of a container from the next."""
+    with suppress(PermissionError):
+        if stat := "".join(_lines("/proc/1/stat")).rpartition(") ")[2].split():
+            return f"{_boot()}-{stat[19]}"
+    return _boot()
 
 
 def _lines(path: str) -> list[str]:

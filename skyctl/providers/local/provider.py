@@ -20,6 +20,7 @@ from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node import control
 from skyctl.node.operator import in_parallel
+from skyctl.providers.disk import FIX, Disk
 from skyctl.providers.local import hardware
 from skyctl.providers.local.operator import LocalOperator
 from skyctl.providers.local.records import Records
@@ -39,7 +40,8 @@ class LocalProvider:
     def __init__(self, settings: LocalSettings, root: Path) -> None:
         self._folder = skyctl_home() / "local"
         self._runner = LocalRunner(settings.pass_env)
-        self.operator = LocalOperator(self.runner)
+        self._disk = Disk("this machine", lambda: hardware.space(self._folder))
+        self.operator = LocalOperator(self.runner, self._disk)
         self._records = Records(self._folder)
 
     @cached_property
@@ -57,20 +59,33 @@ class LocalProvider:
         if missing:
             yield Check("local", False, f"{missing[0]} is not installed", "Install it.")
         else:
-            yield Check("local", True, str(self.sweep().offers[0].total))
+            total = self.sweep().offers[0].total
+            yield from [*self._disk.checks("local")] or [Check("local", True, str(total))]
         if self._machine.gpu_error:
             yield Check("local", False, self._machine.gpu_error, "Repair the NVIDIA driver.")
 
     def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
         with self._explained("read"):
             units = self._records.units()
-            offer = replace(self._machine, free=self._free(units))
+            if self._disk.is_stale:
+                self._disk.refresh()
+            offer = self._disk.limit(replace(self._machine, free=self._free(units)))
         return Sweep(frozenset({offer.scope}), tuple(units), (offer,))
 
     def create(self, unit: Unit) -> None:
-        with self._locked():
-            if self._records.read(unit.id) is None:
-                self._make(unit)
+        try:
+            with self._locked():
+                if self._records.read(unit.id) is None:
+                    self._make(unit)
+        except NoCapacity:
+            raise
+        except ProviderError as failure:
+            if not (why := self._disk.shortage(failure=failure)) or self._records.read(unit.id):
+                raise
+            with suppress(OSError):
+                self._records.remove(unit)
+            self._disk.refuse(unit.address)
+            raise NoCapacity(why, FIX) from None
 
     def repair(self, unit: Unit) -> None:
         with self._explained("read"):
@@ -93,7 +108,7 @@ class LocalProvider:
                 self._check_room(unit)
                 self._records.write(unit)
                 for node in self._records.nodes(unit):
-                    for mark in ("stopping", "booted", "halted"):
+                    for mark in control.STOP_MARKS:
                         Path(node.home, ".skyctl", mark).unlink(missing_ok=True)
 
     def stop(self, unit: Unit) -> None:
@@ -108,6 +123,11 @@ class LocalProvider:
         with self._explained("change"):
             if self._records.is_ours(unit):
                 self._records.remove(unit)
+
+    def mark(self, unit: Unit) -> None:
+        with self._locked():
+            if (found := self._records.read(unit.id)) and found.marks == unit.marks:
+                self._records.write(replace(found, marks=unit.marks))
 
     def runner(self, node: Node) -> Runner:
         return self._runner

@@ -1,13 +1,18 @@
 """A node that has an image is a container on its host, with the node's home mounted in it."""
 
+import re
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from skyctl.model.provider import Stream
+from skyctl.model.observed import INTERRUPTED, NodeReport, Unknown
+from skyctl.model.provider import CannotStart, ProviderError, Runner, Stream
 from skyctl.model.unit import Node
+from skyctl.node import control
 from skyctl.node.bundle import Bundle
+from skyctl.node.probe import Finding, probe
 from skyctl.node.remote import LOADER, framed, unframed
 from skyctl.templates import render
 
@@ -16,6 +21,7 @@ if TYPE_CHECKING:
 
 UNBORN = "unborn"  # the state of a container before its first start
 ENDED = ("", "exited", "dead")  # the first, once it has been removed
+_PULL_PAUSES = (2, 8, 20)  # seconds, between tries
 
 
 def container_of(node: Node) -> str:
@@ -47,9 +53,30 @@ class Container:
         script = f"if [[ -d {home} && ! -e {home}.started ]]; then echo {UNBORN}; else {command}; fi"
         return self._link.run(script).decode().strip()
 
+    def report(self, run_ids: Sequence[str], silence: Unknown) -> Finding:
+        """For one that has not answered. Unless it is running, its home is read from the host."""
+        if (state := self.state()) not in (UNBORN, *ENDED):
+            return silence
+        found = probe(self._link, {self._node: run_ids})[self._node]
+        if not isinstance(found, NodeReport):
+            return found
+        ranks = {key: replace(rank, over=True) if rank.stage else rank for key, rank in found.ranks.items()}
+        # One that was removed has lost what `setup` installed, even if it was stopped at the time.
+        halted = found.halted if state == UNBORN else (state and found.halted) or INTERRUPTED
+        return replace(found, halted=halted, ranks=ranks, is_bare=True)
+
+    def read_log(self, run_id: str, offset: int, limit: int, from_end: bool) -> tuple[int, bytes]:
+        try:
+            return control.read_log(self, self._node, run_id, offset, limit, from_end)
+        except ProviderError:
+            if self.state() not in (UNBORN, *ENDED):
+                raise
+            return control.read_log(self._link, self._node, run_id, offset, limit, from_end)
+
     def start(self, image: str, has_gpus: bool, bundle: Bundle, flags: Sequence[str] = ()) -> None:
+        """Makes it, unless that has been done. Raises CannotStart if the image or its options are at fault."""
         options = bundle.wishes.config.get("docker", {}).get("run_options") or []
-        words = (word for text in ([options] if isinstance(options, str) else options) for word in shlex.split(text))
+        words = [word for text in ([options] if isinstance(options, str) else options) for word in shlex.split(text)]
         script = render(
             "ssh/container.sh",
             name=self._name,
@@ -57,10 +84,29 @@ class Container:
             image=image,
             has_gpus=has_gpus,
             options=[*flags, *words],
+            platform=[f"--platform={name}" for name in re.findall(r"--platform[ =](\S+)", " ".join(words))],
             login=bundle.registry_login,
+            pauses=_PULL_PAUSES,
         )
         password = bundle.registry_login.password if bundle.registry_login else ""
-        self._link.run(script, [password.encode()], silence=None)  # a pull may be silent for long
+        if refusal := self._link.run(script, [password.encode()], silence=None):  # a pull may be silent for long
+            cause = f"{self._link.target.name}: {refusal.decode(errors='replace').strip().rstrip('.')}"
+            raise CannotStart(cause, "Check `image_id`, the registry's login and `config.docker.run_options`.")
 
-    def remove(self) -> None:
-        self._link.run(render("ssh/remove_container.sh", name=self._name, home=self._node.home))
+    def wake(self) -> None:
+        """Starts one that has exited. One that was removed is made again by its next run."""
+        if (state := self.state()) in ENDED:
+            self._link.run(f"docker start {self._name}" if state else f"rm -f {shlex.quote(self._node.home)}.started")
+
+    def shell(self) -> Runner:
+        """A shell on its home: its own, for which it is started if it has exited, or failing that the host's."""
+        start = f"[[ -d {shlex.quote(self._node.home)} ]] && docker start {self._name} >/dev/null 2>&1"
+        return self if self._link.run(f"if {start}; then echo up; fi") else self._link
+
+    def halt(self) -> None:
+        control.halt(self.shell(), self._node)
+
+    def remove(self, with_files: bool = True) -> None:
+        self.halt()  # Docker would give a task no time to save its work
+        script = render("ssh/remove_container.sh", name=self._name, home=self._node.home, with_files=with_files)
+        self._link.run(script, silence=None)

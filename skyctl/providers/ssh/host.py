@@ -34,6 +34,9 @@ class Host(SharedHost):
 
         return Link(resolve(self.name, self._config))
 
+    def connect(self) -> "Link":
+        return self.link  # whose errors name the host already
+
     @property
     def scope(self) -> str:
         """As last seen, if it has been. A login has one home, so the account says it all."""

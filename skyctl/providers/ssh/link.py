@@ -13,8 +13,9 @@ import paramiko
 from skyctl.model.provider import ProviderError, Stream
 from skyctl.node.remote import LOADER, framed, in_arguments, unframed
 from skyctl.providers.foreground import run_in_foreground
+from skyctl.providers.shared_host import naming
 from skyctl.providers.ssh.login import CONNECT_SECONDS, FAILURES, log_in
-from skyctl.providers.ssh.target import Target, Unreachable
+from skyctl.providers.ssh.target import LOGIN_MARK, Target, Unreachable
 
 _SILENCE_SECONDS = 90
 _CHANNELS = 8  # sshd allows 10 on a connection
@@ -48,6 +49,7 @@ class Link:
             try:
                 channel = _open_session(transport)
                 channel.settimeout(silence)
+                channel.set_environment_variable(LOGIN_MARK, "none")
                 # Paramiko would wait for ever for the answer to this.
                 helpers.submit(channel.exec_command, _COMMAND).result(_SILENCE_SECONDS)
                 fed = helpers.submit(_feed, channel, framed(script, stdin))
@@ -66,7 +68,8 @@ class Link:
             with suppress(*FAILURES):
                 channel.close()
             fed.result()
-            return unframed(channel.exit_status, output, errors.result())
+            with naming(self.target.name):
+                return unframed(channel.exit_status, output, errors.result())
 
     def attach(self, script: str) -> int:
         self.transport()  # so that a bad host key gets our message

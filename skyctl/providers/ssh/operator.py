@@ -3,33 +3,44 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from skyctl.model.observed import NodeReport, Rank, Unknown
+from skyctl.model.observed import Unknown
 from skyctl.model.provider import ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node.bundle import Bundle
-from skyctl.node.operator import Operator
+from skyctl.node.operator import in_parallel
 from skyctl.node.probe import Finding
-from skyctl.providers.ssh.docker import ENDED, UNBORN, Container, container_of
+from skyctl.providers.disk import Disk
+from skyctl.providers.shared_operator import SharedOperator
+from skyctl.providers.ssh.docker import UNBORN, Container, container_of
 
 
-class DockerOperator(Operator):
-    def __init__(self, runner: Callable[[Node], Runner], container: Callable[[Node], Container]) -> None:
-        super().__init__(runner)
+class DockerOperator(SharedOperator):
+    def __init__(
+        self, runner: Callable[[Node], Runner], disk: Callable[[Node], Disk], container: Callable[[Node], Container]
+    ) -> None:
+        super().__init__(runner, disk)
         self._container = container
 
-    def deliver(self, unit: Unit, bundle: Bundle) -> bool:
-        for node in bundle.nodes if unit.image else ():
-            self._container(node).start(unit.image, unit.gpu_count > 0, bundle)
-        return super().deliver(unit, bundle)
+    def _send(self, unit: Unit, bundle: Bundle) -> bool:
+        if unit.image:
+            in_parallel(lambda node: self._container(node).start(unit.image, unit.gpu_count > 0, bundle), bundle.nodes)
+        return super()._send(unit, bundle)
 
-    def probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
-        findings = super().probe(runs)
+    def _probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
+        findings = super()._probe(runs)
         for node, finding in findings.items():
             if isinstance(finding, Unknown) and container_of(node):
                 with suppress(ProviderError):
-                    state = self._container(node).state()
-                    if state == UNBORN:
-                        findings[node] = NodeReport(ranks=dict.fromkeys(runs[node], Rank()), is_bare=True)
-                    elif state in ENDED:
-                        findings[node] = None
+                    findings[node] = self._container(node).report(runs[node], finding)
         return findings
+
+    def read_log(self, node: Node, run_id: str, offset: int, limit: int, from_end: bool) -> tuple[int, bytes]:
+        if container_of(node):
+            return self._container(node).read_log(run_id, offset, limit, from_end)
+        return super().read_log(node, run_id, offset, limit, from_end)
+
+    def disk_runner(self, node: Node) -> Runner | None:
+        if not container_of(node):
+            return super().disk_runner(node)
+        container = self._container(node)
+        return None if container.state() == UNBORN else container.shell()

@@ -14,14 +14,13 @@ from skyctl.model.capacity import Offer
 from skyctl.model.observed import Sweep
 from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
-from skyctl.node import control
 from skyctl.node.operator import in_parallel
 from skyctl.providers.shared_host import Listing, look_at
 from skyctl.providers.ssh.docker import Container, container_of
 from skyctl.providers.ssh.host import Host
 from skyctl.providers.ssh.operator import DockerOperator
 from skyctl.providers.ssh.settings import SshSettings
-from skyctl.providers.ssh.target import Unreachable
+from skyctl.providers.ssh.target import LOGIN_MARK, Unreachable
 from skyctl.spec.values import seconds_in
 
 _DEFAULT_GRACE = "5m"
@@ -39,7 +38,7 @@ class SshProvider:
         for group in settings.groups.values():
             config = root / os.path.expanduser(group.ssh_config) if group.ssh_config else None
             self._hosts |= {name: Host(name, config) for name in group.hosts if name not in self._hosts}
-        self.operator = DockerOperator(self.runner, self._container)
+        self.operator = DockerOperator(self.runner, lambda node: self._host_of(node).disk, self._container)
 
     def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
         looks = look_at(self._hosts.values())
@@ -71,7 +70,7 @@ class SshProvider:
         looks = look_at(likely or self._hosts.values()).items()
         seen = {look.scope: self._hosts[name] for name, look in looks if isinstance(look, Listing)}
         if not partly and (missing := set(unit.scopes) - seen.keys()):
-            raise ProviderError(f"{missing.pop()} cannot be reached")
+            raise _unreachable(unit, missing)
         return [seen[scope] for scope in dict.fromkeys(unit.scopes) if scope in seen]
 
     def create(self, unit: Unit) -> None:
@@ -85,6 +84,8 @@ class SshProvider:
     def start(self, unit: Unit) -> None:
         try:
             for host in self._hosts_of(unit):
+                for node in host.nodes_of(unit) if unit.image else ():
+                    self._container(node).wake()
                 host.take(unit, waking=True)
         except NoCapacity:
             self.stop(unit)
@@ -92,20 +93,23 @@ class SshProvider:
 
     def repair(self, unit: Unit) -> None:
         for host in self._hosts_of(unit):
-            host.repair(unit, (lambda node: self._container(node).remove()) if unit.image else None)
+            host.repair(unit, (lambda node: self._container(node).remove(with_files=False)) if unit.image else None)
 
     def stop(self, unit: Unit) -> None:
-        in_parallel(
-            lambda host: host.halt(unit, lambda node: control.halt(self.runner(node), node)), self._hosts_of(unit)
-        )
+        end = (lambda node: self._container(node).halt()) if unit.image else None
+        in_parallel(lambda host: host.halt(unit, end), self._hosts_of(unit))
 
     def delete(self, unit: Unit) -> None:
         """Does all that it can, and then raises if a host could not be reached."""
         hosts = self._hosts_of(unit, partly=True)
-        for host in hosts:
-            host.remove(unit, (lambda node: self._container(node).remove()) if unit.image else None)
+        end = (lambda node: self._container(node).remove()) if unit.image else None
+        in_parallel(lambda host: host.remove(unit, end), hosts)
         if missing := set(unit.scopes) - {host.scope for host in hosts}:
-            raise ProviderError(f"{missing.pop()} cannot be reached")
+            raise _unreachable(unit, missing)
+
+    def mark(self, unit: Unit) -> None:
+        for host in self._hosts_of(unit):
+            host.mark(unit)
 
     def _host_of(self, node: Node) -> Host:
         if node.machine not in self._hosts:
@@ -130,6 +134,7 @@ class SshProvider:
         options.append(("UserKnownHostsFile", " ".join(f'"{path}"' for path in target.known_hosts_files)))
         options += [(key, target.one(key.lower())) for key in ("HostKeyAlias", "IdentitiesOnly")]
         options += [("IdentityAgent", f'"{agent}"')] if (agent := target.one("identityagent")) else []
+        options.append(("SetEnv", f"{LOGIN_MARK}={node.id}"))
         if target.jump and target.config:
             # Its jump hosts are named in that file, which the reader's `ssh` will not see.
             earlier, _, last = target.one("proxyjump").rpartition(",")
@@ -146,6 +151,11 @@ class SshProvider:
                 yield Check(place, False, look.cause, look.fix)
             else:
                 yield from look.checks(place, f", {'with' if look.facts.has_docker else 'without'} Docker")
+
+
+def _unreachable(unit: Unit, scopes: set[str]) -> ProviderError:
+    names = {scope: node.machine for scope, node in zip(unit.scopes, unit.nodes, strict=False)}
+    return ProviderError(f"{' and '.join(sorted(names.get(scope, scope) for scope in scopes))} cannot be reached")
 
 
 def _offer(pool: str, name: str, look: Listing) -> Offer:

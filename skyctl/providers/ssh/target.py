@@ -9,6 +9,7 @@ from pathlib import Path
 
 from skyctl.model.provider import ProviderError
 
+LOGIN_MARK = "LC_SKYCTL_NODE"  # tells autostop which node a login is for; most servers accept `LC_*`
 _MOST_JUMPS = 8
 
 
