@@ -15,6 +15,7 @@ from skyctl.cli.plan_text import plan_text
 from skyctl.errors import SkyctlError
 from skyctl.model.member import top_of
 from skyctl.model.words import listed
+from skyctl.reconcile import concerns
 from skyctl.reconcile.one_offs import check_only_adds, with_free_names, with_given_secrets
 from skyctl.reconcile.planning import Proposal, propose
 from skyctl.reconcile.request import Request
@@ -77,7 +78,8 @@ def apply(
     succeeded = not (proposal.request.destroy and proposal.orphans and not proposal.plan.changes)
     if proposal.plan.changes or proposal.world.resources or proposal.world.tombstones:
         scope = selected(proposal.request, proposal.world)
-        changed = {change.address for change in proposal.plan.changes}
+        own = (c for c in proposal.plan.changes if c.after.deleting or c.address in proposal.request.desired)
+        changed = {change.address for change in own}
         if scope is None:  # a one-off has its own command waiting for it
             one_offs = {key for key, item in proposal.world.tops.items() if item.accepted.one_off} - changed
             scope = changed | proposal.world.resources.keys() - one_offs
@@ -107,8 +109,11 @@ def _accept(
         plan = proposal.plan
         if style is Format.TEXT:
             print(plan_text(plan, proposal.request.destroy), flush=True)
+            # With nothing to approve, the closing report follows at once, and names these itself.
+            told_later = set() if plan.changes else set(concerns.of_old_failures(proposal.world))
             for warning in plan.warnings:
-                output.warning(warning)
+                if warning not in told_later:
+                    output.warning(warning)
         elif not yes:
             output.note(plan_text(plan, proposal.request.destroy))
         if expect is not None and expect.lower() != plan.digest:

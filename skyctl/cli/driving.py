@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from skyctl.cli import output
 from skyctl.cli.progress import showing_progress
@@ -31,6 +32,8 @@ def drive_and_report(session: Session, goal: Goal, expected: str = "") -> bool:
     """Whether all went well. `expected` is an address whose failure was asked for."""
     with catching_signals() as interrupted, showing_progress(session.writer(), goal.covers) as progress:
         report = drive(session, goal, progress, interrupted.is_set)
+    if report.changed != goal.changed:  # a one-off was renamed meanwhile
+        goal = replace(goal, scope=report.changed, changed=report.changed)
     for line in closing_lines(session, goal, report, expected):
         output.say(line.kind, line.text, line.fix)
     return report.succeeded

@@ -37,9 +37,14 @@ def check_acceptable(session: Session, proposal: Proposal) -> None:
         raise other_states.would_disturb(taken)
     if proposal.plan.changes:
         session.check_may_create_state()
-    for change in proposal.plan.changes:
-        if change.after.one_off and not change.after.deleting and needs_values(change.after.content):
+    for change in _of_desired(proposal, proposal.plan.changes):
+        if change.after.one_off and needs_values(change.after.content):
             _check_can_seal(session, change.address, change.after.content)
+
+
+def _of_desired(proposal: Proposal, changes: Iterable[Change]) -> list[Change]:
+    """Without the deletes, and the renames of other people's one-offs."""
+    return [change for change in changes if change.address in proposal.request.desired and not change.after.deleting]
 
 
 def _check_can_seal(session: Session, address: str, content: Content) -> None:
@@ -62,10 +67,11 @@ def accept(session: Session, proposal: Proposal, source: Source | None = None) -
     if proposal.plan.changes:
         with_secrets = (c.after.content for c in proposal.plan.changes if c.after.content.may_have_secrets)
         store.add_secret_files(secret_files_of(content.manifest for content in with_secrets))
-        changes = tuple(replace(c, after=_submitted(session, store, c)) for c in proposal.plan.changes)
+        own = {c.address: _submitted(session, store, c) for c in _of_desired(proposal, proposal.plan.changes)}
+        changes = tuple(replace(c, after=own.get(c.address, c.after)) for c in proposal.plan.changes)
         with_new_files = [
             c.after
-            for c in proposal.plan.changes
+            for c in _of_desired(proposal, proposal.plan.changes)
             if c.starts_afresh or c.after.content.files != resources[c.moved_from or c.address].accepted.content.files
         ]
         while True:
@@ -73,7 +79,7 @@ def accept(session: Session, proposal: Proposal, source: Source | None = None) -
                 blobs = keep_snapshots(store, with_new_files, proposal.blobs)
             except KeyError:  # only state had it
                 raise Trimmed from None
-            sealed = _sealed_with(session, store, changes)
+            sealed = _sealed_with(session, store, _of_desired(proposal, changes))
             with suppress(Trimmed):  # a trim took some just now, and takes each only once
                 store.accept(replace(proposal.plan, changes=changes), proposal.world.serial, source, blobs, sealed)
                 break
@@ -93,8 +99,6 @@ def accept(session: Session, proposal: Proposal, source: Source | None = None) -
 
 def _submitted(session: Session, store: Writer, change: Change) -> Accepted:
     after = change.after
-    if after.deleting:
-        return after
     submitter = actor() if change.starts_afresh or after.one_off else after.submitter
     return _with_digests(session, store, change.address, replace(after, submitter=submitter))
 
@@ -108,7 +112,7 @@ def _sealed_with(session: Session, store: Writer, changes: Iterable[Change]) -> 
     else:
         is_wanted = is_following or store.note(WATCH_KEYS, WatchKeys) is not None
     found: dict[str, Sealed | None] = {}
-    for change in (change for change in changes if not change.after.deleting):
+    for change in changes:
         address, after = change.address, change.after
         is_renewed = not store.lease.me.is_watch and (change.moved_from or address) in before
         if address in before and (after.one_off or change.action is Action.CREATE):

@@ -10,7 +10,7 @@ from skyctl.reconcile import concerns
 from skyctl.reconcile.access.pick import telling_member
 from skyctl.reconcile.goal import End, Goal, Report
 from skyctl.reconcile.session import Session
-from skyctl.reconcile.status import needs_driver
+from skyctl.reconcile.status import needs_driver, needs_renewal
 
 _SHOWN_FAILURES = 10
 _SHOWN_LOG_LINES = 20
@@ -44,7 +44,11 @@ def closing_lines(session: Session, goal: Goal, report: Report, expected: str) -
     report.failed = [resource for resource in report.failed if resource.address != expected]
     report.failed_before = [resource for resource in report.failed_before if resource.address != expected]
     _report_trouble(said, session, report)
-    if report.unfinished:
+    holder = session.writer().lease.holder()
+    is_watched = holder is not None and holder.is_watch
+    if report.unfinished and is_watched:
+        said.note(f"\nA `watch` goes on with {listed((item.address for item in report.unfinished), _SHOWN_FAILURES)}.")
+    elif report.unfinished:
         _report_unfinished(said, report)
     for address, resource in sorted(report.world.tops.items()):
         if (
@@ -56,11 +60,13 @@ def closing_lines(session: Session, goal: Goal, report: Report, expected: str) -
             who = ", ".join(each for unit in report.world.units_of(f"{address}/gateway") for each in unit.reached_by)
             said.note(f"\n{address} is at {fleet.endpoints[0]}" + (f", which can be reached by: {who}" if who else ""))
     tops = sorted(report.world.tops.items())
-    if standing := [key for key, item in tops if item.wait is Wait.NOTHING and needs_driver(item) and goal.covers(key)]:
-        holder = session.writer().lease.holder()
-        if not (holder and holder.is_watch):
-            named = listed(standing, _SHOWN_FAILURES)
-            said.note(f"\nAutoscaling, schedules and replacing what dies wait for `skyctl watch`: {named}")
+    unwatched = [] if is_watched else [(key, item) for key, item in tops if goal.covers(key)]
+    if standing := [key for key, item in unwatched if item.wait is Wait.NOTHING and needs_driver(item)]:
+        named = listed(standing, _SHOWN_FAILURES)
+        said.note(f"\nAutoscaling, schedules and replacing what dies wait for `skyctl watch`: {named}")
+    if expiring := [key for key, item in unwatched if needs_renewal(item, report.world)]:
+        named = listed(expiring, _SHOWN_FAILURES)
+        said.note(f"\nCredentials for mounted buckets expire unless `skyctl watch` or `apply` renews them: {named}")
     if report.end is not End.REACHED:
         how = "Interrupted" if report.end is End.INTERRUPTED else "Timed out"
         said.note(f"\n{how}. What has started keeps running. Run `skyctl apply` to go on, or `skyctl status` to look.")

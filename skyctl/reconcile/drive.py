@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Protocol
 
 from skyctl.model.provider import Caching
@@ -13,7 +14,7 @@ from skyctl.reconcile.goal import End, Goal, Report, Until, failures_in, report_
 from skyctl.reconcile.handover import Handover
 from skyctl.reconcile.keys import public_key
 from skyctl.reconcile.outage import Outage
-from skyctl.reconcile.own_work import is_own_work_done
+from skyctl.reconcile.own_work import is_own_work_done, renamed
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.workers import Workers, holding
 from skyctl.state.database import StateUnreachable
@@ -48,6 +49,19 @@ def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callabl
         end = must_leave()
     old_failures = failures_in(world)
     applied = {key: item.accepted for key, item in world.tops.items() if key in goal.changed}
+
+    def take_in(latest: World) -> World:
+        nonlocal goal
+        for old, new in renamed(applied, latest).items():
+            onlooker.note(f"{old} is now {new}, as a manifest has taken its name.")
+            applied[new] = applied.pop(old)
+            goal = replace(goal, scope={*(goal.scope or ()), new} - {old}, changed={*goal.changed, new} - {old})
+        onlooker.update(latest)
+        return latest
+
+    if goal.until is not Until.STOPPED and goal.scope is not None:
+        needs = (world.resources[key].accepted.needs for key in goal.scope if key in world.resources)
+        session.secrets.limit_to(set(goal.scope).union(*needs))
     store.lease.publish(public_key())
     handover = Handover(session)
     while end is None:
@@ -56,15 +70,15 @@ def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callabl
             holder = store.lease.rival()
             if store.lease.outranks(holder) and store.lease.take():
                 with holding(store.lease), closing(Workers()) as workers, suppress(LeaseLost):
-                    driver, finish = Driver(session, store, workers), _Finish(goal)
+                    driver, finish = Driver(session, store, workers), _Finish()
                     while end is None:
                         with outage.ridden_out():
                             if outage.is_on:
                                 driver.resume()
                             driver.turn()
-                            onlooker.update(world := driver.world)
+                            world = take_in(driver.world)
                             handover.tend(world)
-                            if driver.is_quiet and finish.is_due(world):
+                            if driver.is_quiet and finish.is_due(goal, world):
                                 store.lease.confirm()
                                 end = End.REACHED
                         end = end or must_leave()
@@ -77,7 +91,7 @@ def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callabl
                 end = must_leave()
                 time.sleep(0 if end else _STAND_BY_SECONDS)
                 continue
-            onlooker.update(world := store.world())
+            world = take_in(store.world())
             handover.offer(world, goal.changed)
             is_helping = handover.help(world, (item for key, item in world.tops.items() if goal.covers(key)))
             # The driver may be between two of its writes, so one look is not enough.
@@ -96,16 +110,15 @@ def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callabl
 class _Finish:
     """When a command that drives may leave. It gives other people's work some time to get past being half started."""
 
-    def __init__(self, goal: Goal) -> None:
-        self._goal = goal
+    def __init__(self) -> None:
         self._asked_at = self._done_since = time.monotonic()
 
-    def is_due(self, world: World) -> bool:
-        now, is_all_done = time.monotonic(), self._goal.is_reached(world)
-        if self._goal.until is Until.STOPPED or (not is_all_done and now - self._asked_at < 1):
+    def is_due(self, goal: Goal, world: World) -> bool:
+        now, is_all_done = time.monotonic(), goal.is_reached(world)
+        if goal.until is Until.STOPPED or (not is_all_done and now - self._asked_at < 1):
             return False
         self._asked_at = now
-        if not is_own_work_done(self._goal, world):
+        if not is_own_work_done(goal, world):
             self._done_since = now
             return False
         starting = (key for key, item in world.resources.items() if item.wait is Wait.DRIVER)

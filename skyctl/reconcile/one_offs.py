@@ -38,14 +38,14 @@ def with_free_names(revision: Revision, world: World, is_explicit: bool, avoided
             if clash in accepted and not accepted[clash].one_off:
                 raise SkyctlError(f"{clash} belongs to a manifest", "Choose another name with --name.")
             who = accepted[clash].submitter if clash in accepted else ""
-            raise SkyctlError(f"the name {_name(clash)} is in use" + (f" by {who}" if who else ""), _REPLACE)
+            raise SkyctlError(f"the name {name_of(clash)} is in use" + (f" by {who}" if who else ""), _REPLACE)
         return revision
     # Of any kind, or the bare name would no longer find the other resource.
-    names = set(map(_name, (*used, *avoided)))
-    if names.isdisjoint(map(_name, own)):
+    names = set(map(name_of, (*used, *avoided)))
+    if names.isdisjoint(map(name_of, own)):
         return revision
-    choices = ({address: _suffixed(address, number) for address in own} for number in count(2))
-    return _renamed(revision, next(new for new in choices if names.isdisjoint(map(_name, new.values()))))
+    choices = ({address: suffixed(address, number) for address in own} for number in count(2))
+    return _renamed(revision, next(new for new in choices if names.isdisjoint(map(name_of, new.values()))))
 
 
 def check_only_adds(plan: Plan) -> None:
@@ -55,11 +55,11 @@ def check_only_adds(plan: Plan) -> None:
             raise SkyctlError(f"{cause} ({change.reason})", "If that is meant, pass --replace.")
 
 
-def _name(address: str) -> str:
+def name_of(address: str) -> str:
     return address.partition("/")[2]
 
 
-def _suffixed(address: str, number: int) -> str:
+def suffixed(address: str, number: int) -> str:
     kind, _, name = address.partition("/")
     room = NAME_LENGTH - len(f"-{number}")
     if len(name) > room:  # the Jobs of a pipeline differ at the end of their names
@@ -82,9 +82,9 @@ def _renamed_manifest(manifest: Manifest, new: Mapping[str, str]) -> Manifest:
     def moved(addresses: Iterable[str]) -> list[str]:
         return sorted(new.get(address, address) for address in addresses)
 
-    update: dict[str, object] = {"name": _name(*moved([manifest.address])), "depends_on": moved(manifest.depends_on)}
+    update: dict[str, object] = {"name": name_of(*moved([manifest.address])), "depends_on": moved(manifest.depends_on)}
     if isinstance(manifest, Job) and manifest.runs_on:
         update["runs_on"] = new.get(manifest.runs_on, manifest.runs_on)
     if isinstance(manifest, Job) and manifest.group:
-        update["group"] = manifest.group.model_copy(update={"name": _name(new[_GROUP + manifest.group.name])})
+        update["group"] = manifest.group.model_copy(update={"name": name_of(new[_GROUP + manifest.group.name])})
     return manifest.model_copy(update=update)

@@ -5,7 +5,7 @@ A one-off gets only its submitter's (P16). A manifest's resource gets the driver
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -55,9 +55,9 @@ class _Supply:
     """Where the runs of one resource, and of its members, may get their values."""
 
     unsealed: "Unsealed | None" = None
-    one_off_fault: str = ""  # set for a one-off: what to say of a value that is not in `unsealed`
-    is_unsealed_one_off: bool = False  # accepted by a version that sealed nothing
-    is_own_account: bool = False  # that such a one-off was submitted from
+    fault: str = ""  # set if this machine's values are not meant for it: what to say of one that is not sealed
+    trusts_digests: bool = False  # even so, a secret here counts if it has the accepted digest
+    trusts_mounts: bool = False
     is_sealed_first: bool = False
     is_other_checkout: bool = False
 
@@ -74,9 +74,15 @@ class Secrets:
         self._provider = provider
         self._project = project
         self._state = state
-        self.inline: dict[str, Mapping[str, str]] = {}  # by address, for each resource that this process has planned
-        self._unplanned: dict[str, Mapping[str, str]] | None = None  # the same for the other manifests
+        self.inline: dict[str, Mapping[str, str]] = {}  # by address
+        self._unplanned: dict[str, Mapping[str, str]] | None = None  # the same, read from the manifests
+        self._answers_for: Container[str] | None = None
         self._supply_at = lru_cache(maxsize=4096)(self._find_supply)
+
+    def limit_to(self, addresses: Container[str]) -> None:
+        """What this command answers for. It may drive other work too, but its own values are not meant for that."""
+        self._answers_for = addresses
+        self._supply_at.cache_clear()
 
     def values(self, address: str, content: Content) -> tuple[dict[str, str], list[str]]:
         """The values that can be read on this machine, and a phrase for each that cannot."""
@@ -125,7 +131,7 @@ class Secrets:
                     missing.append(f"the secret {name} ({why.args[0]})")
             for path in content.private_mounts.values():
                 if not (self._sealed_mount(path, supply) or self._may_read(path, supply)):
-                    missing.append(_unreadable(path, supply.one_off_fault))
+                    missing.append(_unreadable(path, supply.fault))
         if self._stores and '"file_mounts": {' in content.spec and not address.startswith("volume/"):
             stores = {mount.store or "s3" for mount in content.task.bucket_mounts.values()}
             missing += filter(None, (self._stores().lacking(store) for store in sorted(stores)))
@@ -137,7 +143,7 @@ class Secrets:
         if unsealed := self._sealed_mount(path, supply):
             return unsealed.files(path)
         if not self._may_read(path, supply):
-            raise SkyctlError(f"it lacks {_unreadable(path, supply.one_off_fault)}")
+            raise SkyctlError(f"it lacks {_unreadable(path, supply.fault)}")
         return self._own_files(path)
 
     def value_at(self, source: SecretSource) -> str:
@@ -153,16 +159,16 @@ class Secrets:
         content, source = accepted.content, _sources(accepted.content)[name]
         place = _place(name, source, name in content.inline_secrets)
         sealed = supply.unsealed.secrets.get(place) if supply.unsealed else None
-        if supply.one_off_fault and not (source and source.stored):  # a provider's store is the same for everyone
+        if sealed is not None and not _is_applied(accepted, name, sealed, salt):
+            sealed = None
+        if supply.fault and not (source and source.stored):  # a provider's store is the same for everyone
             if sealed is not None:
                 return sealed
             with suppress(LookupError):  # its digest proves a value here to be the submitter's
-                own = self._own(address, content, name, source) if supply.is_unsealed_one_off else None
+                own = self._own(address, content, name, source) if supply.trusts_digests else None
                 if own is not None and salted_digest(salt, own) == accepted.secret_digests.get(name):
                     return own
-            raise LookupError(supply.one_off_fault)
-        if sealed is not None and not _is_applied(accepted, name, sealed, salt):
-            sealed = None
+            raise LookupError(supply.fault)
         if sealed is not None and supply.is_sealed_first and not (source and source.stored):
             return sealed
         try:
@@ -183,7 +189,7 @@ class Secrets:
         return supply.unsealed if is_first or not self._may_read(path, supply) else None
 
     def _may_read(self, path: str, supply: _Supply) -> bool:
-        return (not supply.one_off_fault or supply.is_own_account) and self._can_read(path)
+        return (not supply.fault or supply.trusts_mounts) and self._can_read(path)
 
     def _can_read(self, path: str) -> bool:
         return os.access(local_path(self._project.root, path), os.R_OK)
@@ -202,7 +208,7 @@ class Secrets:
 
     def _find_supply(self, store: "Store", address: str, _revision: int) -> _Supply:
         from skyctl.reconcile.sealing import unseal
-        from skyctl.state.lease import actor
+        from skyctl.state.lease import actor, user_of
 
         accepted, sealed = store.accepted(address), store.sealed(address)
         unsealed = unseal(store.database, sealed) if sealed else None
@@ -210,11 +216,13 @@ class Secrets:
             who = store.submitter(address)
             trouble = "it is not sealed for this driver" if sealed and not unsealed else "state holds no copy of it"
             fault = f"{trouble}; {who or 'its submitter'} can hand it over with `skyctl retry {address}`"
-            is_old = not (sealed or accepted.submitter)
+            is_old = not (sealed or accepted.submitter)  # accepted by a version that sealed nothing
             return _Supply(unsealed, fault, is_old, is_old and who == actor())
         is_current = bool(accepted and sealed and sealed.task_id == accepted.task_id)
-        # A command that drives what it has not planned, like `run`, has no values that are meant for it.
-        is_bystander = not (store.lease.me.is_watch or address in self.inline)
+        is_bystander = self._answers_for is not None and address not in self._answers_for
+        if is_bystander and accepted and user_of(accepted.submitter) not in ("", user_of(actor())):
+            fault = "the driver is another person's command; `skyctl apply` or `skyctl watch` can provide it"
+            return _Supply(unsealed, fault, trusts_digests=True)
         is_elsewhere = sealed is not None and sealed.root != str(self._project.root)
         return _Supply(
             unsealed, is_sealed_first=is_current and is_bystander, is_other_checkout=is_current and is_elsewhere

@@ -146,8 +146,12 @@ class Store:
         """Who accepted its spec. Where the spec does not say, that is in the history, or else unknown."""
         if (accepted := self.accepted(address)) and accepted.submitter:
             return accepted.submitter
-        plans = (plan for plan in reversed(self.history()) if plan.digest)
-        return next((plan.actor for plan in plans if any(item["address"] == address for item in plan.changes)), "")
+        for plan in reversed(self.history()):
+            for change in (change for change in plan.changes if change["address"] == address):
+                if change["action"] in ("create", "replace"):
+                    return plan.actor
+                address = change.get("moved_from") or address
+        return ""
 
     def has_only_one_offs_since(self, serial: int) -> bool:
         """Whether every plan that was accepted after `serial` only made or deleted one-offs."""

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.cli.test_sealed import query, started_watch
+from tests.cli.test_sealed import lose_node, query, started_watch
 from tests.e2e.watching import Watch
 from tests.harness import free_port, wait_until
 
@@ -64,8 +64,7 @@ def test_a_watch_takes_over_from_a_command_and_gets_its_secrets(project, command
     wait_until(lambda: query(project, keys) == [(2,)])
     first.send_signal(signal.SIGINT)
     assert first.wait(60) == 1
-    for process in project.processes():
-        process.kill()
+    lose_node(project)
     wait_until(lambda: project.lines("ran") == ["mine"] * 2, 90)
 
 

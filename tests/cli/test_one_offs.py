@@ -137,3 +137,31 @@ def test_a_one_off_does_not_make_a_saved_plan_stale(project):
     project.run("apply", saved)
     assert statuses(project) == {"job/a": "SUCCEEDED", "job/exp": "SUCCEEDED"}
     assert "is stale" in project.run("apply", saved, code=1).stderr
+
+
+def test_a_one_off_makes_way_for_a_manifest_that_wants_its_name(project):
+    first = (
+        "name: train\nsecrets: {KEY: null}\nrun: echo one-off >> @OUT@/ran; until [ -e @OUT@/go ]; do sleep 0.1; done"
+    )
+    second = "name: after\nsecrets: {KEY: null}\nrun: echo $KEY >> @OUT@/ran"
+    project.write("steps.yaml", f"name: steps\n---\n{first}\n---\n{second}\n")
+    run = project.spawn("run", "steps.yaml", "--yes", env={"KEY": "sealed"})
+    wait_until(lambda: project.lines("ran"), 90)
+    project.write("a.yaml", "kind: Job\nname: train\nrun: echo manifest >> @OUT@/ran; exit 3\n")
+    assert project.changes() == {"job/train-2": "move", "job/after": "update", "job/train": "create"}
+    project.apply(code=1)
+    (project.out / "go").touch()
+    _, said = run.communicate(timeout=120)
+    assert run.returncode == 0 and "job/train is now job/train-2" in said and "Done: 2 SUCCEEDED" in said
+    assert (project.lines("ran"), project.changes()) == (["one-off", "manifest", "sealed"], {})
+    assert statuses(project) == {"job/train": "FAILED", "job/train-2": "SUCCEEDED", "job/after": "SUCCEEDED"}
+
+
+def test_a_one_off_waits_for_what_it_depends_on(project):
+    project.write("a.yaml", "kind: Job\nname: a\nrun: until [ -e @OUT@/go ]; do sleep 0.1; done\n")
+    project.apply("--detach")
+    (file := project.base / "b.yaml").write_text("kind: Job\nname: b\ndepends_on: job/a\nrun: 'true'\n")
+    run = project.spawn("run", file, "--yes")
+    wait_until(lambda: "job/b" in statuses(project) and project.status("b")["message"], 90)
+    (project.out / "go").touch()
+    assert (run.wait(120), statuses(project)["job/b"]) == (0, "SUCCEEDED")

@@ -5,8 +5,9 @@ import json
 import os
 import sqlite3
 import zlib
-from contextlib import closing
+from contextlib import closing, suppress
 
+import psutil
 import pytest
 
 from tests.e2e.watching import Watch
@@ -57,6 +58,12 @@ def started_watch(project, env, *args):
     return watch
 
 
+def lose_node(project):
+    for process in project.processes():
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 def await_runs(project, count):
     wait_until(lambda: len(project.lines("ran")) == count, 90)
 
@@ -82,8 +89,7 @@ def test_a_one_off_gets_its_submitters_values_also_when_recovered_by_a_restarted
 
     watch.stop()
     watch = started_watch(project, daemon)
-    for process in project.processes():
-        process.kill()
+    lose_node(project)
     await_runs(project, 2)
     assert project.lines("ran") == [ALICES] * 2
 
@@ -196,3 +202,16 @@ def test_a_one_off_from_before_sealing_gets_only_values_that_are_known_to_be_its
 
 def test_a_key_that_could_be_guessed_is_refused(project):
     assert "$SKYCTL_KEY has fewer" in project.run(*RUN, env=person(project, "alice", SKYCTL_KEY="x"), code=1).stderr
+
+
+def test_a_one_off_that_drives_gives_its_own_files_to_nobody_elses_work(project):
+    first = "kind: Job\nname: a\nrun: until [ -e @OUT@/a ]; do sleep 0.1; done\n"
+    second = "kind: Job\nname: b\ndepends_on: job/a\nfile_mounts: {~/.login: ~/.login}\nrun: cat ~/.login > @OUT@/b\n"
+    project.write("a.yaml", f"{first}---\n{second}")
+    project.apply("--detach", env=person(project, "alice"))
+    project.spawn(*RUN, env=person(project, "bob"))
+    await_runs(project, 1)
+    (project.out / "a").touch()
+    wait_until(lambda: "another person's command" in project.status("b")["message"], 90)
+    project.apply(env=person(project, "alice"))
+    assert project.lines("b") == ["alice-login-marker"]

@@ -76,7 +76,7 @@ def test_a_cluster_keeps_its_disk_while_its_nodes_still_suit(project):
     for resources, action in [
         ({"cpus": 1, "infra": "local"}, "update"),
         ({"any_of": [{"cpus": 1}, {"cpus": 0.5}]}, "update"),
-        ({"cpus": 0.5}, "replace"),
+        ({"cpus": 0.5}, "update"),
     ]:
         declare(project, cluster("c", resources=resources))
         [change] = project.json("plan")["changes"]
