@@ -7,7 +7,7 @@ RUN python -m venv /opt/skyctl \
 FROM python:3.12-slim
 # tini reaps what git and ssh leave behind. ssh refuses a user that has no name.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends git gnupg openssh-client tini \
+    && apt-get install --yes --no-install-recommends git git-lfs gnupg openssh-client tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --create-home skyctl
 COPY --from=build /opt/skyctl /opt/skyctl

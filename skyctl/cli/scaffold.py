@@ -7,13 +7,14 @@ from typing import Any
 from skyctl.cli import output
 from skyctl.cli.importing import survey
 from skyctl.errors import SkyctlError
-from skyctl.spec.project import PROJECT_FILE, load_project
+from skyctl.spec.project import DEFAULT_STATE, PROJECT_FILE, load_project
 from skyctl.spec.schema import SCHEMAS, schema_text
 from skyctl.spec.values import is_name, name_from
 from skyctl.spec.yaml_writer import to_yaml
 from skyctl.templates import render
 
 _SCHEMAS = ".skyctl"
+_STATE_FILES = f"/{DEFAULT_STATE}*"  # with SQLite's logs, and backups
 _HELLO = {"kind": "Job", "name": "hello", "run": 'echo "Hello from node $SKYPILOT_NODE_RANK."\n'}
 
 
@@ -68,7 +69,7 @@ def _write(file: Path, text: str) -> None:
 
 def _ignore_state(file: Path) -> None:
     before = file.read_bytes() if file.exists() else b""
-    if not {b"state/", b"/state/", b"/state"} & set(before.split()):
+    if _STATE_FILES.encode() not in before.split():
         with file.open("ab") as appender:
-            appender.write(b"/state/\n" if before[-1:] in (b"", b"\n") else b"\n/state/\n")
-        print(f"Added /state/ to {file}")
+            appender.write(b"\n" * (before[-1:] not in (b"", b"\n")) + f"{_STATE_FILES}\n".encode())
+        print(f"Added {_STATE_FILES} to {file}")

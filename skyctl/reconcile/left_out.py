@@ -29,10 +29,11 @@ class LeftOut:
         self.secret_files = {local_path(project.root, path) for path in secret_files}
         manifests = {path for each in revisions for path in each.manifest_files}
         self.paths = {local_path(project.root, path) for path in manifests} | {project.root / p for p in manifests}
-        self.paths |= {project.root / "state", skyctl_home(), *self.secret_files}
+        self.paths |= {skyctl_home(), *self.secret_files}
         if isinstance(state := project.state_location, Path):
             self.paths |= {Path(f"{state}{suffix}") for suffix in ("", "-wal", "-shm")}
             self.paths |= {file for file in state.parent.glob("*.backup") if file.name.startswith(f"{state.name}.")}
+            self.paths |= {file for file in state.parent.glob(".*") if file.name.startswith(f".{state.name}.draft-")}
 
 
 def _whole_project(session: Session) -> Revision:

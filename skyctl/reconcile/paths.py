@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from skyctl.spec.git_index import checkout_of
+
 
 def local_path(root: Path, path: str) -> Path:
     return Path(os.path.realpath(root / os.path.expanduser(path)))
@@ -10,4 +12,4 @@ def local_path(root: Path, path: str) -> Path:
 
 def repository_of(root: Path) -> Path:
     """The top of the git checkout that holds the project, or else the project itself."""
-    return next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    return checkout_of(root) or root

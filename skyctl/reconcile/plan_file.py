@@ -13,11 +13,11 @@ from skyctl.errors import PLAN_AGAIN, SkyctlError
 from skyctl.model.change import FORMAT_VERSION, Action
 from skyctl.model.codec import decode, encode
 from skyctl.model.tree import Layered, blobs_of
+from skyctl.reconcile.own_files import PLAN_MEMBER
 from skyctl.reconcile.planning import Proposal, plan_request
 from skyctl.reconcile.policy.verdict import check_saved
 from skyctl.reconcile.request import Request
 from skyctl.reconcile.session import Session
-from skyctl.reconcile.snapshot import PLAN_MEMBER
 from skyctl.spec.limits import MIB
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, NotImplementedError, RuntimeError)
@@ -126,7 +126,7 @@ def reopen(session: Session, path: Path) -> Proposal:
         raise SkyctlError(cause, "Choose those with -C and -w.")
     if saved.state_id not in ("", store.state_id if store else ""):
         raise SkyctlError(f"{path} is stale: it was planned against another state", PLAN_AGAIN)
-    if saved.serial != world.serial:
+    if saved.serial != world.serial and not (store and store.has_only_one_offs_since(saved.serial)):
         raise SkyctlError(f"{path} is stale: another plan has been applied since it was made", PLAN_AGAIN)
     proposal = plan_request(session, saved.request, world, _Archive(path, archive), refresh=True)
     # A driver may have made a repair in the meantime. Nothing else may differ.

@@ -1,31 +1,33 @@
 """Snapshots of local files: names, contents and the executable bit, and nothing that differs between clones."""
 
 import hashlib
-import heapq
-import os
 import posixpath
-import stat
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from skyctl.errors import PLAN_AGAIN, SkyctlError
+from skyctl.home import skyctl_home
 from skyctl.model.tree import Entry, Tree, digest_of, encode_tree
-from skyctl.reconcile.ignore import Ignored
+from skyctl.reconcile.credential_files import CredentialFiles
+from skyctl.reconcile.git import lfs
+from skyctl.reconcile.listing import Listing, list_files
+from skyctl.reconcile.own_files import HEAD_BYTES, output_files
 from skyctl.spec import limits
+from skyctl.spec.pointers import LFS
 
-# The first member of a saved plan's zip. Saving a plan inside a workdir must not change that workdir.
-PLAN_MEMBER = "skyctl-plan.json"
-_ZIP_NAME_OFFSET = 30
+IGNORE_IT = "If it keeps changing, as a log does, ignore it in .gitignore or .skyignore, or write it elsewhere."
 _PIECE = 4 * limits.MIB
 
 
-def size_text(size: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if size < 1024:
-            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1024
-    return f"{size:.1f} GiB"
+@dataclass(frozen=True)
+class Snapshot:
+    name: str
+    private: Tree  # files with credentials. No blob is kept of them, and the tree has an empty file in each one's place
+    own: set[str]  # as in Listing
+    once_dropped: set[str]
 
 
 class LocalFiles:
@@ -33,94 +35,98 @@ class LocalFiles:
 
     def __init__(self, left_out: Iterable[Path] = ()) -> None:
         self._left_out = {str(path) for path in left_out}
-        self._taken: dict[tuple[Path, Path | None], str] = {}
+        self._clones = [skyctl_home().resolve() / "git"]  # skyctl's own checkouts lie in these
+        self._credentials = CredentialFiles()
+        self._taken: dict[tuple[Path, Path | None, bool], Snapshot] = {}
         self._blobs: dict[str, bytes | str] = {}  # the bytes, or the file that has them
         self._hashed: list[str] = []
         self.trees: dict[str, Tree] = {}
 
     def take(self, source: Path, repository: Path | None = None) -> str:
-        """The snapshot's name. git's rules for the folders above `source` apply if `repository` is given."""
-        if (source, repository) not in self._taken:
-            try:
-                tree = self._hash(source, self._list(source, repository))
-            except OSError as error:
-                raise SkyctlError(
-                    f"cannot read {error.filename or source}: {error.strerror}", "Check the path."
-                ) from None
-            data = encode_tree(tree)
-            name = self._taken[source, repository] = digest_of(data)
-            self._blobs[name], self.trees[name] = data, tree
-        return self._taken[source, repository]
+        """The name of a snapshot with every file in it, credentials too."""
+        return self._take(source, repository, withholds=False).name
 
-    def side_by_side(self, snapshots: dict[str, str]) -> str:
+    def take_to_store(self, source: Path, repository: Path | None = None) -> Snapshot:
+        """git's rules for the folders above `source` apply if `repository` is given."""
+        return self._take(source, repository, withholds=not self._is_in_clone(source))
+
+    def _take(self, source: Path, repository: Path | None, withholds: bool) -> Snapshot:
+        if (key := (source, repository, withholds)) not in self._taken:
+            listing = self.listing(source, repository)
+            with _reading(source):
+                tree, private = self._hash(listing, withholds)
+            self._taken[key] = Snapshot(self.add(tree), private, listing.own, listing.once_dropped)
+        return self._taken[key]
+
+    def side_by_side(self, snapshots: dict[str, Snapshot]) -> Snapshot:
         """One snapshot, which holds each of these under its name."""
-        tree = {
-            posixpath.join(folder, path) if path else folder: entry
-            for folder, name in snapshots.items()
-            for path, entry in self.trees[name].items()
-        }
+        parts = snapshots.items()
+        return Snapshot(
+            self.add(_under_names({folder: self.trees[part.name] for folder, part in parts})),
+            _under_names({folder: part.private for folder, part in parts}),
+            {_join(folder, path) for folder, part in parts for path in part.own},
+            {_join(folder, path) for folder, part in parts for path in part.once_dropped},
+        )
+
+    def add(self, tree: Tree) -> str:
         data = encode_tree(tree)
-        self._blobs[digest_of(data)], self.trees[digest_of(data)] = data, tree
-        return digest_of(data)
+        name = digest_of(data)
+        self._blobs[name], self.trees[name] = data, tree
+        return name
 
     @property
     def paths(self) -> set[str]:
         """Of the files that its snapshots hold."""
         return set(self._hashed)
 
-    def check_size(self, source: Path) -> None:
-        """Without reading any file."""
-        with suppress(OSError):  # a run that needs it says so
-            _check_size(source, self._list(source, None))
+    def add_clone(self, clone: Path) -> None:
+        """A checkout that skyctl made. All of it is committed, and its LFS files may be downloaded."""
+        self._clones.append(clone)
+
+    def _is_in_clone(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self._clones))
 
     def leave_out_of_copy(self, original: Path, copy: Path) -> None:
         """What is left out under `original` is left out under a checkout of it too."""
         inside = [path for path in map(Path, self._left_out) if path.is_relative_to(original)]
         self._left_out |= {str(copy / path.relative_to(original)) for path in inside}
 
-    def _list(self, source: Path, repository: Path | None) -> dict[str, os.stat_result]:
-        if not source.is_dir():
-            if not stat.S_ISREG((found := source.stat()).st_mode):
-                raise SkyctlError(f"{source} is neither a file nor a folder", "Check the path.")
-            return {"": found}
-        files: dict[str, os.stat_result] = {}
-        pending = [("", Ignored.at(source, repository))]
-        while pending and len(files) <= limits.WORKDIR_FILES:
-            folder, ignored = pending.pop()
-            ignored = ignored.within(source / folder, folder)
-            with os.scandir(source / folder) as entries:
-                for entry in entries:
-                    path = folder + entry.name
-                    if entry.name in (".git", "skyctl.yaml") or entry.path in self._left_out:
-                        continue
-                    if entry.name == "state" and (source / folder / "skyctl.yaml").exists():  # a nested project's
-                        continue
-                    if entry.is_dir(follow_symlinks=False):
-                        pending += [] if f"{path}/" in ignored else [(f"{path}/", ignored)]
-                    elif (entry.is_symlink() or entry.is_file()) and path not in ignored:
-                        files[path] = entry.stat(follow_symlinks=False)
-        return files
+    @cached_property
+    def _outputs(self) -> set[tuple[int, int]]:
+        return output_files()
 
-    def _hash(self, source: Path, files: dict[str, os.stat_result]) -> Tree:
-        _check_size(source, files)
-        tree = {}
-        for path, found in files.items():
-            file = os.path.join(source, path) if path else str(source)
-            if stat.S_ISLNK(found.st_mode):
-                tree[path] = Entry("link", os.readlink(file), 0)
-                continue
+    def listing(self, source: Path, repository: Path | None = None) -> Listing:
+        """What a snapshot of it would hold. Raises SkyctlError if a node would not get the real files."""
+        with _reading(source):
+            listing = list_files(source, repository, self._left_out, self._outputs)
+            pointers = [Path(listing.file(path)) for path, pointer in listing.pointers.items() if pointer is LFS]
+            if pointers and self._is_in_clone(source):
+                lfs.download(pointers)
+                listing = list_files(source, repository, self._left_out, self._outputs)
+        listing.check_pointers()
+        return listing
+
+    def _hash(self, listing: Listing, withholds: bool) -> tuple[Tree, Tree]:
+        tree = {path: Entry("link", target, 0) for path, target in listing.links.items()}
+        private = {}
+        for path in listing.sizes:
+            file = listing.file(path)
             with open(file, "rb") as reader:
-                start = reader.read(_ZIP_NAME_OFFSET + len(PLAN_MEMBER))
-                if path and start.startswith(b"PK") and start[_ZIP_NAME_OFFSET:] == PLAN_MEMBER.encode():
-                    continue
-                digest = hashlib.sha256(start)
+                head = reader.read(HEAD_BYTES)
+                digest = hashlib.sha256(head)
                 while piece := reader.read(limits.MIB):
                     digest.update(piece)
-                kind = "executable" if found.st_mode & stat.S_IXUSR else "file"
-                tree[path] = Entry(kind, digest.hexdigest(), reader.tell())  # type: ignore[arg-type]
-            self._blobs[digest.hexdigest()] = file
-            self._hashed.append(file)
-        return tree
+                size = reader.tell()
+            entry = Entry("executable" if path in listing.executables else "file", digest.hexdigest(), size)
+            if withholds and self._credentials.is_private(file, head):
+                # The empty file makes its coming and going a change like any other file's.
+                private[path], tree[path] = entry, Entry("file", digest_of(b""), 0)
+                self._blobs[digest_of(b"")] = b""
+            else:
+                tree[path] = entry
+                self._blobs[entry.content] = file if entry.size else b""
+                self._hashed.append(file)
+        return tree, private
 
     def read(self, digest: str) -> Iterator[bytes]:
         source = self._blobs[digest]
@@ -136,26 +142,20 @@ class LocalFiles:
         except OSError:
             seen.update(b"unreadable")
         if seen.hexdigest() != digest:
-            raise SkyctlError(f"{source} has changed since it was planned", PLAN_AGAIN)
+            raise SkyctlError(f"{source} has changed since it was planned", f"{PLAN_AGAIN} {IGNORE_IT}")
 
 
-def outward_links(tree: Tree) -> list[str]:
-    """Relative links to outside the snapshot. An absolute one may well mean something on the node."""
-    links = ((path, entry.content) for path, entry in tree.items() if entry.kind == "link")
-    reached = ((path, posixpath.normpath(posixpath.join(posixpath.dirname(path), to))) for path, to in links)
-    return sorted(path for path, target in reached if target.partition("/")[0] == "..")
+def _under_names(trees: dict[str, Tree]) -> Tree:
+    return {_join(folder, path): entry for folder, tree in trees.items() for path, entry in tree.items()}
 
 
-def _check_size(source: Path, files: dict[str, os.stat_result]) -> None:
-    total = sum(found.st_size for found in files.values())
-    if total <= limits.WORKDIR_BYTES and len(files) <= limits.WORKDIR_FILES:
-        return
-    limit = (
-        f"{limits.WORKDIR_BYTES // limits.MIB} MiB"
-        if total > limits.WORKDIR_BYTES
-        else f"{limits.WORKDIR_FILES:,} files"
-    )
-    largest = heapq.nlargest(5, files, key=lambda path: files[path].st_size)
-    listed = ", ".join(f"{path or source.name} ({size_text(files[path].st_size)})" for path in largest)
-    cause = f"{source} is over the limit of {limit} for a snapshot. Its largest files are {listed}"
-    raise SkyctlError(cause, "List what the task does not need in .gitignore or .skyignore.")
+def _join(folder: str, path: str) -> str:
+    return posixpath.join(folder, path) if path else folder
+
+
+@contextmanager
+def _reading(source: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SkyctlError(f"cannot read {error.filename or source}: {error.strerror}", "Check the path.") from None

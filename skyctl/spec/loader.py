@@ -10,10 +10,11 @@ from pathlib import Path
 
 from skyctl.errors import Problem, Rejected, SkyctlError, choose_from, did_you_mean
 from skyctl.spec.assemble import address_of, bare_drafts, finish, manifest_drafts
-from skyctl.spec.discovery import discover
+from skyctl.spec.discovery import Search
 from skyctl.spec.draft import Declared, Draft
 from skyctl.spec.manifest import KINDS, Task, kind_named
 from skyctl.spec.overlay import overlay
+from skyctl.spec.pointers import LONGEST, pointer_in
 from skyctl.spec.project import Project
 from skyctl.spec.references import check_references
 from skyctl.spec.skypilot import has_kind, looks_like_task
@@ -31,16 +32,21 @@ class Revision:
     manifest_files: set[str] = field(default_factory=set)  # from the root; no snapshot holds them
     folder: str = "."  # of the one file that it was loaded from
     pipeline_of: dict[str, str] = field(default_factory=dict)  # by the address of each of their Jobs
+    is_whole: bool = False  # it has every manifest of the project
 
 
 def load_revision(project: Project, inputs: Inputs) -> Revision:
     loader = _Loader(project.root, project, inputs)
-    paths = discover(project.root, project.settings.include, project.settings.exclude)
+    loader.revision.is_whole = True
+    search = Search(project.root, project.settings.include, project.settings.exclude)
+    paths = search.files()
+    loader.problems += search.problems()
     loader.render_templates(paths)
     loader.problems += _unknown_defaults(project)
     loader.revision.warnings += project.warnings()
     for path in paths:
         loader.load_file(path)
+    loader.revision.warnings += search.warnings([*loader.task_files, *project.policy.hook_files])
     loader.check_vars()
     loader.check_unreadable()
     loader.check_strays()
@@ -118,7 +124,11 @@ class _Loader:
             self.problems += rejected.problems
 
     def text(self, path: str) -> str:
-        return read_text(os.path.join(self.root, os.path.expanduser(path)), self.labels.get(path, path))
+        label = self.labels.get(path, path)
+        text = read_text(os.path.join(self.root, os.path.expanduser(path)), label)
+        if len(text) <= LONGEST and (pointer := pointer_in(text.encode())):
+            raise Rejected([Problem(label, 0, f"is {pointer.what}, not the real file", pointer.fix)])
+        return text
 
     def render_templates(self, paths: Iterable[str]) -> None:
         sources = {}

@@ -14,7 +14,7 @@ def test_init_makes_a_project_that_plans_and_that_editors_can_check(project):
     fresh = project.base / "my project"
     project.run("init", fresh)
     assert project.changes(cwd=fresh) == {"job/hello": "create"}
-    assert (fresh / ".gitignore").read_text() == "/state/\n"
+    assert (fresh / ".gitignore").read_text() == "/state/skyctl.db*\n"
     for name in ("skyctl.yaml", "hello.yaml"):
         schema = (fresh / name).read_text().splitlines()[0].partition("$schema=")[2]
         assert "$defs" in json.loads((fresh / schema).read_text())

@@ -12,14 +12,14 @@ def job(name, rest=""):
 
 
 def test_discovery(folder):
-    skipped = ["state/a.yaml", ".hidden/a.yaml", "inner/a.yaml", "env/a.yaml", "old/a.yaml", "a.txt"]
+    skipped = [".hidden/a.yaml", "inner/a.yaml", "env/a.yaml", "old/a.yaml", "a.txt"]
     revision = folder.project(
         {path: job("skipped") for path in skipped}
         | {
             "skyctl.yaml": "project: test\nexclude: [old]",
             "inner/skyctl.yaml": "project: inner",
             "env/pyvenv.cfg": "",
-            "deep/state/é b.yml": job("a") + "---\n" + job("b"),
+            "state/é b.yml": job("a") + "---\n" + job("b"),
             "k8s.yaml": "apiVersion: batch/v1\nkind: Job",
             "half.yaml": "apiVersion: skyctl/v1\n" + job("half"),
             "other.yaml": "lr: !Ref x\nlr: 2",

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from skyctl.errors import SkyctlError
-from skyctl.model.resource import Content
+from skyctl.reconcile.git.checkout import check_out
 from skyctl.reconcile.git.command import git
 from skyctl.reconcile.paths import repository_of
-from skyctl.reconcile.snapshot import LocalFiles
+from skyctl.reconcile.snapshot import LocalFiles, Snapshot
 from skyctl.spec.mounts import GitSource
 from skyctl.spec.project import PROJECT_FILE
 
@@ -20,37 +20,35 @@ class GitSources:
         self._files = files
         self._cleanup = cleanup
         self._commits: dict[tuple[str, str], str | None] = {}
-        self._fetched: dict[tuple[str, str], tuple[str, str]] = {}
+        self._fetched: dict[tuple[str, str], tuple[str, Snapshot]] = {}
 
-    def pin(self, source: GitSource, root: Path, before: Content | None) -> tuple[str, str]:
-        """The commit that `ref` names now, and its snapshot. A commit that state has is not fetched again."""
+    def pin(self, source: GitSource, root: Path, known: str) -> tuple[str, Snapshot] | None:
+        """The commit that `ref` names now, and its snapshot. None if that is `known`, which is not fetched again."""
         url = str(root / os.path.expanduser(source.url)) if ":" not in source.url else source.url
         key = url, source.ref or "HEAD"
         if key not in self._commits:
             self._commits[key] = _look_up(*key)
         commit = self._commits[key]
-        if before and before.commit and before.commit.startswith(commit or key[1].lower()):
-            return before.commit, before.files["workdir"]
+        if known and known.startswith(commit or key[1].lower()):
+            return None
         if key not in self._fetched:
             self._fetched[key] = self._fetch(*key, root, is_named=commit is not None)
         return self._fetched[key]
 
-    def _fetch(self, url: str, ref: str, root: Path, is_named: bool) -> tuple[str, str]:
+    def _fetch(self, url: str, ref: str, root: Path, is_named: bool) -> tuple[str, Snapshot]:
         folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="skyctl-"))).resolve()
         git("init", "--quiet", str(folder))
         # Not every server hands out a commit by its id, so that takes the whole history.
         what = ("--depth=1", "--", url, ref) if is_named else ("--tags", "--", url, "+refs/heads/*:refs/remotes/o/*")
         git("-C", str(folder), "fetch", "--quiet", *what)
-        git("-C", str(folder), "checkout", "--quiet", "--detach", "FETCH_HEAD" if is_named else ref)
-        if (folder / ".gitmodules").exists():
-            git("-C", str(folder), "remote", "add", "--", "origin", url)
-            git("-C", str(folder), "submodule", "--quiet", "update", "--init", "--recursive")
+        check_out(folder, url, "FETCH_HEAD" if is_named else ref)
+        self._files.add_clone(folder)
         repository = repository_of(root)
         if (folder / root.relative_to(repository) / PROJECT_FILE).exists():  # it is this project's own repository
             self._files.leave_out_of_copy(repository, folder)
         if not os.path.lexists(rules := folder / ".skyignore"):
             rules.write_text("/.skyignore\n")  # sets .gitignore aside: a committed file belongs, even if it matches
-        return git("-C", str(folder), "rev-parse", "HEAD").strip(), self._files.take(folder)
+        return git("-C", str(folder), "rev-parse", "HEAD").strip(), self._files.take_to_store(folder)
 
 
 def _look_up(url: str, ref: str) -> str | None:

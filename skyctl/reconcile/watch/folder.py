@@ -10,9 +10,14 @@ from pathlib import Path
 from watchfiles import Change, watch
 
 from skyctl.home import skyctl_home
+from skyctl.model.words import listed
 from skyctl.reconcile.git.commits import source_of
+from skyctl.reconcile.own_files import has_state_name, output_files
 from skyctl.reconcile.paths import repository_of
-from skyctl.reconcile.watch.follower import Checkout, Unsettled
+from skyctl.reconcile.snapshot import IGNORE_IT
+from skyctl.reconcile.watch.follower import Checkout, Restless, Unsettled
+from skyctl.reconcile.watch.restless import Streak, after_change
+from skyctl.spec.ignore import Ignored
 
 _QUIET_MS, _LONGEST_BURST_MS = 80, 400
 _GRAVE_QUIET_SECONDS = 3  # before a delete or an error is believed
@@ -25,24 +30,35 @@ class Folder:
     def __init__(self, root: Path, stop: threading.Event, warn: Callable[[str], None]) -> None:
         self.place = str(root)
         self._root = root
-        self._own = (f"{root}/state/", f"{skyctl_home()}/")
-        self._folders: set[str] = set()  # that snapshots were taken from
+        self._home = f"{skyctl_home()}/"
+        self._outputs = output_files()
+        self._ignored = Ignored.in_project(root)
+        self._planned: Collection[str] = ()  # the files that the last plan read
+        self._folders: set[str] = set()  # of those files
+        self._named: set[str] = set()  # of those that were read though git ignores them
+        self._streaks: dict[str, Streak] = {}
+        self._open_since: dict[str, float] = {}  # the file that was last found open for writing
         self._heard = threading.Event()
         self._changed: dict[str, float] = {}  # and when, since the last revision that was whole
         self._read: set[str] = set()  # by that revision
         self._doubted: tuple[set[str], float] | None = None  # a grave finding's missing files, and since when
         self._began = 0.0
         self._count = 0
+        self._stamp: object = 0
         self._is_deaf = False
         listening = threading.Event()
         threading.Thread(target=self._listen, args=(stop, listening, warn), name="folder", daemon=True).start()
         listening.wait()
 
     def _listen(self, stop: threading.Event, listening: threading.Event, warn: Callable[[str], None]) -> None:
+        def matters(_: Change, path: str) -> bool:
+            listening.set()  # `watch` yields nothing for as long as changes that do not matter keep coming
+            return self._matters(path)
+
         try:
             for changes in watch(
                 self._root,
-                watch_filter=self._matters,
+                watch_filter=matters,
                 step=_QUIET_MS,
                 debounce=_LONGEST_BURST_MS,
                 stop_event=stop,
@@ -52,7 +68,10 @@ class Folder:
             ):
                 listening.set()
                 if changes:
-                    self._changed = self._changed | {path: time.monotonic() for _, path in changes}
+                    now = time.monotonic()
+                    self._changed = self._changed | {path: now for _, path in changes}
+                    streaks = {path: streak for path, streak in self._streaks.items() if not streak.is_over(now)}
+                    self._streaks = streaks | {path: after_change(streaks.get(path), path, now) for _, path in changes}
                     self._count += 1
                     self._heard.set()
         except Exception as error:
@@ -60,14 +79,27 @@ class Folder:
             warn(f"changes to {self._root} cannot be heard, so it is read at each --interval: {error}")
         listening.set()
 
-    def _matters(self, _: Change, path: str) -> bool:
+    def _matters(self, path: str) -> bool:
         if "/.git/" in path:
-            return path.endswith("/.git/logs/HEAD")
-        if path.startswith(self._own) or path.endswith(_SQLITE_LOGS) or "/__pycache__" in path:
+            return path.endswith(("/.git/logs/HEAD", "/.git/index", "/.git/info/exclude"))
+        if path in self._planned:
+            return True
+        if path.startswith(self._home) or path.endswith(_SQLITE_LOGS) or "/__pycache__" in path:
             return False
-        # One with no suffix may be a folder. Others, like logs, count only beside what a snapshot holds.
         folder, name = os.path.split(path)
+        if has_state_name(name) or (folder not in self._named and self._is_ignored(path)):
+            return False
+        with suppress(OSError):
+            if ((found := os.stat(path)).st_dev, found.st_ino) in self._outputs:
+                return False
+        # One with no suffix may be a folder. Others, like logs, count only beside what a snapshot holds.
         return name.endswith((*_MANIFESTS, ".py", "ignore")) or "." not in name or folder in self._folders
+
+    def _is_ignored(self, path: str) -> bool:
+        inside = path[len(self.place) + 1 :]
+        if not inside or f"{inside}/" in self._ignored.tracked:
+            return False
+        return inside in self._ignored or (os.path.isdir(path) and f"{inside}/" in self._ignored)
 
     def wait(self, seconds: float) -> bool:
         return self._heard.wait(seconds)
@@ -77,14 +109,18 @@ class Folder:
         self._began = time.time()
         stamp = time.monotonic() if self._is_deaf else self._count
         self._check_git()
+        if stamp != self._stamp:  # the rules, or what git tracks, may have changed
+            self._ignored, self._stamp = Ignored.in_project(self._root), stamp
         return Checkout(self._root, source_of(self._root), stamp)
 
     def confirm(self, checkout: Checkout, files: Collection[str], is_grave: bool) -> None:
         self._check_git()
-        self._folders = set(map(os.path.dirname, files)) or self._folders
+        if files and files != self._planned:
+            self._planned, self._folders = set(files), set(map(os.path.dirname, files))
+            inside = (path for path in files if path.startswith(f"{self.place}/"))
+            self._named = {os.path.dirname(path) for path in inside if path[len(self.place) + 1 :] in self._ignored}
         changed = {path: at for path, at in self._changed.items() if path in files or path.endswith(_MANIFESTS)}
-        if busy := _being_written({*files, *changed}) or self._touched_since_fetch(files):
-            raise Unsettled(f"{os.path.relpath(busy, self._root)} is being written")
+        self._check_still(files, changed)
         # An editor may empty or remove a file just before it writes the new one.
         is_grave |= any(os.path.isfile(path) and not os.path.getsize(path) for path in changed)
         missing = {path for path in self._read.difference(files) if not os.path.lexists(path)}
@@ -99,6 +135,19 @@ class Folder:
         self._doubted = None
         self._changed = {path: at for path, at in self._changed.items() if changed.get(path, at) != at}
         self._read = set(files) or self._read
+
+    def _check_still(self, files: Collection[str], changed: Collection[str]) -> None:
+        now, held = time.monotonic(), _being_written({*files, *changed})
+        self._open_since = {held: self._open_since.get(held, now)} if held else {}
+        moving = {path: streak for path, streak in self._streaks.items() if path in files and streak.may_go_on(now)}
+        restless = [path for path, streak in moving.items() if streak.is_restless]
+        if held and now - self._open_since[held] >= _GRAVE_QUIET_SECONDS and not held.endswith(_MANIFESTS):
+            restless.append(held)
+        if restless:
+            names = listed(sorted({os.path.relpath(path, self._root) for path in restless}))
+            raise Restless(f"{names} is still being written, so no snapshot of it would last", IGNORE_IT)
+        if busy := held or min(moving, default="") or self._touched_since_fetch(files):
+            raise Unsettled(f"{os.path.relpath(busy, self._root)} is being written", IGNORE_IT)
 
     def _touched_since_fetch(self, files: Collection[str]) -> str:
         for path in files:

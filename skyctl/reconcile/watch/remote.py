@@ -4,16 +4,22 @@ import hashlib
 import os
 import shutil
 import threading
+import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from skyctl.errors import SkyctlError
+from skyctl.reconcile.git import lfs
+from skyctl.reconcile.git.checkout import check_out
 from skyctl.reconcile.git.command import git
 from skyctl.reconcile.git.commits import commit_in
-from skyctl.reconcile.watch.cache import claim_folder, mark_used
+from skyctl.reconcile.own_files import head_of
+from skyctl.reconcile.watch.cache import UNUSED_SECONDS, claim_folder, mark_used
 from skyctl.reconcile.watch.follower import Checkout, Untrusted
+from skyctl.spec.git_index import ask_git
+from skyctl.spec.pointers import LFS, pointer_in
 from skyctl.spec.project import PROJECT_FILE
 
 _FETCHED, _GOOD = "refs/tags/fetched", "refs/tags/good"
@@ -34,6 +40,7 @@ class Remote:
         self.place = self._url + name
         self._folder = claim_folder(hashlib.sha256(f"{self._url} {ref} {path}".encode()).hexdigest()[:12])
         self._repository = self._folder / "repository"
+        self._lfs = self._repository / "lfs"
         for old in self._folder.iterdir():
             if old.is_dir() and old != self._repository:
                 shutil.rmtree(old)
@@ -101,10 +108,9 @@ class Remote:
         draft = self._folder / "draft"
         shutil.rmtree(draft, ignore_errors=True)
         git("clone", "--quiet", "--shared", "--no-checkout", "--", str(self._repository), str(draft))
-        git("-C", str(draft), "checkout", "--quiet", "--detach", commit)
-        if (draft / ".gitmodules").exists():
-            git("-C", str(draft), "remote", "set-url", "--", "origin", self._url)
-            git("-C", str(draft), "submodule", "--quiet", "update", "--init", "--recursive")
+        git("-C", str(draft), "config", "lfs.storage", str(self._lfs))  # so that each commit downloads only what is new
+        check_out(draft, self._url, commit)
+        lfs.download(_pointers_to_load(draft / self._path))
         draft.rename(top)
 
     def confirm(self, checkout: Checkout, files: Collection[str], is_grave: bool) -> None:
@@ -116,7 +122,17 @@ class Remote:
             is_used = folder == self._repository or any(root.is_relative_to(folder) for root in (checkout.root, also))
             if folder.is_dir() and not is_used:
                 shutil.rmtree(folder, ignore_errors=True)
+        for file in self._lfs.glob("objects/*/*/*"):
+            if time.time() - file.stat().st_mtime > UNUSED_SECONDS:
+                file.unlink()
         self._collect()
+
+
+def _pointers_to_load(root: Path) -> list[Path]:
+    """The LFS files that loading a revision may read. A snapshot downloads its own."""
+    names = ask_git(root, "ls-files", "-z", "--recurse-submodules", "*.yaml", "*.yml", "*.j2")[0].split("\0")[:-1]
+    files = (root / name for name in names if (root / name).is_file())
+    return [file for file in files if pointer_in(head_of(str(file))) is LFS]
 
 
 def checked_url(url: str) -> str:

@@ -1,0 +1,42 @@
+"""Tells files like `.env`, which hold credentials and so are never stored unless git has them already."""
+
+import hashlib
+import re
+from fnmatch import translate
+from pathlib import Path
+
+from skyctl.spec.git_index import committed_blobs
+
+_NAMES = """
+    .env .env.* .env-* .env_* *.env *.env.local .envrc .flaskenv .secrets *.secret
+    secrets.toml secrets.json secrets.yaml secrets.yml
+    .netrc _netrc .pgpass .my.cnf .pypirc .npmrc .git-credentials .htpasswd .vault-token .dockercfg .databrickscfg
+    .boto .s3cfg .passwd-s3fs rclone.conf kaggle.json credentials *credentials.json client_secret*.json
+    kubeconfig *.kubeconfig *.tfvars *.tfstate *.tfstate.backup
+    id_rsa id_dsa id_ecdsa id_ed25519 *.ppk *.p12 *.pfx *.jks *.keystore
+"""
+_NAME = re.compile("|".join(map(translate, _NAMES.split())))
+_PATHS = ("/.kube/config", "/.docker/config.json", "/huggingface/token", "/.dvc/config.local")
+_SAMPLES = (".example", ".sample", ".template", ".dist")
+# At the start of a line, as in a PEM file, or as a value in a cloud's JSON key.
+_PRIVATE_KEY = re.compile(rb'(?:^|": ?")-----BEGIN [A-Z ]*PRIVATE KEY', re.MULTILINE)
+
+
+class CredentialFiles:
+    def __init__(self) -> None:
+        self._committed: dict[Path, dict[str, str]] = {}  # by folder
+
+    def is_private(self, file: str, head: bytes) -> bool:
+        """Whether it looks as if it holds credentials, and is not byte for byte what git has committed."""
+        name = file.rpartition("/")[2].lower()
+        is_named = (_NAME.match(name) and not name.endswith(_SAMPLES)) or file.endswith(_PATHS)
+        has_key = b"PRIVATE KEY" in head and _PRIVATE_KEY.search(head)
+        return bool(is_named or has_key) and not self._is_committed(Path(file))
+
+    def _is_committed(self, file: Path) -> bool:
+        if file.parent not in self._committed:
+            self._committed[file.parent] = committed_blobs(file.parent)
+        if not (blob := self._committed[file.parent].get(file.name)):
+            return False
+        data, algorithm = file.read_bytes(), hashlib.sha1 if len(blob) == 40 else hashlib.sha256
+        return algorithm(b"blob %d\0%b" % (len(data), data)).hexdigest() == blob
