@@ -20,6 +20,7 @@ from skyctl.reconcile.checks.support import Support
 from skyctl.reconcile.costs import with_costs
 from skyctl.reconcile.desired import Snapshotter
 from skyctl.reconcile.drift import is_result_gone
+from skyctl.reconcile.making_way import make_way
 from skyctl.reconcile.observe import all_views, observe_all
 from skyctl.reconcile.planner import plan_changes
 from skyctl.reconcile.policy.verdict import judge
@@ -63,7 +64,7 @@ def propose(
 
     def accepted_spec(address: str) -> Mapping[str, object] | None:
         resource = world.resources.get(address)
-        return resource.accepted.content.manifest.normal_form() if resource else None
+        return resource.accepted.content.manifest.normal_form() if resource and not resource.accepted.one_off else None
 
     if not options.destroy:
         session.project.check_workspace()
@@ -85,7 +86,8 @@ def propose(
     except SkyctlError as error:  # which may come only of an amendment that a broken hook did not make
         raise Rejected(verdict.hook_problems) if verdict.hook_problems else error from None
     of_policy = list(verdict.warnings_for(proposal.plan))
-    notes = check_changes(session, proposal.plan.changes, revision.declared, desired, world, proposal.supply)
+    own = [change for change in proposal.plan.changes if change.after.deleting or change.address in desired]
+    notes = check_changes(session, own, revision.declared, desired, proposal.world, proposal.supply)
     notes += (*revision.warnings, *snapshotter.warnings)
     warnings = (*map(str, sorted(set(notes))), *of_policy, *proposal.plan.warnings)
     return replace(proposal, plan=replace(proposal.plan, warnings=warnings))
@@ -110,6 +112,7 @@ def plan_request(session: Session, request: Request, world: World, blobs: Blobs,
                 continue
         return None
 
+    renames, world = make_way(request, world)
     supply = supply_to_plan_with(session, observations, world)
     changes = plan_changes(request, world, views, tree, time.time(), supply)
     changes, cost = with_costs(changes, world, supply)
@@ -121,7 +124,7 @@ def plan_request(session: Session, request: Request, world: World, blobs: Blobs,
     if request.targets and not request.destroy and not any(item.one_off for item in request.desired.values()):
         warnings.append("--target is in use, so other resources may have changes that are not shown")
     return Proposal(
-        Plan(tuple(changes), tuple(warnings), cost),
+        Plan((*renames, *changes), tuple(warnings), cost),
         request,
         world,
         store.state_id if store else "",
