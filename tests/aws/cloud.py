@@ -8,6 +8,7 @@ import threading
 from collections import Counter
 from contextlib import contextmanager
 from functools import cache
+from ipaddress import ip_address, ip_network
 from urllib.parse import parse_qsl, urlencode
 
 from moto.core.base_backend import BackendDict
@@ -52,6 +53,7 @@ class Cloud:
         self.has_hosts = True
         self.has_console = True
         self.full = set()
+        self.sold_out = set()
         self.over_quota = set()
         self.is_expired = False
         self.is_late = False
@@ -123,6 +125,47 @@ class Cloud:
     def reclaim(self, instance):
         self._end(instance, "Server.SpotInstanceShutdown", "Server.SpotInstanceTermination")
 
+    def reboot(self, instance):
+        with self._lock:
+            self.hosts.reboot(instance.host)
+
+    def stop(self, instance):
+        """As a person does in the console."""
+        self._end(instance, "Client.UserInitiatedShutdown", "")
+
+    def start(self, instance):
+        with self._lock:
+            instance.start()
+            self._boot(instance)
+
+    def terminate(self, instance, reason="Client.UserInitiatedShutdown", abruptly=False):
+        with self._lock:
+            (self.hosts.power_off if abruptly else self.hosts.shut_down)(instance.host)
+            instance.terminate()
+            instance.state_reason = StateReason(f"{reason}: so it went", reason)
+
+    def groups(self, region="us-east-1"):
+        with self._lock:
+            return {group.id: group for group in self.ec2(region).describe_security_groups()}
+
+    def admits(self, target, source, address, port):
+        """Whether EC2 would let a connection through. `source` is an instance, or an outside address."""
+        nic, is_outside = target.nics[0], isinstance(source, str)
+        is_private = address == nic.private_ip_address
+        if address not in (nic.private_ip_address, nic.public_ip):
+            return False
+        if is_private and (is_outside or source.vpc_id != target.vpc_id):
+            return False
+        origin = source if is_outside else getattr(source.nics[0], "private_ip_address" if is_private else "public_ip")
+        for rule in (rule for key in target.groups for rule in self.groups(target.region_name)[key].ingress_rules):
+            if rule.ip_protocol != "-1" and not int(rule.from_port) <= port <= int(rule.to_port):
+                continue
+            if rule.ip_range and ip_address(origin) in ip_network(rule.ip_range["CidrIp"]):
+                return True
+            if is_private and rule.source_group and rule.source_group["GroupId"] in source.groups:
+                return True
+        return False
+
     def leftovers(self):
         """All that costs, or that someone would have to tidy up."""
         with self._lock:
@@ -136,17 +179,19 @@ class Cloud:
         with self._lock:
             request = self.spot_requests.get(getattr(instance, "spot_instance_request_id", None))
             stops = request is None or request["type"] == "persistent"
+            self.hosts.shut_down(instance.host)
             instance.stop() if stops else instance.terminate()
             code = if_stopped if stops else if_terminated
             instance.state_reason, instance._reason = StateReason(f"{code}: so it went", code), "User initiated"
             if not stops:
                 request["state"] = "closed"
-            self.hosts.power_off(instance.host)
 
     def _watch_power(self):
         while not self._done.wait(0.1):
             with self._lock:
-                for host in self.hosts.powering_off():
+                for host in self.hosts.asking_to("reboot"):
+                    self.hosts.reboot(host)
+                for host in self.hosts.asking_to("poweroff"):
                     self._end(self._instances[host], *["Client.InstanceInitiatedShutdown"] * 2)
 
     @Request.application
@@ -229,16 +274,18 @@ class Cloud:
             raise Refusal("InsufficientInstanceCapacity", 500)
 
     def _launch(self, ec2, asked, moto):
-        if ec2.get_security_group_from_id(group := asked["NetworkInterface.1.SecurityGroupId.1"]) is None:
+        groups = [value for key, value in asked.items() if key.startswith("NetworkInterface.1.SecurityGroupId")]
+        if None in map(ec2.get_security_group_from_id, groups):
             raise Refusal("InvalidGroup.NotFound")
         self._require_room(ec2.get_subnet(asked["NetworkInterface.1.SubnetId"]).availability_zone)
         if (reply := moto()).status_code != 200:
             return reply
         self.launches.append(asked)
         reservation = list(ec2.reservations.values())[-1]
-        self._hidden |= {reservation.id, group} if self.is_late else set()
+        new = {reservation.id, groups[0]} - {instance.group for instance in self._instances.values()}
+        self._hidden |= new if self.is_late else set()
         for instance in reservation.instances:
-            instance.host, instance.group = len(self._instances) + 1, group
+            instance.host, instance.group, instance.groups = len(self._instances) + 1, groups[0], groups
             instance.launched_as = instance.instance_type
             self._instances[instance.host] = instance
             if kind := asked.get("InstanceMarketOptions.SpotOptions.SpotInstanceType"):
@@ -259,15 +306,22 @@ class Cloud:
 
     def _StartInstances(self, ec2, asked, moto):
         for instance in (named := self._named(ec2, asked)):
+            if instance.instance_type in self.sold_out:
+                raise Refusal("InsufficientInstanceCapacity", 500)
+            if instance.state_reason.code == "Server.SpotInstanceShutdown" and instance.availability_zone in self.full:
+                raise Refusal("IncorrectSpotRequestState")
             if instance.instance_type == instance.launched_as:
                 self._require_room(instance.availability_zone)
         reply = moto()
         for instance in named:
-            instance.launch_time = utcnow()
-            self._give_addresses(instance)
-            if instance.host in self.hosts.hosts:
-                self.hosts.power_on(instance.host)
+            self._boot(instance)
         return reply
+
+    def _boot(self, instance):
+        instance.launch_time = utcnow()
+        self._give_addresses(instance)
+        if instance.host in self.hosts.hosts:
+            self.hosts.power_on(instance.host)
 
     def _StopInstances(self, ec2, asked, moto):
         for instance in self._named(ec2, asked):
@@ -285,9 +339,9 @@ class Cloud:
     def _DescribeSpotInstanceRequests(self, ec2, asked, moto):
         items = (
             f"<item><spotInstanceRequestId>{name}</spotInstanceRequestId><state>{request['state']}</state>"
-            f"<instanceId>{request['instance'].id}</instanceId></item>"
+            f"<instanceId>{request['instance'].id}</instanceId><createTime>{utcnow().isoformat()}Z</createTime></item>"
             for name, request in self.spot_requests.items()
-            if request["instance"].client_token == asked["Filter.1.Value.1"]
+            if request["instance"].client_token.startswith(asked["Filter.1.Value.1"])
         )
         return f"<spotInstanceRequestSet>{''.join(items)}</spotInstanceRequestSet>"
 
@@ -297,7 +351,9 @@ class Cloud:
         return ""
 
     def _DeleteSecurityGroup(self, ec2, asked, moto):
-        if any(instance.group == asked["GroupId"] for instance in self.instances()):
+        others = (group for group in ec2.describe_security_groups() if group.id != asked["GroupId"])
+        named = [rule.source_group.get("GroupId") for group in others for rule in group.ingress_rules]
+        if asked["GroupId"] in named or any(asked["GroupId"] in instance.groups for instance in self.instances()):
             raise Refusal("DependencyViolation")
         return moto()
 

@@ -19,8 +19,10 @@ def cloud(project, monkeypatch):
     |---|---|
     | See what is there | `instances(*states)`, `leftovers()`, `launches`, `spot_requests`, `ec2(region)` |
     | Count requests | `requests(region)`, `count("RunInstances")`, `calls.clear()` |
-    | Run out of room | `full.add(zone_or_region)`, `over_quota.add(region)` |
+    | Run out of room | `full.add(zone_or_region)`, `sold_out.add(type)`, `over_quota.add(region)` |
     | Take a spot instance back | `reclaim(instance)` |
+    | Do as a person or EC2 might | `reboot(instance)`, `stop(instance)`, `start(instance)`, `terminate(instance)` |
+    | Ask the security groups | `admits(target, source, address, port)` |
     | Fail a call | `fail(action, code, status, times, after)` |
     | Show new instances late | `is_late = True`, then `reveal()` |
     | Page, with empty pages | `page_size = 2` |

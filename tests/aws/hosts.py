@@ -36,11 +36,18 @@ class Hosts(Lab):
             self.do("kill", host)
             warden.kill()
             warden.wait()
-        (self.tmp(host) / "poweroff").unlink(missing_ok=True)
+        for name in ("poweroff", "reboot"):
+            (self.tmp(host) / name).unlink(missing_ok=True)
 
-    def shut_down(self, host):
-        """As EC2 does for a stop, which lets services end."""
+    def reboot(self, host):
+        self.shut_down(host, "reboot")
+        self.do("boot", host)
+        self._start_warden(host)
+
+    def shut_down(self, host, target="poweroff"):
+        """As systemd does it, which lets services end."""
         if warden := self._wardens.get(host):
+            (self.tmp(host) / "jobs").write_text(f"1 {target}.target start waiting\n")
             for script in psutil.Process(warden.pid).children():
                 script.terminate()
             warden.wait()
@@ -65,8 +72,8 @@ class Hosts(Lab):
     def console(self, host):
         return "".join(f"{line}\r\n" for line in self.lines("console", host))
 
-    def powering_off(self):
-        return [host for host in list(self._wardens) if (self.tmp(host) / "poweroff").exists()]
+    def asking_to(self, verb):
+        return [host for host in list(self._wardens) if (self.tmp(host) / verb).exists()]
 
     def close(self):
         for host in list(self._wardens):

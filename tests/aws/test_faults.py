@@ -251,7 +251,8 @@ def test_a_volume_grows_is_kept_and_is_found_again(provider, cloud, unit_for):
 def test_check_says_what_is_wrong(connect, cloud):
     found = list(connect(regions=["us-east-1"], ports_from="10.0.0.0/8").check())
     assert [(check.ok, "user/tester" in check.finding) for check in found] == [(True, True)]
-    assert [check.ok for check in connect(subnets=["none"], catalog="gone.csv").check()] == [False, False, None]
+    assert [check.ok for check in connect(subnets=["none"], catalog="gone.csv").check()] == [False, False]
+    assert "open to the internet" in list(connect(ports_from="0.0.0.0/0").check())[-1].finding
     cloud.is_expired = True
     assert "Sign in again" in next(connect().check()).fix
     assert cloud.leftovers() == []

@@ -23,10 +23,17 @@ def test_the_policy_grants_exactly_the_calls_that_are_made():
 
 def test_the_scripts_pass_shellcheck(tmp_path):
     for flag in (False, True):
-        warden = render("aws/warden.sh", home="/home/a", container="c" * flag, runs_once=flag, linger=60)
+        warden = render("aws/warden.sh", home="/home/a", container=flag, runs_once=flag, linger=60)
         (tmp_path / f"warden-{flag}.sh").write_text(warden)
     volumes = [(VolumeUse("/a b", "vol-1"), "/a b", Disk("vol-1", "/dev/sdf")), (VolumeUse("/c"), "/c", None)]
-    values = {"home": "/home/a", "head": "a/22", "folders": ["/d"], "files": ["/e"], "elsewhere": "f"}
+    values = {
+        "home": "/home/a",
+        "facts": {"head": "a/22"},
+        "own": [".skyctl"],
+        "folders": ["/d"],
+        "files": ["/e"],
+        "elsewhere": "f",
+    }
     (tmp_path / "prepare.sh").write_text(render("aws/prepare.sh", volumes=volumes, **values))
     shellcheck = [Path(sys.executable).with_name("shellcheck"), "--shell=bash", "--severity=error"]
     found = subprocess.run([*shellcheck, *tmp_path.glob("*.sh")], capture_output=True, text=True)

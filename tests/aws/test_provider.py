@@ -7,7 +7,7 @@ import pytest
 from skyctl.model.observed import Unknown
 from skyctl.node.bundle import Bundle, Mount
 from skyctl.node.wishes import Wishes
-from skyctl.providers.aws.network import rules_in
+from skyctl.providers.aws.rules import rules_in
 from skyctl.reconcile.snapshot import LocalFiles
 from skyctl.testing.contract import ProviderContract, StoppableContract, log_of, run_to_end, seen
 
@@ -57,8 +57,7 @@ def test_a_run_opens_its_ports_and_closes_the_last_ones(connect, cloud, unit_for
     assert rules_in(group) == {
         (-1, -1, group["GroupId"]),
         (ssh, ssh, "127.0.0.0/8"),
-        (7000, 7010, "10.0.0.0/8"),
-        (18473, 18473, "10.0.0.0/8"),
+        *((*span, source) for span in ((7000, 7010), (18473, 18473)) for source in ("10.0.0.0/8", group["GroupId"])),
     }
     assert seen(provider, unit)[0].endpoints == ("127.0.0.11:7000", "127.0.0.11:18473")
     assert "ln -sfT /home/tester/.skyctl/mounts/etc/app.conf /etc/app.conf" in cloud.hosts.lines("sudo.log")

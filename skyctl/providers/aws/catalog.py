@@ -173,6 +173,7 @@ def _offer(kind: _Type, place: str, scope: str, price: float | None, is_spot: bo
         is_spot=is_spot,
         is_special=kind.is_special,
         local_disk=kind.local_disk,
+        resizes=not is_spot,
     )
 
 

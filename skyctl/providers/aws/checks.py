@@ -45,5 +45,5 @@ def check_market(sweep: Sweep) -> Iterator[Check]:
 
 
 def check_settings(settings: AwsSettings) -> Iterator[Check]:
-    if ANYWHERE in settings.port_sources(is_replica=False) and not settings.use_internal_ips:
+    if ANYWHERE in (settings.ports_from or ()) and not settings.use_internal_ips:
         yield Check("aws", None, "tasks' `ports` are open to the internet", "Narrow `providers.aws.ports_from`.")

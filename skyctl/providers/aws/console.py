@@ -5,10 +5,11 @@ That makes it a trusted way to learn the host key, and a way to hear from an ins
 
 import base64
 import gzip
+import hashlib
 import re
 import time
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from skyctl.model.observed import Rank
 from skyctl.node.probe import read_rank
@@ -26,7 +27,21 @@ class Note:
 
     written_at: float
     ranks: dict[str, Rank]
-    logs: dict[str, tuple[int, bytes]]  # the end of each, and its offset
+    logs: dict[str, tuple[int, bytes]]  # each one's size, and its end
+    is_encrypted: bool  # the logs are, unless an earlier release made the instance
+    halted: str  # why the node had stopped, if it had
+    is_sent: bool  # it had nothing left to upload to a bucket
+
+    def log_end(self, run_id: str, key: str) -> tuple[int, bytes] | None:
+        """With its offset."""
+        if run_id not in self.logs or not self.ranks.get(run_id, Rank()).over:
+            return None
+        size, data = self.logs[run_id]
+        try:
+            data = gzip.decompress(_decrypted(data, key)) if self.is_encrypted else data
+        except (ValueError, EOFError, OSError, zlib.error):  # `state recover` does not bring the key back
+            return None
+        return max(0, size - len(data)), data
 
 
 class Console:
@@ -80,15 +95,27 @@ def read_note(text: str) -> Note | None:
     try:
         first, *lines = gzip.decompress(base64.b64decode(packed)).decode().splitlines()
         journals: dict[str, list[str]] = {}
-        logs = {}
+        logs, facts = {}, {}
         for line in lines:
             match line.split(" ", 2):
                 case ["journal", run_id, entry]:
                     journals.setdefault(run_id, []).append(entry)
-                case ["log", run_id, rest]:
+                case ["log" | "encrypted-log" as kind, run_id, rest]:
                     size, _, end = rest.partition(" ")
-                    data = base64.b64decode(end)
-                    logs[run_id] = max(0, int(size) - len(data)), data
-        return Note(float(first), {run_id: read_rank(journal) for run_id, journal in journals.items()}, logs)
+                    logs[run_id], facts[kind] = (int(size), base64.b64decode(end)), ""
+                case [word, value]:
+                    facts[word] = value
+        ranks = {run_id: read_rank(journal) for run_id, journal in journals.items()}
+        if halted := facts.get("halted", ""):  # the power went next, and with it all that still ran
+            ranks = {run_id: replace(rank, over=True) for run_id, rank in ranks.items() if rank.stage}
+        return Note(float(first), ranks, logs, "encrypted-log" in facts, halted, facts.get("uploads") == "sent")
     except (ValueError, EOFError, OSError, zlib.error):
         return None
+
+
+def _decrypted(data: bytes, key: str) -> bytes:
+    """What `openssl enc -aes-256-ctr -pbkdf2 -iter 1` wrote: a mark, a salt, and the text."""
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes  # slow to import
+
+    derived = hashlib.pbkdf2_hmac("sha256", key.encode(), data[8:16], 1, 48)
+    return Cipher(algorithms.AES(derived[:32]), modes.CTR(derived[32:])).decryptor().update(data[16:])

@@ -5,10 +5,19 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
+from skyctl.model.observed import INTERRUPTED
 from skyctl.model.unit import Node, Unit
 from skyctl.providers.aws import tags
 from skyctl.providers.aws.api import Json
 from skyctl.providers.aws.settings import AwsSettings
+
+BOOT_SECONDS = 600
+_LAUNCH_FAULTS = (
+    "Client.InternalError",
+    "Client.InvalidSnapshot",
+    "Client.VolumeLimitExceeded",
+    "Client.InvalidKMSKey",
+)
 
 
 @dataclass(frozen=True)
@@ -25,10 +34,14 @@ class Instance:
     started_at: float  # the latest time
     ended_at: float  # if EC2 says
     tags: tags.Tags
+    vpc: str
+    groups: tuple[str, ...]
+    root_volume: str
 
     @classmethod
     def described(cls, found: Json) -> Self:
         ended = re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", found.get("StateTransitionReason") or "")
+        disks = {disk["DeviceName"]: disk["Ebs"]["VolumeId"] for disk in found.get("BlockDeviceMappings", ())}
         return cls(
             found["InstanceId"],
             found["State"]["Name"],
@@ -42,6 +55,9 @@ class Instance:
             found["LaunchTime"].timestamp(),
             datetime.fromisoformat(f"{ended[0]}Z").timestamp() if ended else 0,
             tags.read(found),
+            found.get("VpcId") or "",
+            tuple(group["GroupId"] for each in found.get("NetworkInterfaces", ()) for group in each.get("Groups", ())),
+            disks.get(found.get("RootDeviceName"), ""),
         )
 
     @property
@@ -58,7 +74,25 @@ class Instance:
 
     @property
     def is_lost(self) -> bool:
-        return self.is_ended or self.is_reclaimed
+        """A Cluster's reclaimed instance starts again with its disk, and so does one that was only being read."""
+        return self.is_ended or (self.is_reclaimed and not (self.is_of_a_cluster or self.tags.get(tags.HALTED)))
+
+    @property
+    def was_taken(self) -> bool:
+        """Whether EC2 stopped or ended it while it was at work, as for spot, a retirement or a fault of its own."""
+        return not self.is_up and self.reason.startswith("Server.") and not self.tags.get(tags.HALTED)
+
+    @property
+    def was_restarted(self) -> bool:
+        """Whether it has been stopped and started since skyctl put it to work. A reboot does not count."""
+        return self.started_at > float(self.tags.get(tags.STARTED) or "inf") and not self.tags.get(tags.HALTED)
+
+    @property
+    def was_ended_from_outside(self) -> bool:
+        """Whether EC2 or a person cut its work short, and not a task's own `shutdown` or `reboot`."""
+        if why := self.tags.get(tags.HALTED):
+            return why in ("stopped", INTERRUPTED)
+        return self.was_restarted or not (self.is_up or self.stopped_itself or self.reason.startswith(_LAUNCH_FAULTS))
 
     @property
     def stopped_itself(self) -> bool:
@@ -73,13 +107,26 @@ class Instance:
         return runs_once(self.tags.get("skyctl:address", ""))
 
     @property
+    def is_of_a_cluster(self) -> bool:
+        return self.tags.get("skyctl:address", "").startswith("cluster/")
+
+    @property
     def halted(self) -> str:
         """Why it is not at work, if it is not."""
         if self.is_up or self.tags.get(tags.HALTED):
             return self.tags.get(tags.HALTED, "")
-        if not self.stopped_itself:
-            return "stopped"
+        if self.was_ended_from_outside:
+            return "stopped" if self.is_for_one_run else INTERRUPTED
         return "autodown" if self.tags.get(tags.AUTOSTOP, "").endswith("down") else "autostop"
+
+    @property
+    def fate(self) -> str:
+        """What became of it, if that was not skyctl's doing."""
+        if self.is_reclaimed:
+            return f"EC2 reclaimed the spot instance {self.id}"
+        if self.was_taken or (self.is_ended and self.reason.startswith(_LAUNCH_FAULTS)):
+            return f"EC2 {'terminated' if self.is_ended else 'stopped'} the instance {self.id} ({self.reason})"
+        return f"the instance {self.id} was terminated" if self.is_ended else ""
 
     def address(self, settings: AwsSettings) -> str:
         """Where this machine reaches it."""
@@ -99,13 +146,13 @@ def zone_of(unit: Unit) -> str:
     return unit.infra.rpartition("/")[2]
 
 
-def node_for(unit: Unit, rank: int, instance_id: str, address: str, user: str) -> Node:
+def node_for(unit: Unit, rank: int, instance_id: str, address: str, user: str, log_key: str = "") -> Node:
     """With no `instance_id`, it stands for an instance that is not there."""
     name = f"{unit.id}-{rank}"
     host = f"{region_of(unit)}/{user}@{instance_id}"
     if unit.image:  # a space in its host is how a node in a container is known
-        return Node(name, address, f"{host} {name}", f"/home/{user}/skyctl-node")
-    return Node(name, address, host, f"/home/{user}")
+        return Node(name, address, f"{host} {name}", f"/home/{user}/skyctl-node", log_key=log_key)
+    return Node(name, address, host, f"/home/{user}", log_key=log_key)
 
 
 def parts_of(node: Node) -> tuple[str, str, str]:

@@ -12,8 +12,8 @@ from skyctl.providers.aws.images import image_for
 from skyctl.providers.aws.instance import Instance, node_for, runs_once
 from skyctl.providers.aws.region import Region
 from skyctl.providers.aws.removal import remove
+from skyctl.providers.aws.rules import declare_ports
 from skyctl.providers.aws.settings import AwsSettings
-from skyctl.providers.ssh.docker import container_of
 from skyctl.spec.values import seconds_in
 from skyctl.templates import render
 
@@ -26,7 +26,7 @@ def launch(region: Region, settings: AwsSettings, unit: Unit) -> None:
     # A failure to look says nothing of an earlier try, so it must not pass for a refusal.
     made = region.instances({f"tag:{tags.TOKEN}": unit.marks.token})
     try:
-        made = made or _run(region, settings, unit)
+        made = made or _run(region, settings, unit, unit.marks.token, len(unit.shares), {})
         if made and all(instance.is_ended for instance in made):
             raise _died_young(made[0], unit)
     except ProviderError as error:
@@ -46,21 +46,36 @@ def _died_young(instance: Instance, unit: Unit) -> ProviderError:
     return NoCapacity(cause, place=unit.infra) if instance.reason.startswith("Server.") else Declined(cause)
 
 
-def _run(region: Region, settings: AwsSettings, unit: Unit) -> list[Instance]:
+def launch_replacement(region: Region, settings: AwsSettings, unit: Unit, rank: int, lost: str) -> None:
+    """One instance in place of `lost`. The unit's others are left alone, whatever comes of it."""
+    token = f"{unit.marks.token}-{lost or rank}"
+    try:
+        made = _run(region, settings, unit, token, 1, {tags.RANK: str(rank)})
+    except AwsError as error:
+        outcome = verdict(error, unit.infra)
+        raise (outcome if isinstance(outcome, NoCapacity) else error) from None
+    if made and made[0].is_ended:
+        outcome = _died_young(made[0], unit)
+        raise outcome if isinstance(outcome, NoCapacity) else ProviderError(outcome.cause)
+
+
+def _run(region: Region, settings: AwsSettings, unit: Unit, token: str, count: int, more: tags.Tags) -> list[Instance]:
     if (rental := unit.rental) is None:
         raise Declined("it was given no instance type")
     subnet, image = network.subnet_for(region, settings, unit), image_for(region, rental, bool(unit.image))
     group = network.make_group(region, unit, subnet["VpcId"])
-    network.open_ports(region, settings, unit, group, rental.ports)
-    marked = tags.specified(tags.marking(unit), "instance", *["spot-instances-request"] * rental.is_spot)
-    interface = {"DeviceIndex": 0, "SubnetId": subnet["SubnetId"], "Groups": [group["GroupId"]]}
+    if tags.RANK not in more:  # by then its runs have declared them
+        declare_ports(region, settings, unit, group, rental.ports)
+    groups = [each["GroupId"] for each in (group, *network.project_group_for(region, unit, group))]
+    marked = tags.specified(tags.marking(unit) | more, "instance", *["spot-instances-request"] * rental.is_spot)
+    interface = {"DeviceIndex": 0, "SubnetId": subnet["SubnetId"], "Groups": groups}
     # The mismatch means that an earlier try went through, before the settings or the latest image changed.
     with ignoring("IdempotentParameterMismatch"):
         reply = region.write(
             "ec2:RunInstances",
-            ClientToken=unit.marks.token,
-            MinCount=len(unit.shares),
-            MaxCount=len(unit.shares),
+            ClientToken=token,
+            MinCount=count,
+            MaxCount=count,
             InstanceType=rental.instance_type,
             ImageId=image["ImageId"],
             UserData=_user_data(settings, unit),
@@ -81,11 +96,14 @@ def encryption(settings: AwsSettings) -> Json:
     return {"Encrypted": True} | ({"KmsKeyId": settings.kms_key} if settings.kms_key else {})
 
 
-def _disk(settings: AwsSettings, rental: Rental) -> Json:
+def disk_speed(rental: Rental) -> Json:
     iops, throughput = _TIERS[rental.disk_tier]
     iops = max(3000, min(iops, 500 * rental.disk_size))
-    speed = {"VolumeType": "gp3", "Iops": iops, "Throughput": min(throughput, iops // 4)}
-    return {"VolumeSize": rental.disk_size, "DeleteOnTermination": True} | speed | encryption(settings)
+    return {"VolumeType": "gp3", "Iops": iops, "Throughput": min(throughput, iops // 4)}
+
+
+def _disk(settings: AwsSettings, rental: Rental) -> Json:
+    return {"VolumeSize": rental.disk_size, "DeleteOnTermination": True} | disk_speed(rental) | encryption(settings)
 
 
 def _market(unit: Unit, rental: Rental) -> Json:
@@ -109,7 +127,7 @@ def _user_data(settings: AwsSettings, unit: Unit) -> str:
     warden = render(
         "aws/warden.sh",
         home=head.home,
-        container=container_of(head),
+        container=bool(unit.image),
         runs_once=runs_once(unit.marks.address),
         linger=max(1, seconds_in(settings.stop_after)),
     )

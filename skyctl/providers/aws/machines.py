@@ -5,8 +5,9 @@ import time
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
+from skyctl.model.observed import INTERRUPTED
 from skyctl.model.provider import ProviderError
-from skyctl.model.unit import Node
+from skyctl.model.unit import Node, Phase, Unit
 from skyctl.providers.aws import tags
 from skyctl.providers.aws.api import Api, AwsError, ignoring
 from skyctl.providers.aws.console import Console
@@ -22,6 +23,7 @@ class Machines:
     def __init__(self, settings: AwsSettings) -> None:
         self.settings = settings
         self.api = Api(settings.profile)
+        self.units: dict[str, Unit] = {}  # by node, as state had them at the last sweep
         self._lock = threading.Lock()
         self._regions: dict[str, Region] = {}
         self._consoles: dict[tuple[str, str], Console] = {}
@@ -49,6 +51,19 @@ class Machines:
         console = self.console(region, instance)
         written_at = console.heard.written_at if console.heard else 0
         return instance.ended_at or (written_at if written_at > instance.started_at else console.first_seen)
+
+    def halted(self, node: Node, instance: Instance, marked: str = "") -> str:
+        """Why the node is not at work, if it is not. `marked` is what its disk says of that."""
+        why, unit = instance.halted or marked, self.units.get(node.id)
+        if instance.is_for_one_run:
+            return "stopped" if why == INTERRUPTED else why
+        if why == INTERRUPTED and unit and unit.phase is Phase.STOPPED and tags.STARTED not in instance.tags:
+            return instance.tags.get(tags.HALTED) or "stopped"  # an earlier release's stop left no tag
+        if why in ("autostop", "autodown") and unit and unit.nodes and node.id != unit.nodes[0].id:
+            # It has only followed its head, which may have been lost rather than idle.
+            head = self.instance(unit.nodes[0], however_old=True)
+            return (head and not head.is_lost and self.halted(unit.nodes[0], head)) or INTERRUPTED
+        return "autostop" if why == "autodown" and marked not in ("", why) else why
 
     def running(self, node: Node) -> tuple[Instance, str]:
         """The node's instance and its host key."""
@@ -99,7 +114,7 @@ class Machines:
         """They count as halted until someone takes that tag back, so that reading one does not put it to work."""
         if stopped := [instance for instance in instances if instance.state == "stopped"]:
             for why in {instance.halted for instance in stopped}:
-                region.tag([instance.id for instance in stopped if instance.halted == why], tags.HALTED, why)
+                region.tag([instance.id for instance in stopped if instance.halted == why], {tags.HALTED: why})
             region.write("ec2:StartInstances", InstanceIds=[instance.id for instance in stopped])
 
     def power_on_to_read(self, node: Node) -> None:
@@ -114,7 +129,8 @@ class Machines:
                 self.power_on(region, [instance])
                 return
         try:
-            self.power_on(region, [instance])
+            with ignoring("IncorrectSpotRequestState"):  # only EC2 starts one that it has reclaimed
+                self.power_on(region, [instance])
         except AwsError as error:
             raise ProviderError(f"{instance.id} must be started to be read, but {error.cause}") from None
 

@@ -1,36 +1,21 @@
-"""Where a unit's instances are plugged in: a subnet of its zone, and a security group of its own.
+"""Where a unit's instances are plugged in: a subnet of its zone, a security group of its own, and the project's.
 
-The group is made first and deleted last. EC2 will not delete it while an instance uses it, nor launch into it once it
-is gone, so its end proves that no instance is left, even one that is not listed yet.
+Its own group is made first and deleted last. EC2 will not delete it while an instance uses it, nor launch into it once
+it is gone, so its end proves that no instance is left, even one that is not listed yet.
+
+The project's group has no rules. Other groups' rules name it, and so admit its members, also those made later.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable
 
-from skyctl.model.provider import NoCapacity, ProviderError
+from skyctl.model.digest import json_digest
+from skyctl.model.provider import NoCapacity
 from skyctl.model.unit import Unit
 from skyctl.providers.aws import tags
-from skyctl.providers.aws.api import AwsError, Json, ignoring
+from skyctl.providers.aws.api import Json, ignoring
 from skyctl.providers.aws.instance import zone_of
 from skyctl.providers.aws.region import Region
 from skyctl.providers.aws.settings import AwsSettings
-
-_OURS = "skyctl"  # the description of the rules that we may take away again
-
-
-class Rule(NamedTuple):
-    first: int  # -1 for every port and protocol
-    last: int
-    source: str  # a range of addresses, or a group
-
-    def is_for(self, port: int) -> bool:
-        return self.first == self.last == port
-
-    def as_json(self) -> Json:
-        if self.first < 0:
-            return {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": self.source, "Description": _OURS}]}
-        ranges = [{"CidrIp": self.source, "Description": _OURS}]
-        return {"IpProtocol": "tcp", "FromPort": self.first, "ToPort": self.last, "IpRanges": ranges}
 
 
 def usable_subnets(region: Region, settings: AwsSettings) -> list[Json]:
@@ -64,87 +49,48 @@ def groups_of(region: Region, unit: Unit) -> list[Json]:
 def make_group(region: Region, unit: Unit, vpc: str) -> Json:
     if found := [group for group in groups_of(region, unit) if group["VpcId"] == vpc]:
         return found[0]
-    return region.write(
+    marks = tags.marking(unit) | {tags.PEERS: _peers_key(unit)}
+    return _create(region, vpc, f"skyctl-{unit.id}", f"skyctl: {unit.marks.address}", marks)
+
+
+def _peers_key(unit: Unit) -> str:
+    """Equal for the units of one workspace of one state."""
+    return json_digest([unit.marks.project, unit.marks.workspace, unit.marks.state_id], 16)
+
+
+def project_group_for(region: Region, unit: Unit, own: Json) -> list[Json]:
+    """Nothing for a unit whose `own` group an earlier release made: its instances are known by their addresses."""
+    if not (key := tags.read(own).get(tags.PEERS)):
+        return []
+    with region.changing_groups:
+        for group in region.groups({f"tag:{tags.PEERS}": key}):
+            if group["VpcId"] == own["VpcId"] and tags.TOKEN not in tags.read(group):
+                return [group]
+        marks = {tags.PROJECT: unit.marks.project, tags.WORKSPACE: unit.marks.workspace, tags.PEERS: key}
+        return [_create(region, own["VpcId"], f"skyctl-project-{key}", "skyctl: the units of one project", marks)]
+
+
+def remove_project_groups(region: Region, unit: Unit, own: Iterable[Json]) -> None:
+    """Those of its state and workspace that no other unit uses."""
+    owner = {f"tag:{tags.PROJECT}": unit.marks.project, f"tag:{tags.WORKSPACE}": unit.marks.workspace}
+    keys = {_peers_key(unit), *(tags.read(group).get(tags.PEERS, "") for group in own)}
+    with region.changing_groups:
+        found = [(group, tags.read(group)) for group in region.groups(owner)]
+        others = (each for each in found if each[1].get(tags.TOKEN) not in (None, unit.marks.token))
+        in_use = {(group["VpcId"], marks.get(tags.PEERS)) for group, marks in others}
+        for group, marks in found:
+            key = marks.get(tags.PEERS)
+            if key in keys and tags.TOKEN not in marks and (group["VpcId"], key) not in in_use:
+                with ignoring("DependencyViolation", "InvalidGroup.NotFound"):
+                    region.write("ec2:DeleteSecurityGroup", GroupId=group["GroupId"])
+
+
+def _create(region: Region, vpc: str, name: str, description: str, marks: tags.Tags) -> Json:
+    made = region.write(
         "ec2:CreateSecurityGroup",
-        GroupName=f"skyctl-{unit.id}",
-        Description=f"skyctl: {unit.marks.address}",
+        GroupName=name,
+        Description=description,
         VpcId=vpc,
-        TagSpecifications=tags.specified(tags.marking(unit), "security-group"),
+        TagSpecifications=tags.specified(marks, "security-group"),
     )
-
-
-def rules_in(group: Json) -> set[Rule]:
-    rules = set()
-    for entry in group.get("IpPermissions", ()):
-        first, last = (-1, -1) if entry["IpProtocol"] == "-1" else (entry.get("FromPort", 0), entry.get("ToPort", 0))
-        for source in (*entry.get("IpRanges", ()), *entry.get("UserIdGroupPairs", ())):
-            if source.get("Description") == _OURS:
-                rules.add(Rule(first, last, source.get("CidrIp") or source["GroupId"]))
-    return rules
-
-
-def _is_replica(unit: Unit) -> bool:
-    return unit.address.startswith("service/") and not unit.is_gateway
-
-
-def _spans(ports: Iterable[str], apart_from: int) -> Iterator[tuple[int, int]]:
-    for text in ports:
-        first, last = int(text.partition("-")[0]), int(text.rpartition("-")[2])
-        below, above = (first, min(last, apart_from - 1)), (max(first, apart_from + 1), last)
-        yield from (span for span in (below, above) if span[0] <= span[1])
-
-
-def open_ports(
-    region: Region, settings: AwsSettings, unit: Unit, group: Json, ports: Iterable[str] | None, serves: int = 0
-) -> None:
-    """Opens SSH and these, and closes those that we opened before. With None, the ports stay as they are.
-
-    The port that a replica `serves` on is left to `open_to_gateway`. Until its run says which that is, none is opened.
-    """
-    has, ssh, is_replica = rules_in(group), settings.ssh_port, _is_replica(unit)
-    wanted = {Rule(-1, -1, group["GroupId"]), *(Rule(ssh, ssh, source) for source in settings.ssh_from)}
-    if is_replica:
-        spans = set(_spans(ports, apart_from=serves) if ports and serves else ())
-        wanted |= {rule for rule in has if rule.first not in (-1, ssh) and (ports is None or rule.is_for(serves))}
-    elif ports is None:
-        spans = {(rule.first, rule.last) for rule in has if rule.first not in (-1, ssh)}
-    else:
-        spans = {*_spans(ports, apart_from=0), *([(serves, serves)] if serves else ())}
-    wanted |= {Rule(*span, source) for span in spans for source in settings.port_sources(is_replica)}
-    _change_rules(region, group["GroupId"], has, wanted)
-
-
-def gateway_sources(settings: AwsSettings, gateway: Unit) -> list[str]:
-    """A gateway here is known by its address: a rule that named its group would not cover public addresses."""
-    if gateway.provider != "aws":
-        return settings.port_sources(is_replica=True)
-    if not (gateway.nodes and gateway.nodes[0].address):
-        raise ProviderError("the gateway has no address yet")
-    return [f"{gateway.nodes[0].address}/32"]
-
-
-def open_to_gateway(region: Region, replica: Unit, port: int, sources: Iterable[str]) -> None:
-    if not (groups := groups_of(region, replica)):
-        raise ProviderError(f"EC2 does not list the security group of {replica.address}")
-    wanted = {Rule(port, port, source) for source in sources}
-    for group in groups:
-        _change_rules(region, group["GroupId"], {rule for rule in rules_in(group) if rule.is_for(port)}, wanted)
-
-
-def _change_rules(region: Region, name: str, has: set[Rule], wanted: set[Rule]) -> None:
-    def authorize(rules: list[Rule]) -> None:
-        permissions = [rule.as_json() for rule in rules]
-        region.write("ec2:AuthorizeSecurityGroupIngress", GroupId=name, IpPermissions=permissions)
-
-    if missing := sorted(wanted - has):
-        try:
-            authorize(missing)
-        except AwsError as error:  # one rule that is there already fails them all
-            if error.code != "InvalidPermission.Duplicate":
-                raise
-            for rule in missing:
-                with ignoring(error.code):
-                    authorize([rule])
-    for rule in sorted(has - wanted):
-        with ignoring("InvalidPermission.NotFound"):
-            region.write("ec2:RevokeSecurityGroupIngress", GroupId=name, IpPermissions=[rule.as_json()])
+    return {"GroupId": made["GroupId"], "VpcId": vpc, "Tags": tags.listed(marks)}

@@ -1,28 +1,33 @@
 """What the driver does to nodes that may be booting, stopped or gone, and so have no shell."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from skyctl.model.observed import Ending, NodeReport, Rank, Stage, Unknown
-from skyctl.model.provider import ProviderError, Runner
+from skyctl.model.observed import INTERRUPTED, Ending, NodeReport, Rank, Stage, Unknown
+from skyctl.model.provider import Busy, CannotStart, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node.bundle import Bundle
 from skyctl.node.operator import Operator, in_parallel
 from skyctl.node.probe import Finding, probe
 from skyctl.providers.aws import tags
+from skyctl.providers.aws.api import AwsError
 from skyctl.providers.aws.console import Note
-from skyctl.providers.aws.instance import Instance, parts_of
+from skyctl.providers.aws.instance import BOOT_SECONDS, Instance, parts_of
 from skyctl.providers.aws.machines import Machines
 from skyctl.providers.aws.prepare import prepared
-from skyctl.providers.ssh.docker import ENDED, UNBORN, Container, container_of
+from skyctl.providers.gang import link_ranks
+from skyctl.providers.ssh.docker import UNBORN, Container, container_of
 from skyctl.spec.resources import Autostop
 from skyctl.spec.values import seconds_in
 
-BOOT_SECONDS = 600
 LEAST_TRYING_SECONDS = 60  # of that, which this process must have seen fail
 _IDLE_SECONDS = 5  # between looks at a node on which nothing runs
+_JUST_NOW_SECONDS = 30
+_DELIVERY_TRIES = 3  # fewer than it takes for `apply` to give up and leave the instance running
+_UPLOAD_RETRY_SECONDS = 3600
 _AT_WORK = Rank(Stage.RUNNING)  # as far as can be told without a shell
 _NEVER_RAN = Rank(ending=Ending.LOST, over=True, cause="its instance stopped before the run reached it")
 
@@ -33,17 +38,24 @@ class AwsOperator(Operator):
         self._machines = machines
         self._late = late
         self._idle: dict[str, tuple[float, Instance, Finding]] = {}  # by node
+        self._unfinished: dict[tuple[str, str], float] = {}  # by instance and run: when it was last seen so
+        self._failures: Counter[str] = Counter()  # to deliver, by run
+        self._next_upload: dict[str, float] = {}  # by instance: when it may next be started for its uploads
 
     def _runner(self, node: Node) -> Runner:
         self._idle.pop(node.id, None)
-        link = self._machines.link(node)
-        return Container(link, node) if container_of(node) else link
+        return self._container(node) if container_of(node) else self._machines.link(node)
+
+    def _container(self, node: Node) -> Container:
+        return Container(self._machines.link(node), node)
 
     def glance(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
         return {node: self._find(node, ids, is_glance=True) for node, ids in runs.items()}
 
     def probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
         self._idle = {key: seen for key, seen in list(self._idle.items()) if time.monotonic() < seen[0]}
+        recent = time.time() - _JUST_NOW_SECONDS
+        self._unfinished = {key: at for key, at in list(self._unfinished.items()) if at > recent}
         return dict(zip(runs, in_parallel(lambda node: self._find(node, runs[node]), runs), strict=True))
 
     def _find(self, node: Node, ids: Sequence[str], is_glance: bool = False) -> Finding:
@@ -52,12 +64,32 @@ class AwsOperator(Operator):
                 name = parts_of(node)[2]
                 return Unknown(f"EC2 does not list {name} yet") if time.time() < self._late.get(name, 0) else None
             if instance.is_lost:
-                return None
-            if is_glance:
-                return NodeReport(instance.halted, ranks=dict.fromkeys(ids, _AT_WORK), is_asleep=not instance.is_up)
-            return self._ask(node, instance, ids) if instance.is_up else self._stopped(node, instance, ids)
+                found = self._gone(node, instance, ids)
+            elif is_glance:
+                found = NodeReport(ranks=dict.fromkeys(ids, _AT_WORK), is_asleep=not instance.is_up)
+            else:
+                found = self._ask(node, instance, ids) if instance.is_up else self._stopped(node, instance, ids)
+            if not isinstance(found, NodeReport):
+                return found
+            halted = "" if found.is_gone else self._machines.halted(node, instance, found.halted)
+            return replace(
+                found, halted=halted, ranks={key: _judged(rank, instance) for key, rank in found.ranks.items()}
+            )
         except ProviderError as error:
             return Unknown(error.told)
+
+    def _gone(self, node: Node, instance: Instance, ids: Sequence[str]) -> NodeReport | None:
+        """A run that neither its console nor the last probe tells of may have finished."""
+        note = self._note(node, instance) if ids and instance.is_used else None
+        ranks = {}
+        for key in ids:
+            if not instance.is_used:
+                ranks[key] = replace(_NEVER_RAN, cause=instance.fate)
+            elif note and (rank := note.ranks.get(key)) and rank.over:
+                ranks[key] = rank
+            elif (instance.id, key) in self._unfinished and instance.was_ended_from_outside:
+                ranks[key] = Rank(Stage.RUNNING, Ending.LOST, over=True)
+        return NodeReport(ranks=dict.fromkeys(ids, Rank()) | ranks, is_gone=True) if ranks else None
 
     def _ask(self, node: Node, instance: Instance, ids: Sequence[str]) -> Finding:
         if not ids and (seen := self._idle.get(node.id)) and seen[1] == instance:
@@ -65,24 +97,25 @@ class AwsOperator(Operator):
         try:
             found = probe(self.runner(node), {node: ids})[node]
             if isinstance(found, Unknown) and container_of(node):
-                state = Container(self._machines.link(node), node).state()
-                if state in (UNBORN, *ENDED) and not instance.halted:
-                    return NodeReport(ranks=dict.fromkeys(ids, Rank()), is_bare=True) if state == UNBORN else None
-                if state == UNBORN:
-                    return NodeReport(instance.halted, ranks=dict.fromkeys(ids, _NEVER_RAN), is_bare=True)
+                found = _without_container(self._container(node).report(ids, found), instance)
+                if isinstance(found, NodeReport):
+                    return found
         except ProviderError as error:
             found = Unknown(error.told)
         if isinstance(found, Unknown):
             self._machines.region_of(node).doubt()
             return self._silent(node, instance, ids, found)
-        if found:
-            # The tag tells, once it has stopped, whether that was meant to delete it. A mismatch has it armed again.
-            is_agreed = found.autostop == instance.tags.get(tags.AUTOSTOP, "").partition(" ")[0]
-            found = replace(
-                found, halted=instance.halted or found.halted, autostop=found.autostop if is_agreed else "?"
-            )
-            if not ids:
-                self._idle[node.id] = time.monotonic() + _IDLE_SECONDS, instance, found
+        if found is None:  # a task has removed skyctl's folder, which does not make the disk gone
+            return NodeReport(INTERRUPTED, ranks=dict.fromkeys(ids, Rank(ending=Ending.UNKNOWN, over=True)))
+        # The tag tells, once it has stopped, whether that was meant to delete it. A mismatch has it armed again.
+        is_agreed = found.autostop == instance.tags.get(tags.AUTOSTOP, "").partition(" ")[0]
+        found = replace(found, autostop=found.autostop if is_agreed else "?")
+        going = (key for key, rank in found.ranks.items() if rank.stage and not rank.ending)
+        self._unfinished |= {(instance.id, key): time.time() for key in going}
+        for key in (key for key, rank in found.ranks.items() if rank.ending):
+            self._unfinished.pop((instance.id, key), None)
+        if not ids:
+            self._idle[node.id] = time.monotonic() + _IDLE_SECONDS, instance, found
         return found
 
     def _silent(self, node: Node, instance: Instance, ids: Sequence[str], why: Unknown) -> Finding:
@@ -111,12 +144,36 @@ class AwsOperator(Operator):
             return NodeReport(instance.halted, ranks=dict.fromkeys(ids, _NEVER_RAN), is_bare=True)
         region = self._machines.region_of(node)
         lacks_time = not (instance.ended_at or self._machines.console(region, instance).was_read)
-        note = self._note(node, instance) if ids or lacks_time else None
+        note = self._note(node, instance) if ids or lacks_time or instance.halted == "autodown" else None
         # A note may be from an earlier stop, so only a run that it shows to be over is taken from it.
         told = {key: rank for key, rank in (note.ranks if note else {}).items() if rank.over}
         ranks = {key: told.get(key, _AT_WORK) for key in ids}
         halted_at = self._machines.ended_at(region, instance)
-        return NodeReport(instance.halted, ranks=ranks, halted_at=halted_at, is_asleep=not told.keys() >= set(ids))
+        marked = note.halted if note and note.written_at >= int(instance.started_at) else ""
+        return NodeReport(marked, ranks=ranks, halted_at=halted_at, is_asleep=not told.keys() >= set(ids))
+
+    def disk_runner(self, node: Node) -> Runner | None:
+        """A stopped instance is started for this, unless it is known to have uploaded all that it had."""
+        instance = self._machines.instance(node)
+        if instance is None or instance.is_lost or not instance.is_used:
+            return None
+        if instance.is_up:
+            if instance.halted and not self._machines.is_reachable(node):
+                raise Busy(f"waiting for {instance.id} to start, as it may have data to upload")
+            if not container_of(node):
+                return super().disk_runner(node)
+            return None if (container := self._container(node)).state() == UNBORN else container.shell()
+        note = self._note(node, instance)
+        was_drained = instance.tags.get(tags.HALTED) == "stopped" and not instance.is_for_one_run  # by `skyctl stop`
+        if was_drained or (note and note.is_sent and note.written_at >= int(instance.started_at)):
+            return None
+        # Its warden powers it off again while the uploads stay stuck.
+        if time.monotonic() < self._next_upload.get(instance.id, 0):
+            raise ProviderError(f"{instance.id} has stopped with data that could not be uploaded")
+        self._machines.power_on_to_read(node)
+        if (instance := self._machines.instance(node)) and instance.is_up:
+            self._next_upload[instance.id] = time.monotonic() + _UPLOAD_RETRY_SECONDS
+        raise Busy("waiting for its instance to start, as it may have data to upload")
 
     def rouse(self, nodes: Sequence[Node], run_id: str) -> None:
         for node in nodes:
@@ -135,8 +192,28 @@ class AwsOperator(Operator):
     def deliver(self, unit: Unit, bundle: Bundle) -> bool:
         if not all(in_parallel(self._machines.is_reachable, bundle.nodes)):
             return False
-        ready = prepared(self._machines, unit, bundle)
-        return ready is not None and super().deliver(unit, ready)
+        try:
+            ready = prepared(self._machines, unit, bundle)
+            is_delivered = ready is not None and super().deliver(unit, ready)
+        except ProviderError as error:
+            self._count_failure(bundle, error)
+            raise
+        self._failures.pop(bundle.run_id, None)
+        return is_delivered
+
+    def _count_failure(self, bundle: Bundle, error: ProviderError) -> None:
+        """The instances are billed while it is tried again, and new ones would fail in the same way."""
+        is_passing = isinstance(error, AwsError) and not error.is_refusal
+        if isinstance(error, CannotStart) or is_passing or not all(map(self._machines.is_reachable, bundle.nodes)):
+            return
+        self._failures[bundle.run_id] += 1
+        if self._failures[bundle.run_id] >= _DELIVERY_TRIES:
+            del self._failures[bundle.run_id]
+            raise CannotStart(f"its instance could not be made ready: {error.cause}", error.fix) from None
+
+    def release(self, nodes: Sequence[Node], run_id: str) -> None:
+        link_ranks(self.runner, nodes, self._address_among_ranks(nodes[0]), run_id)
+        super().release(nodes, run_id)
 
     def _address_among_ranks(self, node: Node) -> str:
         return self._machines.running(node)[0].private_address
@@ -144,7 +221,7 @@ class AwsOperator(Operator):
     def arm(self, unit: Unit, autostop: Autostop | None) -> None:
         value = f"{autostop.signature} {'down' if autostop.down else 'stop'}" if autostop else ""
         ids = [parts_of(node)[2] for node in unit.nodes]
-        self._machines.region_of(unit.nodes[0]).tag(ids, tags.AUTOSTOP, value)
+        self._machines.region_of(unit.nodes[0]).tag(ids, {tags.AUTOSTOP: value})
         super().arm(unit, autostop)
 
     def read_log(self, node: Node, run_id: str, offset: int, limit: int, from_end: bool) -> tuple[int, bytes]:
@@ -152,9 +229,11 @@ class AwsOperator(Operator):
         if instance and not instance.is_used:
             return offset, b""
         note = self._note(node, instance) if instance and not instance.is_up else None
-        if not (note and run_id in note.logs and note.ranks.get(run_id, Rank()).over):
+        if (end := note and note.log_end(run_id, node.log_key)) is None:
+            if container_of(node):
+                return self._container(node).read_log(run_id, offset, limit, from_end)
             return super().read_log(node, run_id, offset, limit, from_end)
-        start, data = note.logs[run_id]
+        start, data = end
         first = max(start, offset, start + len(data) - limit if from_end else 0)
         return first, data[first - start :][:limit]
 
@@ -181,3 +260,22 @@ class AwsOperator(Operator):
         if instance.halted:
             self._machines.await_reading(node, BOOT_SECONDS / 2)
         return super().receipts(node)
+
+
+def _without_container(found: Finding, instance: Instance) -> Finding:
+    """No run reaches an instance that has stopped, so one that has not claimed it by then never will."""
+    if not (isinstance(found, NodeReport) and instance.halted):
+        return found
+    return replace(found, ranks={key: _NEVER_RAN if rank == Rank() else rank for key, rank in found.ranks.items()})
+
+
+def _judged(rank: Rank, instance: Instance) -> Rank:
+    """A node cannot tell a task's own `reboot` or `shutdown` from a loss, and would have it repeated without limit."""
+    if rank.ending is not Ending.LOST:
+        return rank
+    if instance.was_ended_from_outside:
+        cause = instance.fate or f"the instance {instance.id} was stopped"
+        return replace(rank, is_confirmed=True, cause=cause)
+    was_shut_down = rank.stage and (instance.stopped_itself or instance.tags.get(tags.HALTED))
+    cause = rank.cause or (f"the instance {instance.id} was shut down from within" if was_shut_down else "")
+    return replace(rank, is_confirmed=False, cause=cause)

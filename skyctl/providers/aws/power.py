@@ -2,25 +2,28 @@
 
 import shlex
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Sequence
 
-from skyctl.model.provider import NoCapacity, ProviderError, Runner
+from skyctl.model.observed import INTERRUPTED, NodeReport
+from skyctl.model.provider import Busy, NoCapacity, ProviderError
 from skyctl.model.unit import Node, Unit
 from skyctl.node import control
-from skyctl.node.operator import in_parallel
-from skyctl.providers.aws import network, tags
+from skyctl.node.operator import Operator, in_parallel
+from skyctl.providers.aws import tags
 from skyctl.providers.aws.api import AwsError, ignoring, verdict
-from skyctl.providers.aws.instance import Instance
+from skyctl.providers.aws.instance import Instance, parts_of
 from skyctl.providers.aws.machines import Machines
 from skyctl.providers.aws.region import Region
+from skyctl.providers.aws.resize import is_outdated, resize
+from skyctl.providers.ssh.docker import Container, container_of
 
 _PENDING_SECONDS = 180
+_REQUEST_IS_BEHIND = "IncorrectSpotRequestState"
 
 
 def _instances(region: Region, unit: Unit) -> list[Instance]:
-    listed = region.listing().instances.values()
-    return [each for each in listed if each.tags[tags.TOKEN] == unit.marks.token and not each.is_lost]
+    listed, ids = region.listing().instances, (parts_of(node)[2] for node in unit.nodes)
+    return [each for key in ids if (each := listed.get(key)) and not each.is_lost]
 
 
 def _power_off(region: Region, unit: Unit) -> None:
@@ -32,14 +35,32 @@ def _power_off(region: Region, unit: Unit) -> None:
         region.write("ec2:StopInstances", InstanceIds=up)
 
 
-def stop(machines: Machines, region: Region, unit: Unit, runner: Callable[[Node], Runner]) -> None:
-    def halt(node: Node) -> None:
-        with suppress(ProviderError):  # the power ends its processes too
-            if machines.running(node)[0].is_used:
-                control.halt(runner(node), node)
+def stop(machines: Machines, region: Region, unit: Unit, operator: Operator) -> None:
+    """The reason is tagged first, or the stop would later pass for a person's, or for an autostop."""
+    found = operator.probe(dict.fromkeys(unit.nodes, ()))
+    reports = {parts_of(node)[2]: report for node, report in found.items() if isinstance(report, NodeReport)}
+    instances = _instances(region, unit)
+    reasons = {each.id: (reports[each.id].halted if each.id in reports else "") or "stopped" for each in instances}
+    for why in set(reasons.values()):
+        if untagged := [each.id for each in instances if reasons[each.id] == why and not each.tags.get(tags.HALTED)]:
+            region.tag(untagged, {tags.HALTED: why})
 
+    def halt(node: Node) -> None:
+        try:
+            if machines.running(node)[0].is_used:
+                shell = Container(machines.link(node), node).shell() if container_of(node) else machines.link(node)
+                control.halt(shell, node)
+        except Busy:
+            raise
+        except ProviderError:  # the power ends its processes too, and its disk is kept
+            is_halted[node] = False
+
+    is_halted = dict.fromkeys(unit.nodes, True)
     in_parallel(halt, unit.nodes)
-    _power_off(region, unit)
+    # One that has only rebooted is started again at once, and a real stop would erase its instance store. If no start
+    # follows, its warden powers it off.
+    if not (INTERRUPTED in reasons.values() and all(is_halted.values())):
+        _power_off(region, unit)
 
 
 def start(machines: Machines, region: Region, unit: Unit) -> None:
@@ -47,17 +68,39 @@ def start(machines: Machines, region: Region, unit: Unit) -> None:
     instances = _instances(region, unit)
     if any(instance.state == "stopping" for instance in instances):
         return
+    if outdated := [instance for instance in instances if is_outdated(unit, instance)]:
+        if any(instance.is_up for instance in outdated):  # it was started to be read
+            _power_off(region, unit)
+            return
+        if not resize(region, unit, outdated):
+            return
     if any(instance.state == "stopped" for instance in instances):
-        for group in network.groups_of(region, unit):
-            network.open_ports(region, machines.settings, unit, group, None)
         try:
-            with ignoring("IncorrectSpotRequestState"):  # its request takes a while to follow a stop
-                machines.power_on(region, instances)
-        except AwsError as error:
-            if not isinstance(outcome := verdict(error, unit.infra), NoCapacity):
-                raise
+            _power_on(machines, region, unit, instances)
+        except NoCapacity:
             _power_off(region, unit)  # all or none
-            raise outcome from None
+            raise
     if all(in_parallel(machines.is_reachable, unit.nodes)):
-        in_parallel(lambda node: machines.link(node).run(f"rm -f {shlex.quote(node.home)}/.skyctl/halted"), unit.nodes)
-        region.tag([instance.id for instance in instances], tags.HALTED, "")
+        in_parallel(lambda node: _wake(machines, node), unit.nodes)
+        for instance in _instances(region, unit):
+            region.tag([instance.id], {tags.HALTED: "", tags.STARTED: str(instance.started_at)})
+
+
+def _power_on(machines: Machines, region: Region, unit: Unit, instances: Sequence[Instance]) -> None:
+    """The reclaimed ones go first, so that the others are not paid for while those wait for EC2."""
+    try:
+        machines.power_on(region, [instance for instance in instances if instance.is_reclaimed])
+        with ignoring(_REQUEST_IS_BEHIND):  # its request takes a while to follow a stop
+            machines.power_on(region, [instance for instance in instances if not instance.is_reclaimed])
+    except AwsError as error:
+        if error.code == _REQUEST_IS_BEHIND:
+            raise NoCapacity("EC2 starts a reclaimed spot instance once it has room again", place=unit.infra) from None
+        outcome = verdict(error, unit.infra)
+        raise (outcome if isinstance(outcome, NoCapacity) else error) from None
+
+
+def _wake(machines: Machines, node: Node) -> None:
+    link, marks = machines.link(node), (f"{node.home}/.skyctl/{name}" for name in control.STOP_MARKS)
+    if container_of(node):
+        Container(link, node).wake()
+    link.run(shlex.join(["rm", "-f", *marks]))

@@ -1,15 +1,18 @@
 """Makes instances ready for a run: its ports, volumes, folders and container."""
 
 import posixpath
+import zlib
 from dataclasses import replace
 
 from skyctl.model.provider import ProviderError
 from skyctl.model.unit import Node, Unit
 from skyctl.node.bundle import Bundle, Mount
 from skyctl.node.operator import in_parallel
-from skyctl.providers.aws import network, tags, volumes
+from skyctl.providers.aws import tags, volumes
+from skyctl.providers.aws.firewall import with_private_links
 from skyctl.providers.aws.machines import Machines
-from skyctl.providers.ssh.docker import Container
+from skyctl.providers.aws.rules import redeclare_ports
+from skyctl.providers.ssh.docker import Container, container_of
 from skyctl.templates import render
 
 _ELSEWHERE = ".skyctl/mounts"
@@ -20,8 +23,7 @@ def prepared(machines: Machines, unit: Unit, bundle: Bundle) -> Bundle | None:
     region, wishes = machines.region_of(bundle.nodes[0]), bundle.wishes
     running = [machines.running(node) for node in bundle.nodes]
     if not bundle.guest:
-        for group in network.groups_of(region, unit):
-            network.open_ports(region, machines.settings, unit, group, wishes.ports, wishes.serves)
+        redeclare_ports(region, machines.settings, unit, wishes.ports, wishes.serves)
     claims = list(dict.fromkeys(use.claim for use in wishes.volumes if use.claim))
     if claims and len(running) > 1:
         raise ProviderError("an EBS volume attaches to one instance only", "Use a bucket, or one node.")
@@ -30,25 +32,33 @@ def prepared(machines: Machines, unit: Unit, bundle: Bundle) -> Bundle | None:
         return None
     for instance, host_key in running:
         if not instance.is_used:  # the console forgets it, in time
-            region.tag([instance.id], tags.HOST_KEY, host_key)
+            region.tag([instance.id], {tags.HOST_KEY: host_key, tags.STARTED: str(instance.started_at)})
     # In a container the task is root. Otherwise a single file goes into the home, as its folder is not the task's.
     outside = [] if unit.image else [mount for mount in bundle.mounts if not mount.is_in_home]
     files = [mount.path for mount in outside if "" in mount.tree]
     addresses = [instance.private_address for instance, _ in running]
 
     def prepare(node: Node) -> None:
-        link, follows = machines.link(node), not bundle.guest and node != bundle.nodes[0]
-        if outside or wishes.volumes or follows:
-            script = render(
-                "aws/prepare.sh",
-                home=node.home,
-                head=f"{addresses[0]}/{machines.settings.ssh_port}" if follows else "",
-                volumes=[(use, posixpath.join(node.home, use.path), disks.get(use.claim)) for use in wishes.volumes],
-                folders=[mount.path for mount in outside if mount.path not in files],
-                files=files,
-                elsewhere=_ELSEWHERE,
-            )
-            link.run(script, silence=None)
+        link, is_head = machines.link(node), node == bundle.nodes[0]
+        beacons = [f"{address}/{_beacon_port(unit)}" for address in addresses]
+        facts = {"container": container_of(node)}
+        if not bundle.guest and len(addresses) > 1:
+            leader = {
+                "head": f"{addresses[0]}/{machines.settings.ssh_port}",
+                "beacon": beacons[bundle.nodes.index(node)],
+            }
+            facts |= {"followers": "\n".join(beacons[1:])} if is_head else leader
+        script = render(
+            "aws/prepare.sh",
+            home=node.home,
+            facts=facts,
+            volumes=[(use, _place(node, use.path), disks.get(use.claim)) for use in wishes.volumes],
+            own=[] if bundle.guest else [".skyctl", "sky_logs", *[bundle.workdir] * bundle.is_job],
+            folders=[mount.path for mount in outside if mount.path not in files],
+            files=files,
+            elsewhere=_ELSEWHERE,
+        )
+        link.run(script, [node.log_key.encode()], silence=None)
         if unit.image:
             shared = [f"--volume={use.path}:{use.path}" for use in wishes.volumes if use.path.startswith("/")]
             Container(link, node).start(unit.image, unit.gpu_count > 0, bundle, shared)
@@ -60,4 +70,14 @@ def prepared(machines: Machines, unit: Unit, bundle: Bundle) -> Bundle | None:
     # A security group knows its own members only by their private addresses.
     private = dict.fromkeys(("SKYPILOT_NODE_IPS", "SKYPILOT_SETUP_NODE_IPS"), "\n".join(addresses))
     envs = tuple({name: private.get(name, value) for name, value in envs.items()} for envs in bundle.envs)
+    envs = tuple(with_private_links(each, running[0][0], region) for each in envs)
     return replace(bundle, mounts=tuple(map(moved, bundle.mounts)), envs=envs)
+
+
+def _place(node: Node, path: str) -> str:
+    return posixpath.normpath(posixpath.join(node.home, path))
+
+
+def _beacon_port(unit: Unit) -> int:
+    """Where a node listens while someone is logged in to it. It is above the ports that Linux lends to clients."""
+    return 61000 + zlib.crc32(unit.id.encode()) % 4000

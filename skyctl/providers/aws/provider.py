@@ -1,8 +1,9 @@
 """The `aws` provider."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,19 +11,21 @@ from pydantic import BaseModel
 
 from skyctl.model.capacity import Market
 from skyctl.model.observed import Sweep
-from skyctl.model.provider import Check, ProviderError, Runner
+from skyctl.model.provider import Check, ProviderError, Runner, ServingPort
 from skyctl.model.unit import Node, Unit
 from skyctl.node.operator import in_parallel
-from skyctl.providers.aws import checks, network, power, volumes
+from skyctl.providers.aws import checks, marking, power, tags, volumes
+from skyctl.providers.aws.firewall import OWN_UNITS, PORT_FORWARD, Firewall, Peers, in_words, pending_changes
 from skyctl.providers.aws.instance import region_of
 from skyctl.providers.aws.launch import launch
 from skyctl.providers.aws.machines import Machines
 from skyctl.providers.aws.operator import AwsOperator
 from skyctl.providers.aws.region import Listing, Region, other_account
 from skyctl.providers.aws.removal import remove
+from skyctl.providers.aws.repair import repair
 from skyctl.providers.aws.secrets import SecretsManager
 from skyctl.providers.aws.settings import AwsSettings
-from skyctl.providers.aws.survey import Survey
+from skyctl.providers.aws.survey import Survey, loss_of
 
 _RENTAL_KEYS = ("instance_type", "use_spot", "disk_size", "disk_tier", "local_disk", "max_hourly_cost")
 _MARKET_PAUSE = 15  # after it could not be read
@@ -43,7 +46,8 @@ class AwsProvider:
         self._secrets = SecretsManager(self._machines.api, self._regions)
         self._market_trouble = 0.0, Market(())
         self._borrowed: dict[str, Unit] = {}  # as last applied, since nothing is written on such a volume
-        self._admitted: dict[str, tuple[int, list[str]]] = {}  # by replica: its port, and who was let in to it
+        self._firewall = Firewall(settings, self._machines.region)
+        self._seen: dict[str, Listing] = {}  # by region, in the last sweep
         self.operator = AwsOperator(self._machines, self._survey.late)
 
     def _regions(self) -> list[str]:
@@ -73,9 +77,16 @@ class AwsProvider:
         looks = dict(zip(names, in_parallel(lambda name: self._listing(name, recorded), names), strict=True))
         seen = {name: look for name, look in looks.items() if isinstance(look, Listing)}
         unreachable = {f"aws/{name}": look.told for name, look in looks.items() if isinstance(look, ProviderError)}
+        self._seen, peers = seen, Peers(self._settings, seen, recorded)
+        self._machines.units = {node.id: unit for unit in recorded for node in unit.nodes}
         units: list[Unit] = []
+        losses: dict[str, str] = {}
         for name, listing in seen.items():
-            found = self._units(self._machines.region(name), listing, [u for u in recorded if region_of(u) == name])
+            ours = [unit for unit in recorded if region_of(unit) == name]
+            found = list(self._units(self._machines.region(name), listing, ours, peers))
+            # A unit whose group is gone too is not found, though EC2 may still say what became of its instances.
+            latest = {unit.id: unit for unit in (*ours, *found)}
+            losses |= {key: loss for key, unit in latest.items() if (loss := loss_of(unit, listing.instances))}
             retired = f"{name} is no longer in `providers.aws.regions`"
             units += found if name in offered else (replace(unit, note=unit.note or retired) for unit in found)
         market = self._market({name: listing.scope for name, listing in seen.items() if name in offered})
@@ -87,12 +98,16 @@ class AwsProvider:
             if left := sorted({unit.address for unit in recorded if region_of(unit) == name and not unit.is_leaving}):
                 who = left[0] + (f" and {len(left) - 1} more" if left[1:] else "")
                 warnings.append(f"{name} is no longer in `providers.aws.regions`, but still has {who}")
+        groups = {tags.read(group)[tags.TOKEN]: group for listing in seen.values() for group in listing.groups}
+        for unit in (unit for unit in recorded if unit.marks.token in groups):
+            warnings += pending_changes(self._settings, unit, groups[unit.marks.token], peers)
+        warnings += self._firewall.warnings
         scopes = frozenset(listing.scope for listing in seen.values())
-        return Sweep(scopes, tuple(units), (), unreachable, market=market, warnings=tuple(warnings))
+        return Sweep(scopes, tuple(units), (), unreachable, market=market, warnings=tuple(warnings), losses=losses)
 
-    def _units(self, region: Region, listing: Listing, recorded: Sequence[Unit]) -> Iterator[Unit]:
+    def _units(self, region: Region, listing: Listing, recorded: Sequence[Unit], peers: Peers) -> Iterator[Unit]:
         gangs = [unit for unit in recorded if not unit.volume]
-        yield from self._survey.units(listing, gangs, lambda instance: self._machines.ended_at(region, instance))
+        yield from self._survey.units(listing, gangs, peers, partial(self._machines.ended_at, region))
         kept = [unit if unit.is_leaving else self._borrowed.get(unit.id, unit) for unit in recorded if unit.volume]
         yield from volumes.volume_units(listing, kept)
 
@@ -131,17 +146,23 @@ class AwsProvider:
 
     def delete(self, unit: Unit) -> None:
         region = self._region_for(unit)
-        self._admitted.pop(unit.id, None)
+        self._firewall.forget(unit)
         if unit.volume:
             volumes.remove_volume(region, unit)
         elif remove(region, unit):
             self._survey.tried[unit.marks.token] = 0
 
     def stop(self, unit: Unit) -> None:
-        power.stop(self._machines, self._region_for(unit), unit, self.runner)
+        power.stop(self._machines, self._region_for(unit), unit, self.operator)
 
     def start(self, unit: Unit) -> None:
         power.start(self._machines, self._region_for(unit), unit)
+
+    def repair(self, unit: Unit) -> None:
+        repair(self._region_for(unit), self._settings, unit)
+
+    def mark(self, unit: Unit) -> None:
+        marking.mark(self._region_for(unit), unit)
 
     def runner(self, node: Node) -> Runner:
         return self.operator.runner(node)
@@ -156,20 +177,25 @@ class AwsProvider:
         return self._settings.instance_profile is not None
 
     def closed_ports(self, gateway_provider: str) -> tuple[str, str] | None:
-        if gateway_provider == "aws" or self._settings.port_sources(is_replica=True):
+        if gateway_provider == "aws" or self._settings.outside_gateways:
             return None
         return (
             "its gateway cannot reach replicas on aws until `providers.aws.ports_from` says who may",
             "Set it to the gateway's address, or put the gateway on aws too with `service.gateway.infra`.",
         )
 
+    def who_reaches(self, gateway_provider: str = "") -> tuple[str, ...]:
+        if not gateway_provider:
+            return *in_words(self._settings, self._settings.ports_from or ()), OWN_UNITS, PORT_FORWARD
+        outside = in_words(self._settings, self._settings.outside_gateways)
+        return *(["its gateway"] if gateway_provider == "aws" else outside), PORT_FORWARD
+
+    def guard(self, units: Collection[Unit], serving: Mapping[str, ServingPort]) -> bool:
+        return self._firewall.guard(self._seen, units, serving)
+
     def admit(self, gateway: Unit, replica: Unit, port: int) -> None:
-        sources = network.gateway_sources(self._settings, gateway)
-        if self._admitted.get(replica.id) == (port, sources):
-            return
         try:
-            network.open_to_gateway(self._region_for(replica), replica, port, sources)
-            self._admitted[replica.id] = port, sources
+            self._firewall.admit(partial(self._region_for, replica), replica, ServingPort(port, gateway))
         except ProviderError:
             # A region that is out of sight must not keep the gateway from the replicas in the others.
             if self._is_in_sight(replica):

@@ -23,7 +23,8 @@ _TAG_LAG = 60  # for which our own writes are trusted over what is read
 class Listing:
     scope: str
     instances: dict[str, Instance]  # with those that ended in about the last hour
-    groups: list[Json]
+    groups: list[Json]  # the units'
+    project_groups: list[Json]
     volumes: list[Json]
     borrowed: list[Json]  # volumes that have no marks, and were asked for by name
 
@@ -32,6 +33,7 @@ class Region:
     def __init__(self, api: Api, name: str) -> None:
         self.api = api
         self.name = name
+        self.changing_groups = threading.Lock()  # held from reading a group to writing it
         self._reading = threading.Lock()
         self._last: Listing | ProviderError | None = None
         self._read_at = self._changed_at = self._written_at = self._doubted_at = time.monotonic()
@@ -89,16 +91,17 @@ class Region:
         found = self.pages("ec2:DescribeVolumes", "Volumes", filters, size=500)
         return [volume for volume in found if volume["State"] not in ("deleting", "deleted")]
 
-    def tag(self, ids: Sequence[str], key: str, value: str) -> None:
-        self.write("ec2:CreateTags", Resources=list(ids), Tags=tags.listed({key: value}))
+    def tag(self, ids: Sequence[str], values: tags.Tags) -> None:
+        self.write("ec2:CreateTags", Resources=list(ids), Tags=tags.listed(values))
         with self._reading:
             now = self._written_at = time.monotonic()
             self._touched.update(dict.fromkeys(ids, now))
             fresh = {name: written for name, written in self._tagged.items() if now - written[0] < _TAG_LAG}
-            self._tagged = fresh | {(each, key): (now, value) for each in ids}
+            self._tagged = fresh | {(each, key): (now, value) for each in ids for key, value in values.items()}
 
     def _with_our_tags(self, instance: Instance) -> Instance:
-        written = {key: self._tagged.get((instance.id, key)) for key in (tags.HOST_KEY, tags.HALTED, tags.AUTOSTOP)}
+        keys = (tags.HOST_KEY, tags.HALTED, tags.AUTOSTOP, tags.STARTED)
+        written = {key: self._tagged.get((instance.id, key)) for key in keys}
         ours = {key: last[1] for key, last in written.items() if last and time.monotonic() - last[0] < _TAG_LAG}
         return replace(instance, tags=instance.tags | ours) if ours else instance
 
@@ -155,7 +158,10 @@ class Region:
         scope, marked = self.scope, {"tag-key": tags.TOKEN}
         instances = {instance.id: instance for instance in self.instances(marked)}
         borrowed = [volume for name in sorted(self._borrowed) for volume in self.named_volumes(name)]
-        listing = Listing(scope, instances, self.groups(marked), self.volumes(marked), borrowed)
+        groups = [(group, tags.read(group)) for group in self.groups({"tag-key": tags.PROJECT})]
+        of_units = [group for group, marks in groups if tags.TOKEN in marks]
+        of_projects = [group for group, marks in groups if tags.PEERS in marks and tags.TOKEN not in marks]
+        listing = Listing(scope, instances, of_units, of_projects, self.volumes(marked), borrowed)
         if self.scope != scope:
             raise ProviderError("the AWS credentials changed while it was being read")
         return listing

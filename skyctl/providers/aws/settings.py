@@ -9,6 +9,7 @@ from skyctl.spec.base import Model, invalid, spelled
 from skyctl.spec.values import Duration, Port, Text, as_list
 
 ANYWHERE = "0.0.0.0/0"
+_PRIVATE_RANGES = ["10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16"]
 
 
 def _read_range(text: str) -> str:
@@ -39,8 +40,7 @@ class AwsSettings(Model):
     kms_key: Text | None = None
     stop_after: Duration = "1m"
 
-    def port_sources(self, is_replica: bool) -> list[str]:
-        """A Service is private unless it says otherwise, so the internet never reaches a replica by default."""
-        if self.ports_from is not None:
-            return self.ports_from
-        return [] if is_replica and not self.use_internal_ips else [ANYWHERE]
+    @property
+    def outside_gateways(self) -> list[str]:
+        """Where a gateway on another provider may call replicas from. Its own address is not known."""
+        return _PRIVATE_RANGES if self.ports_from is None and self.use_internal_ips else self.ports_from or []

@@ -1,16 +1,20 @@
 """Makes units out of a region's listing, allowing for EC2's showing things late and in part."""
 
+import hmac
+import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from skyctl.model.observed import INTERRUPTED
 from skyctl.model.unit import Node, Phase, Unit
 from skyctl.providers.aws import tags
 from skyctl.providers.aws.api import Json
-from skyctl.providers.aws.instance import Instance, node_for, parts_of
-from skyctl.providers.aws.network import rules_in
+from skyctl.providers.aws.firewall import OWN_UNITS, PORT_FORWARD, Peers, in_words, outside_ranges
+from skyctl.providers.aws.instance import BOOT_SECONDS, Instance, node_for, parts_of
 from skyctl.providers.aws.region import Listing
+from skyctl.providers.aws.rules import is_replica, port_rules
 from skyctl.providers.aws.settings import AwsSettings
 
 UNSEEN_SECONDS = 30  # for which a unit that was deleted before anything of it was seen may yet appear
@@ -22,9 +26,10 @@ class Survey:
         self._settings = settings
         self.tried: dict[str, float] = {}  # by token: when this process last asked for it to be made, or 0 once gone
         self.late: dict[str, float] = {}  # by instance: until when its absence means nothing
+        self._seed = secrets.token_bytes(32)  # of log keys, which state keeps from then on
 
     def units(
-        self, listing: Listing, recorded: Collection[Unit], ended_at: Callable[[Instance], float]
+        self, listing: Listing, recorded: Collection[Unit], peers: Peers, ended_at: Callable[[Instance], float]
     ) -> Iterator[Unit]:
         known = {unit.marks.token: unit for unit in recorded}
         groups = {tags.read(group)[tags.TOKEN]: group for group in listing.groups}
@@ -40,7 +45,8 @@ class Survey:
                 is_halted = instances and not any(instance.is_up for instance in instances)
                 halted_at = max(map(ended_at, instances)) if is_halted else 0
                 unit = replace(unit, scopes=(listing.scope,) * len(unit.shares), shares_host=False, halted_at=halted_at)
-                yield self._assembled(unit, ours, instances, group)
+                unit = self._assembled(unit, ours, instances)
+                yield self._with_ports(unit, listing, group, peers) if unit.nodes and group else unit
 
     def _may_be_late(self, unit: Unit, instances: Sequence[Instance]) -> bool:
         if instances or unit.phase is Phase.CREATING:
@@ -50,37 +56,67 @@ class Survey:
         was_seen = any(parts_of(node)[2] for node in unit.nodes)
         return not was_seen and time.time() - self.tried.get(unit.marks.token, unit.created_at) < UNSEEN_SECONDS
 
-    def _assembled(self, unit: Unit, ours: Unit | None, instances: Sequence[Instance], group: Json | None) -> Unit:
+    def _assembled(self, unit: Unit, ours: Unit | None, instances: Sequence[Instance]) -> Unit:
         by_id, count = {instance.id: instance for instance in instances}, len(unit.shares)
         if ours and ours.phase is Phase.CREATING and (len(by_id) < count or all(i.is_ended for i in instances)):
             return unit  # with no nodes, so that its create is repeated
-        nodes: Sequence[Node] = ours.nodes if ours else ()
-        if not nodes:
-            # Ranks follow the ids, which every reader sees alike. A copy made by hand has our tags, but came later.
-            first = sorted(sorted(by_id, key=lambda key: by_id[key].started_at)[:count])
-            ids = [*first, *[""] * (count - len(first))]
-            nodes = [node_for(unit, rank, key, "", self._settings.ssh_user) for rank, key in enumerate(ids)]
+        had = {parts_of(node)[2]: node for node in ours.nodes} if ours else {}
+        ids = ranked(instances, count, [parts_of(node)[2] for node in ours.nodes] if ours else ())
+        nodes = [had[key] if key and key in had else self._node(unit, rank, key) for rank, key in enumerate(ids)]
         found = [by_id.get(parts_of(node)[2]) for node in nodes]
         if ours and not ours.is_leaving:
             missing = (parts_of(node)[2] for node, instance in zip(nodes, found, strict=True) if instance is None)
-            self.late |= dict.fromkeys(filter(None, missing), ours.created_at + YOUNG_SECONDS)
+            self.late |= {key: ours.created_at + YOUNG_SECONDS for key in missing if key and key not in self.late}
+            self.late |= {each.id: each.started_at + YOUNG_SECONDS for each in instances if tags.RANK in each.tags}
         nodes = [
             replace(node, address=instance.address(self._settings)) if instance else node
             for node, instance in zip(nodes, found, strict=True)
         ]
+        note = next((instance.fate for instance in found if instance and instance.fate), "")
+        return replace(unit, nodes=tuple(nodes), note=note)
+
+    def _node(self, unit: Unit, rank: int, instance_id: str) -> Node:
+        log_key = hmac.digest(self._seed, instance_id.encode(), "sha256").hex()
+        return node_for(unit, rank, instance_id, "", self._settings.ssh_user, log_key)
+
+    def _with_ports(self, unit: Unit, listing: Listing, group: Json, peers: Peers) -> Unit:
+        rules, head = port_rules(self._settings, group), listing.instances.get(parts_of(unit.nodes[0])[2])
+        if is_replica(unit):  # its serving port is for its gateway alone
+            spans = {rule.span for rule in rules if rule.source == group["GroupId"]}
+            rules = {rule for rule in rules if rule.span in spans}
+        if not (rules and head and head.is_up):
+            return unit
+        ranges = outside_ranges(self._settings, rules, peers)
+        address = head.address(self._settings) if ranges else head.private_address
         return replace(
             unit,
-            nodes=tuple(nodes),
-            endpoints=self._endpoints(nodes[0].address, group),
-            note=next(filter(None, map(_fate, instances)), ""),
+            endpoints=tuple(f"{address}:{port}" for port in sorted({rule.first for rule in rules}) if address),
+            reached_by=(*in_words(self._settings, ranges), OWN_UNITS, PORT_FORWARD),
         )
 
-    def _endpoints(self, address: str, group: Json | None) -> tuple[str, ...]:
-        ports = {rule.first for rule in rules_in(group or {})} - {-1, self._settings.ssh_port}
-        return tuple(f"{address}:{port}" for port in sorted(ports) if address)
+
+def ranked(instances: Sequence[Instance], count: int, recorded: Sequence[str]) -> list[str]:
+    """Each rank's instance, or nothing for one that is not listed."""
+    in_order = sorted(instances, key=lambda each: (not each.is_ended, each.started_at))
+    replacements = {int(each.tags[tags.RANK]): each.id for each in in_order if each.tags.get(tags.RANK, "").isdigit()}
+    if recorded:
+        lost = {each.id for each in instances if each.is_ended} | set(recorded).difference(e.id for e in instances)
+        return [replacements.get(rank, key) if key in lost else key for rank, key in enumerate(recorded)]
+    # Ranks follow the ids, which every reader sees alike. A copy made by hand has our tags, but came later.
+    originals = sorted((each for each in instances if tags.RANK not in each.tags), key=lambda each: each.started_at)
+    first = iter(sorted(each.id for each in originals[:count] if not (replacements and each.is_ended)))
+    return [replacements.get(rank) or next(first, "") for rank in range(count)]
 
 
-def _fate(instance: Instance) -> str:
-    if instance.is_reclaimed:
-        return f"EC2 reclaimed the spot instance {instance.id}"
-    return f"the instance {instance.id} was terminated" if instance.is_ended else ""
+def loss_of(unit: Unit, instances: Mapping[str, Instance]) -> str:
+    """How EC2 took one of its nodes while that was at work, or never gave it."""
+    for instance in filter(None, (instances.get(parts_of(node)[2]) for node in unit.nodes)):
+        if instance.was_taken:
+            return instance.fate
+        # That a Job's instance is gone does not show that its run was unfinished. Any other unit is meant to stay.
+        is_down = instance.is_ended or instance.halted == INTERRUPTED
+        if is_down and instance.was_ended_from_outside and not unit.address.startswith("job/"):
+            return instance.fate or f"the instance {instance.id} was stopped outside skyctl"
+        if instance.state == "pending" and not instance.is_used and time.time() - instance.started_at >= BOOT_SECONDS:
+            return f"the instance {instance.id} never left `pending`"
+    return ""

@@ -11,11 +11,16 @@ from skyctl.model.provider import Declined
 from skyctl.model.unit import Phase, Unit
 from skyctl.providers.aws.api import Json
 
+PROJECT = "skyctl:project"
+WORKSPACE = "skyctl:workspace"
 UNIT = "skyctl:unit"
 TOKEN = "skyctl:token"
 HOST_KEY = "skyctl:host-key"  # written before its first run, so that one without it has run nothing
 HALTED = "skyctl:halted"  # why it had stopped, from when it is started until it is put to work
 AUTOSTOP = "skyctl:autostop"  # the signature of its settings, then `down` or `stop`
+STARTED = "skyctl:started"  # when skyctl last put it to work. A later start is EC2's or a person's.
+RANK = "skyctl:rank"  # on one that took the place of a lost node
+PEERS = "skyctl:peers"  # on the security groups of one workspace
 KEPT = "skyctl:kept"  # on a volume that has outlived its manifest
 _RECORD = "skyctl:record-"
 _LONGEST_VALUE = 256
@@ -40,18 +45,23 @@ def plain(unit: Unit) -> Tags:
     labels, marks = unit.volume.labels if unit.volume else unit.labels, unit.marks
     if taken := [key for key in labels if key.startswith("skyctl:")]:
         raise Declined(f"the label `{taken[0]}` is skyctl's own", "Rename it.")
-    owner = {"skyctl:project": marks.project, "skyctl:workspace": marks.workspace, "skyctl:address": marks.address}
+    owner = {PROJECT: marks.project, WORKSPACE: marks.workspace, "skyctl:address": marks.address}
     return {"Name": f"skyctl-{unit.id}"} | labels | owner
 
 
 def marking(unit: Unit) -> Tags:
     """With the unit's whole record, for `state recover`. A task's `config` is free-form, so it stays out."""
     rental = unit.rental and replace(unit.rental, config={})
-    record = encode(replace(unit, nodes=(), endpoints=(), note="", phase=Phase.READY, rental=rental))
+    record = encode(replace(unit, nodes=(), endpoints=(), reached_by=(), note="", phase=Phase.READY, rental=rental))
     packed = base64.b64encode(zlib.compress(record.encode(), 9)).decode()
     pieces = (packed[start : start + _LONGEST_VALUE] for start in range(0, len(packed), _LONGEST_VALUE))
     numbered = {f"{_RECORD}{number:02}": piece for number, piece in enumerate(pieces)}
     return plain(unit) | {UNIT: unit.id, TOKEN: unit.marks.token} | numbered
+
+
+def remarking(unit: Unit, has: Mapping[str, str]) -> Tags:
+    """Replaces the whole record in one call, even with a shorter one."""
+    return {key: "" for key in has if key.startswith(_RECORD)} | marking(unit)
 
 
 def is_mark(key: str) -> bool:
