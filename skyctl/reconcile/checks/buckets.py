@@ -139,7 +139,7 @@ def _is_mounted(task: Task, target: str, other: str) -> bool:
 
 def _unhonoured(mount: BucketMount, has_manifest: bool) -> Iterator[_Finding]:
     if mount.name and not has_manifest:
-        cause = f"the bucket {mount.name} has no manifest, so its first run creates it if need be, and nothing deletes it"
+        cause = f"the bucket {mount.name} has no manifest, so its first run may create it, and nothing deletes it"
         yield cause, f"To manage it, add `{{kind: Bucket, name: {mount.name}}}`."
     if not mount.persistent:
         fix = "Give it a Bucket manifest with `lifecycle: {on_delete: delete}`."
