@@ -2,9 +2,11 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
-from skyctl.model.capacity import Gpu
+from skyctl.model.capacity import Capacity, Gpu
+from skyctl.model.provider import Check
 
 QUERY = ("--query-gpu=index,name,memory.total,uuid", "--format=csv,noheader,nounits")
 USE_QUERY = ("--query-compute-apps=gpu_uuid,used_memory", "--format=csv,noheader,nounits")
@@ -33,3 +35,12 @@ def read_in_use(use_rows: Iterable[str], reply: str) -> frozenset[str]:
             used[row[0]] += int(row[1])
     rows = csv.reader(reply.splitlines(), skipinitialspace=True)
     return frozenset(row[0] for row in rows if len(row) > 3 and used[row[3]] >= _IN_USE_MEBIBYTES)
+
+
+def without(free: Capacity, in_use: Collection[str]) -> Capacity:
+    return replace(free, gpus=tuple(gpu for gpu in free.gpus if gpu.id not in in_use))
+
+
+def checks(infra: str, in_use: Collection[str]) -> Iterator[Check]:
+    for gpu in sorted(in_use):
+        yield Check(infra, None, f"GPU {gpu} is in use by another program, and is given to no task until that ends")

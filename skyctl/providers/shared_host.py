@@ -45,8 +45,7 @@ class Listing:
         return self.facts.total.without(share for key, share in self.held if key != apart_from)
 
     def offer(self, infra: str) -> Offer:
-        provider, facts, free = infra.partition("/")[0], self.facts, self.free()
-        free = replace(free, gpus=tuple(gpu for gpu in free.gpus if gpu.id not in self.gpus_in_use))
+        provider, facts, free = infra.partition("/")[0], self.facts, nvidia.without(self.free(), self.gpus_in_use)
         offer = Offer(provider, infra, self.scope, facts.total, free, facts.gpu_error)
         return self.disk.limit(replace(offer, load=len(self.held), resizes=True))
 
@@ -54,8 +53,7 @@ class Listing:
         yield from [*self.disk.checks(infra)] or [Check(infra, True, f"{self.facts.total}{remark}")]
         if self.facts.gpu_error:
             yield Check(infra, False, self.facts.gpu_error, "Repair the NVIDIA driver there.")
-        for gpu in sorted(self.gpus_in_use):
-            yield Check(infra, None, f"GPU {gpu} is in use by another program, and is given to no task until that ends")
+        yield from nvidia.checks(infra, self.gpus_in_use)
 
 
 @contextmanager

@@ -1,3 +1,6 @@
+import os
+import subprocess
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -6,6 +9,9 @@ from skyctl.model.capacity import Capacity
 from skyctl.model.provider import NoCapacity, ProviderError
 from skyctl.providers.local import hardware
 from skyctl.testing.contract import ProviderContract, RepairableContract, StoppableContract
+from tests.e2e.support import declare, job
+from tests.harness import require
+from tests.ssh.lab import BUSY_GPUS
 
 
 class TestLocal(ProviderContract, StoppableContract, RepairableContract):
@@ -75,3 +81,29 @@ def test_a_failing_nvidia_smi_is_not_taken_for_no_gpus(project, local):
     project.fake_gpus()
     (project.base / "bin/nvidia-smi").write_text("#!/bin/sh\necho Driver mismatch; exit 18\n")
     assert local.sweep().offers[0].gpu_error == "nvidia-smi failed: Driver mismatch"
+
+
+def test_a_gpu_that_another_program_computes_on_is_not_free(project, local):
+    project.fake_gpus()
+    (project.base / "bin/nvidia-smi").write_text(BUSY_GPUS)
+    offer = local.sweep().offers[0]
+    assert (len(offer.total.gpus), [gpu.id for gpu in offer.free.gpus]) == (2, ["1"])
+
+
+def test_a_full_disk_takes_no_new_nodes_and_its_units_can_be_destroyed(project):
+    require(os.geteuid() == 0, "needs root, to mount a small disk")
+    (folder := project.home / "local").mkdir(parents=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", folder], check=True)
+    try:
+        declare(project, busy := job("busy", "sleep 600"))
+        project.apply("--detach")
+        with suppress(OSError):
+            (folder / "filler").write_bytes(bytes(4 << 20))
+        told = "the disk of this machine cannot be written to: No space left on device"
+        assert told in project.run("check", code=1).stdout
+        declare(project, busy, job("a"))
+        assert told in project.apply("--detach", code=1).stderr
+        project.run("destroy", "--yes")
+        assert os.listdir(folder) == ["filler"]
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)

@@ -13,6 +13,13 @@ from tests.harness import REPOSITORY, require, wait_until
 # For tasks, which see the /tmp of their host.
 HOLD = "until [ -e /tmp/go ]; do sleep 0.2; done\n"
 ON_LAB = {"infra": "ssh/lab"}
+# An `nvidia-smi` with two GPUs. Someone trains on the first, and the second draws a desktop.
+BUSY_GPUS = """#!/bin/sh
+case $1 in
+  *compute-apps*) printf '%s\\n' 'GPU-a, 9000' 'GPU-b, 200' 'GPU-b, [N/A]' ;;
+  *) printf '%s\\n' '0, NVIDIA L4, 23034, GPU-a' '1, NVIDIA L4, 23034, GPU-b' ;;
+esac
+"""
 
 
 def note(name, text="$SKYCTL_ATTEMPT"):

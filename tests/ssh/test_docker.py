@@ -82,29 +82,28 @@ def written(lab, name):
     return [line for file in lab.home(1).glob(f".skyctl-nodes/*/*/node-0/{name}") for line in file.read_text().split()]
 
 
-def test_a_cluster_keeps_its_home_whatever_befalls_its_container(project, lab, engine):
+@pytest.mark.parametrize(("mishap", "disk"), [("kill", "old"), ("restart", "old"), ("rm --force", "new")])
+def test_a_cluster_keeps_its_home_whatever_befalls_its_container(project, lab, engine, mishap, disk):
+    def befall():
+        engine(*mishap.split(), *engine("ps", "--quiet"))
+
     setup = "[ -e /opt/mine ] && echo old >>~/setups || echo new >>~/setups; touch /opt/mine"
-    run = "echo ran >>~/runs; pkill sleep; pkill -9 -f '[w]hile :'; sleep 600"
+    run = "pkill sleep; kill -9 1; echo ran >>~/runs; sleep 600"  # a task cannot end its container
     declare(project, cluster("dev", setup=setup, run=run, resources=IN_IMAGE))
     project.apply()
     wait_until(lambda: written(lab, "runs"))
     assert project.changes() == {}
-    for count, mishap in enumerate((["kill"], ["restart"], ["rm", "--force"]), start=2):
-        engine(*mishap, *engine("ps", "--quiet"))
-        assert applied(project)["cluster/dev"]["status"] == "UP"
-        wait_until(lambda: len(written(lab, "runs")) == count)  # noqa: B023
-    assert written(lab, "setups") == ["new", "old", "old", "new"]
+    befall()
+    assert applied(project)["cluster/dev"]["status"] == "UP"
+    wait_until(lambda: len(written(lab, "runs")) == 2)
+    assert written(lab, "setups") == ["new", disk]
 
     project.run("stop", "dev")
-    engine("kill", *engine("ps", "--quiet"))
+    befall()
     project.run("start", "dev")
     assert project.run("exec", "dev", "--", "ls /opt/mine").stdout == "/opt/mine\n"
-    project.run("stop", "dev")
-    engine("rm", "--force", *engine("ps", "--quiet"))
-    project.run("start", "dev")
-    assert project.run("exec", "dev", "--", "tail -1 ~/setups; wc -l <~/setups").stdout == "new\n5\n"
 
-    engine("rm", "--force", *engine("ps", "--quiet"))
+    befall()
     project.run("destroy", "--yes")
     assert engine("ps", "--all", "--quiet") == []
     lab.assert_nothing_is_left()

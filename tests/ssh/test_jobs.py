@@ -6,7 +6,7 @@ import pytest
 
 from tests.e2e.support import applied, cluster, declare, files_holding, finish, job, statuses
 from tests.harness import REPOSITORY, wait_until
-from tests.ssh.lab import HOLD, ON_LAB, free_port, note
+from tests.ssh.lab import BUSY_GPUS, HOLD, ON_LAB, free_port, note
 
 ON_GPU = ON_LAB | {"accelerators": "L4:1"}
 
@@ -92,6 +92,15 @@ def test_gpus_are_packed_and_a_finished_job_frees_its_own_with_no_driver(project
     lab.release()
     wait_until(lambda: not lab.processes())
     assert free() == [2, 2]
+
+
+def test_a_gpu_that_another_program_computes_on_is_given_to_no_task(project, lab):
+    lab.up(1, project)
+    lab.install(1, "nvidia-smi", BUSY_GPUS)
+    assert "GPU 0 is in use by another program" in project.run("check").stdout
+    declare(project, *(job(name, note("gpus", "$CUDA_VISIBLE_DEVICES"), resources=ON_GPU) for name in "ab"))
+    project.apply()
+    assert lab.lines("gpus") == ["1", "1"]
 
 
 def test_two_projects_at_once_never_share_a_gpu(project, other, lab):

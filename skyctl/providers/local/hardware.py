@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -68,15 +68,29 @@ def space(folder: Path) -> Space:
     return Space(usage.free if usage.total else float("inf"))
 
 
-def gpus() -> tuple[Gpu, ...]:
+def gpu_rows() -> str:
+    return _nvidia_smi(nvidia.QUERY)
+
+
+def gpus(rows: str) -> tuple[Gpu, ...]:
+    return nvidia.read_gpus(rows, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def gpus_in_use(rows: str) -> frozenset[str]:
+    with suppress(ProviderError):
+        return nvidia.read_in_use(_nvidia_smi(nvidia.USE_QUERY).splitlines(), rows)
+    return frozenset()
+
+
+def _nvidia_smi(arguments: Sequence[str]) -> str:
     program = shutil.which("nvidia-smi")
     if program is None:
-        return ()
-    query = [program, *nvidia.QUERY]
+        return ""
+    query = [program, *arguments]
     try:
         reply = subprocess.run(query, capture_output=True, text=True, timeout=30, stdin=subprocess.DEVNULL, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ProviderError(f"nvidia-smi could not be run: {error}") from None
     if reply.returncode:
         raise ProviderError(f"nvidia-smi failed: {(reply.stderr or reply.stdout).strip().partition(chr(10))[0]}")
-    return nvidia.read_gpus(reply.stdout, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return reply.stdout

@@ -20,6 +20,7 @@ from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node import control
 from skyctl.node.operator import in_parallel
+from skyctl.providers import nvidia
 from skyctl.providers.disk import FIX, Disk
 from skyctl.providers.local import hardware
 from skyctl.providers.local.operator import LocalOperator
@@ -43,15 +44,17 @@ class LocalProvider:
         self._disk = Disk("this machine", lambda: hardware.space(self._folder))
         self.operator = LocalOperator(self.runner, self._disk)
         self._records = Records(self._folder)
+        self._gpu_rows = ""
+        self._gpus_in_use: frozenset[str] = frozenset()  # by processes that are no node's
 
     @cached_property
     def _machine(self) -> Offer:
         gpu_error = ""
         try:
-            gpus = hardware.gpus()
+            self._gpu_rows = hardware.gpu_rows()
         except ProviderError as error:
-            gpus, gpu_error = (), error.cause
-        total = Capacity(hardware.cpus(), hardware.memory(), gpus)
+            gpu_error = error.cause
+        total = Capacity(hardware.cpus(), hardware.memory(), hardware.gpus(self._gpu_rows))
         return Offer("local", "local", f"{_machine_name()}:{self._folder}", total, total, gpu_error, resizes=True)
 
     def check(self) -> Iterator[Check]:
@@ -63,13 +66,17 @@ class LocalProvider:
             yield from [*self._disk.checks("local")] or [Check("local", True, str(total))]
         if self._machine.gpu_error:
             yield Check("local", False, self._machine.gpu_error, "Repair the NVIDIA driver.")
+        yield from nvidia.checks("local", self._gpus_in_use)
 
     def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
         with self._explained("read"):
             units = self._records.units()
-            if self._disk.is_stale:
-                self._disk.refresh()
-            offer = self._disk.limit(replace(self._machine, free=self._free(units)))
+            free = self._free(units)
+        if self._disk.is_stale:
+            self._disk.refresh()
+            in_use = hardware.gpus_in_use(self._gpu_rows) if free.gpus else frozenset()
+            self._gpus_in_use = in_use & {gpu.id for gpu in free.gpus}
+        offer = self._disk.limit(replace(self._machine, free=nvidia.without(free, self._gpus_in_use)))
         return Sweep(frozenset({offer.scope}), tuple(units), (offer,))
 
     def create(self, unit: Unit) -> None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from skyctl.model.observed import Unknown
 from skyctl.model.provider import ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node.bundle import Bundle
+from skyctl.node.logins import spare_disks
 from skyctl.node.operator import in_parallel
 from skyctl.node.probe import Finding
 from skyctl.providers.disk import Disk
@@ -32,7 +34,7 @@ class DockerOperator(SharedOperator):
             if isinstance(finding, Unknown) and container_of(node):
                 with suppress(ProviderError):
                     findings[node] = self._container(node).report(runs[node], finding)
-        return findings
+        return spare_disks(findings, lambda node: self.runner(replace(node, host=node.machine)))
 
     def read_log(self, node: Node, run_id: str, offset: int, limit: int, from_end: bool) -> tuple[int, bytes]:
         if container_of(node):
