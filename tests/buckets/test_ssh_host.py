@@ -1,0 +1,18 @@
+"""A bucket on a real SSH host, as a user that is not root."""
+
+import shutil
+
+from tests.e2e.support import declare, files_holding, job
+from tests.s3 import SECRET
+from tests.ssh.conftest import lab  # noqa: F401
+from tests.ssh.lab import ON_LAB
+
+
+def test_a_host_copies_a_prefix_and_is_left_with_no_credentials(project, s3, lab):  # noqa: F811
+    lab.up(1, project)
+    shutil.copy(s3.rclone, lab.home(1) / "bin")
+    name = s3.bucket({"runs/in": "data\n"})
+    script = "cat ~/b/in >/tmp/seen; find ~/.skyctl -name credentials >>/tmp/seen"
+    declare(project, job("a", script, resources=ON_LAB, file_mounts={"~/b": f"s3://{name}/runs"}))
+    project.apply()
+    assert (lab.lines("seen"), files_holding(SECRET, lab.home(1), lab.tmp(1))) == (["data"], [])
