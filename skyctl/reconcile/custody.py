@@ -101,3 +101,17 @@ def _is_due(unit: Unit, here: Custody) -> bool:
     if found is None or abs(here.driven_at - found.driven_at) > RENEW_SECONDS:
         return True
     return (found.location, found.state_id, found.storage_id) != (here.location, here.state_id, here.storage_id)
+
+
+def changed_hands(units: Mapping[str, Unit], observation: Observation) -> list[Unit]:
+    """The records to update. Once a unit is gone, nothing else would show that replacing it is another state's job."""
+    lost = (seen for seen in observation.taken if seen.id in units and not units[seen.id].is_taken)
+    back = (view.unit for view in observation.views.values() if isinstance(view, Present))
+    return [
+        *(replace(units[seen.id], marks=seen.marks, is_taken=True) for seen in lost),
+        *(replace(units[s.id], marks=s.marks, is_taken=False) for s in back if s.id in units and units[s.id].is_taken),
+    ]
+
+
+Standing = Custody
+standing_of = custody_of
