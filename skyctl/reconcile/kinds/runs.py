@@ -138,7 +138,11 @@ def collect(step: Step, run: Run) -> None:
     view = step.view(run.unit)
     # A stopped node may have to be started for its log, which a resource that is going has no use for.
     is_worth_it = isinstance(view, Present) and not (step.accepted.deleting and view.unit.halted_at)
-    if isinstance(view, Present) and is_worth_it and not set(view.gone).issuperset(run.ranks):
+    # A node that is gone may have left the end of its log with its result.
+    has_logs = any(
+        each and (not each.is_gone or each.ranks.get(run.id, Rank()).ended_at) for each in _reports(step, run)
+    )
+    if is_worth_it and has_logs:
         step.effect = Effect(Verb.COLLECT, step.world.units[run.unit], run)
     else:
         step.put_run(run, collected=True)
