@@ -212,6 +212,8 @@ def _wake(step: Step, unit: Unit) -> None:
     if units.is_broken(step, unit):
         _replace_lost_nodes(step, unit)
     elif _halted(step, unit):
+        if _is_interrupted(step, unit) and step.progress.outcome is Status.UP:  # like a container that was removed
+            step.note(outcome=None)
         step.effect = Effect(Verb.WAKE, unit)
     else:
         step.put_unit(unit, phase=Phase.READY)
