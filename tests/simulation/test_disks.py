@@ -100,7 +100,10 @@ def test_a_rebooted_cluster_keeps_its_disk_and_starts_its_run_again(stage):
     history.reboot(0)
     [change] = history.plan(history.manifests).plan.changes
     assert (change.action, change.reason, change.loses_data) == ("repair", "a node has restarted", False)
-    history.settle()
+    for _ in range(4):  # a reboot is a confirmed loss
+        history.settle()
+        history.reboot(0)
+    history.run(60)
     assert same(before, boxes(history)) == list(before)
     assert history.cloud.is_serving(*before)
 

@@ -302,8 +302,9 @@ def _take_end_of_run(step: Step, unit: Unit, run: Run) -> None:
         step.note(outcome_message=step.events[-1][1])
     elif run.status is Status.FAILED:
         step.note(outcome_message=run.message)
-    elif is_killed and not is_hurt:
-        step.drifted(run.message)
+    elif cut_short and run.status is Status.LOST:
+        if _reason_to_delete(step, unit) != _LOST:  # which is told when its nodes are deleted
+            step.drifted(run.message)
         _set_up_again(step, run)
 
 
