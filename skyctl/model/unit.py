@@ -123,6 +123,7 @@ class Unit:
     nodes: tuple[Node, ...] = ()
     hourly_cost: float | None = None
     used: bool = False  # by a run
+    is_taken: bool = False  # it was last seen in another state's custody, so this one never replaces it
     has_buckets: bool = False  # a run there was given one, so its disk may hold unsent data
     has_expiring_keys: bool = False  # its nodes have bucket credentials that a driver must renew
     image: str = ""

@@ -12,7 +12,7 @@ from skyctl.model.unit import Marks
 from skyctl.model.world import Event, Writes
 from skyctl.placement.allocate import allocate
 from skyctl.reconcile.act import Result, carry_out
-from skyctl.reconcile.custody import custody_of
+from skyctl.reconcile.custody import changed_hands, custody_of
 from skyctl.reconcile.kinds import decide
 from skyctl.reconcile.kinds.schedule import next_ticks
 from skyctl.reconcile.kinds.step import Effect, Situation, Step, Verb
@@ -93,6 +93,9 @@ class Driver:
             if isinstance(item, Look):
                 if item.observation.unreachable:
                     METER.count_error(item.provider, "look")
+                for record in changed_hands(self.world.units, item.observation):
+                    writes.units[record.id] = record
+                    self.world.put_unit(record)
                 changed = self._sight.take(item, self.world)
                 self._due |= {self.world.units[key].address for key in changed if key in self.world.units}
                 self._due |= self._active | {key for key, at in self._ticks.items() if at <= time.time()}

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from skyctl.errors import SkyctlError
 from skyctl.model.observed import Absent, NodeReport, Observation, Present, Sweep, Unknown, View
 from skyctl.model.provider import NotSetUp, Provider, ProviderError, Stoppable
-from skyctl.model.unit import BUCKETS, Custody, Node, Phase, Run, Unit
+from skyctl.model.unit import BUCKETS, Node, Phase, Run, Unit
 from skyctl.model.world import World
 from skyctl.node.operator import in_parallel, operator_of
 from skyctl.node.probe import Finding
-from skyctl.reconcile.custody import custody_of, is_taken
+from skyctl.reconcile.custody import Standing, is_taken, standing_of
 from skyctl.reconcile.other_states import why_taken
 from skyctl.reconcile.session import Session
 from skyctl.spec.infra import is_within
@@ -25,7 +25,7 @@ class Inventory:
     workspace: str
     units: Mapping[str, Unit]  # with the tombstones
     runs: Sequence[Run]
-    here: Custody | None = None  # this state's own
+    here: Standing | None = None
 
 
 def inventories(session: Session, world: World) -> dict[str, Inventory]:
@@ -38,7 +38,7 @@ def inventories(session: Session, world: World) -> dict[str, Inventory]:
     every_unit = world.tombstones | world.units
     runs = [run for run in world.runs.values() if run.is_live]
     owner = session.project.name, session.project.workspace
-    here = custody_of(session) if every_unit else None
+    here = standing_of(session) if every_unit else None
     return {
         name: Inventory(*owner, {key: unit for key, unit in every_unit.items() if unit.provider == name}, runs, here)
         for name in dict.fromkeys(names)
@@ -87,6 +87,7 @@ def _observe(provider: Provider, known: Inventory, glance: bool) -> Observation:
     sought |= {key: known.units[key] for key in found.keys() - sought.keys() if key in known.units}
     ours = {key: found[key] for key, unit in sought.items() if key in found and found[key].marks == unit.marks}
     taken = {key: unit for key, unit in ours.items() if is_taken(provider, unit, known.here)}
+    taken |= {key: unit for key, unit in sought.items() if unit.is_taken and key not in found}
     whole = {key: unit for key, unit in ours.items() if key not in taken and len(unit.nodes) == len(unit.shares)}
     live = [unit for key, unit in whole.items() if not known.units[key].is_buried]
     findings = _probe(provider, live, known.runs, glance)
