@@ -1,5 +1,6 @@
 """`skyctl state`: looking at state and repairing it."""
 
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -126,6 +127,8 @@ def backup(
     import time
 
     from skyctl.spec.project import DEFAULT_STATE
+    from skyctl.state.lineage import note_backup
+    from skyctl.state.sqlite import SqliteFile
 
     with open_session(context) as session:
         database = session.existing_store().database
@@ -137,6 +140,10 @@ def backup(
         if target.exists():
             raise SkyctlError(f"{target} exists", "Choose another name, or remove it first.")
         database.copy_to(target)
+        # A backup must not migrate an older format, and a login that may only read can still make one.
+        if not (isinstance(database, SqliteFile) and database.is_scratch):
+            with suppress(SkyctlError):
+                note_backup(session.writer())
     if style is Format.JSON:
         output.print_json({"format_version": 1, "path": str(target)})
     else:
@@ -151,6 +158,8 @@ def restore(
 ) -> None:
     """Replace all of state, in every workspace, with a backup."""
     from skyctl.state import restore as restoring
+    from skyctl.state.lineage import note_restore
+    from skyctl.state.store import Store
 
     with open_session(context) as session:
         session.check_may_create_state()
@@ -161,8 +170,10 @@ def restore(
             output.confirm("Replace all of it, in every workspace?", yes)
 
         restoring.restore(file.resolve(), location, session.project.name, confirm)
+        if restored_from := Store.open(file.resolve(), session.project.name, ""):
+            with closing(restored_from):
+                note_restore(session.writer(), restored_from)
     output.note(f"Restored {file} to {location}. Read `skyctl plan` before you apply.")
-    output.note("To move units here from a state in another place, run `skyctl state recover --take-over`.")
 
 
 @app.command()

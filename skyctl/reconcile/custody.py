@@ -8,16 +8,27 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from skyctl.model.observed import Observation, Present
 from skyctl.model.provider import Markable, Provider
 from skyctl.model.unit import Custody, Phase, Unit
 from skyctl.node.operator import in_parallel
 from skyctl.reconcile.session import Session
+from skyctl.spec.infra import LOCAL
 
 RENEW_SECONDS = 300
+_RETRY_SECONDS = 30
 _MOST_AT_ONCE = 32  # the look that they follow waits for them
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """This state's custody, with the times from its `Lineage`."""
+
+    custody: Custody
+    inherits_until: float = 0
+    backed_up_at: float = 0
 
 
 def custody_of(session: Session) -> Custody:
@@ -30,9 +41,20 @@ def custody_of(session: Session) -> Custody:
     return Custody(*place_of(session.project.state_location), *ids, user, user, time.time())
 
 
-def is_ours(found: Custody, here: Custody) -> bool:
-    """Whether `found` names this state, one that was lost in its place, or this one before it was moved."""
-    return found.is_at(here) or (found.state_id == here.state_id and _has_left(found))
+def standing_of(session: Session) -> Standing:
+    if (store := session.store()) is None:
+        return Standing(custody_of(session))
+    from skyctl.state.lineage import lineage_of
+
+    lineage = lineage_of(store)
+    return Standing(custody_of(session), lineage.inherits_until, lineage.backed_up_at)
+
+
+def is_ours(found: Custody, here: Standing) -> bool:
+    """Whether `found` names this state, one that was lost in its place, or this one before a move or a restore."""
+    if found.is_at(here.custody):
+        return True
+    return found.state_id == here.custody.state_id and (found.driven_at <= here.inherits_until or _has_left(found))
 
 
 def _has_left(found: Custody) -> bool:
@@ -47,13 +69,15 @@ def _has_left(found: Custody) -> bool:
     return False
 
 
-def may_recover(orphan: Unit, here: Custody) -> bool:
+def may_recover(orphan: Unit, here: Standing) -> bool:
     """Whether no other state can be using it."""
-    found = orphan.marks.custody
-    return is_ours(found, here) if found else orphan.marks.state_id == here.state_id
+    if found := orphan.marks.custody:
+        return is_ours(found, here)
+    # An older skyctl noted no custody. What it ran on `local` is at least this user's, on this machine.
+    return orphan.provider == LOCAL or orphan.marks.state_id == here.custody.state_id
 
 
-def is_taken(provider: Provider, unit: Unit, here: Custody | None) -> bool:
+def is_taken(provider: Provider, unit: Unit, here: Standing | None) -> bool:
     """Whether another state has a unit that this one records. `unit` is as a sweep gave it."""
     found = unit.marks.custody
     return bool(found and here and not is_ours(found, here) and can_mark(provider, unit))
@@ -72,7 +96,7 @@ def renewing(
     look: Callable[[], Observation],
     provider: Provider | None,
     units: Mapping[str, Unit],
-    here: Custody | None,
+    here: Standing | None,
     tried: dict[str, float],
 ) -> Observation:
     """Looks, and then notes on the units that this state drives them. `tried` is kept from one call to the next."""
@@ -80,7 +104,7 @@ def renewing(
     if not (provider and here):
         return observation
     now, views = time.monotonic(), observation.views
-    for key in [key for key, at in tried.items() if now - at > RENEW_SECONDS]:
+    for key in [key for key, at in tried.items() if now - at > _RETRY_SECONDS]:
         del tried[key]
     settled = (Phase.READY, Phase.STOPPED)
     seen = (view.unit for key, view in views.items() if isinstance(view, Present) and units[key].phase in settled)
@@ -90,15 +114,19 @@ def renewing(
         assert isinstance(provider, Markable)
         tried[unit.id] = now
         with suppress(Exception):  # it is tried again later, and must not end the driving (P10)
-            provider.mark(in_custody(unit, here))
+            provider.mark(in_custody(unit, here.custody))
 
     in_parallel(mark, due[:_MOST_AT_ONCE])
     return observation
 
 
-def _is_due(unit: Unit, here: Custody) -> bool:
-    found = unit.marks.custody
-    if found is None or abs(here.driven_at - found.driven_at) > RENEW_SECONDS:
+def _is_due(unit: Unit, standing: Standing) -> bool:
+    found, here = unit.marks.custody, standing.custody
+    if (
+        found is None
+        or abs(here.driven_at - found.driven_at) > RENEW_SECONDS
+        or found.driven_at < standing.backed_up_at
+    ):
         return True
     return (found.location, found.state_id, found.storage_id) != (here.location, here.state_id, here.storage_id)
 
@@ -111,7 +139,3 @@ def changed_hands(units: Mapping[str, Unit], observation: Observation) -> list[U
         *(replace(units[seen.id], marks=seen.marks, is_taken=True) for seen in lost),
         *(replace(units[s.id], marks=s.marks, is_taken=False) for s in back if s.id in units and units[s.id].is_taken),
     ]
-
-
-Standing = Custody
-standing_of = custody_of

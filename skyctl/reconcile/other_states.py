@@ -8,7 +8,7 @@ from skyctl.model.member import top_of
 from skyctl.model.observed import Observation
 from skyctl.model.unit import Custody, Unit
 from skyctl.model.words import listed
-from skyctl.reconcile.custody import custody_of, may_recover
+from skyctl.reconcile.custody import may_recover, standing_of
 from skyctl.reconcile.session import Session
 
 _IF_GONE = "Only if that state is lost or will never be used again, run `skyctl state recover --take-over`."
@@ -20,7 +20,7 @@ SHARE_OR_PART = (
 
 def warnings_of(session: Session, observations: Iterable[Observation]) -> Iterator[str]:
     for observation in observations:
-        here = custody_of(session) if observation.orphans else None
+        here = standing_of(session) if observation.orphans else None
         for unit in observation.orphans:
             found = f"{unit.marks.address} has the unit {unit.id} on {unit.infra}, which state does not know"
             if here and may_recover(unit, here):
@@ -47,7 +47,7 @@ def why_taken(unit: Unit) -> str:
 
 def would_double(session: Session, orphans: Sequence[Unit]) -> SkyctlError:
     names = listed(sorted(top_of(unit.marks.address) for unit in orphans))
-    cause, here = f"{names} already has nodes that this state does not know", custody_of(session)
+    cause, here = f"{names} already has nodes that this state does not know", standing_of(session)
     if other := next((unit for unit in orphans if not may_recover(unit, here)), None):
         return SkyctlError(f"{cause}, so applying could double them: {origin_of(other)}", SHARE_OR_PART)
     return SkyctlError(f"{cause}, so applying could double them", "Run `skyctl state recover` to take them back.")

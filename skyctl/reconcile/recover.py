@@ -17,7 +17,7 @@ from skyctl.model.world import World
 from skyctl.node.operator import in_parallel
 from skyctl.providers.buckets.mark import MARK_KEY, read_mark
 from skyctl.reconcile.accept import keep_snapshots, new_task_id, stamped
-from skyctl.reconcile.custody import custody_of, in_custody, may_recover
+from skyctl.reconcile.custody import custody_of, in_custody, may_recover, standing_of
 from skyctl.reconcile.kinds import bucket
 from skyctl.reconcile.kinds.front import endpoint_for
 from skyctl.reconcile.observe import all_views, observe_all
@@ -46,7 +46,7 @@ def find_lost(session: Session, fresh: Proposal | None, takes_over: bool = False
     orphans = [unit for observation in observations.values() for unit in observation.orphans]
     taken = [unit for observation in observations.values() for unit in observation.taken]
     planned = {change.address: change.after for change in fresh.plan.changes} if fresh else {}
-    buckets, here = list(_lost_buckets(session, world, planned)), custody_of(session)
+    buckets, here = list(_lost_buckets(session, world, planned)), standing_of(session)
     others = [*taken, *(unit for unit in (*orphans, *buckets) if not may_recover(unit, here))]
     if not takes_over:  # before any receipt is read, as that may start a stopped machine
         taken, left = [], {unit.id for unit in others}
@@ -97,7 +97,7 @@ def find_lost(session: Session, fresh: Proposal | None, takes_over: bool = False
             notes[address] = f"SUCCEEDED, as {after} was started after it"
     notes |= {unit.address: f"the unit {unit.id}" for unit in taken}
     runs = [receipt.run for receipt in latest.values()]
-    recorded = [replace(world.units[unit.id], marks=unit.marks) for unit in taken]
+    recorded = [replace(world.units[unit.id], marks=unit.marks, is_taken=False) for unit in taken]
     return Lost(world.serial, list(resources.values()), units, runs, notes, others, recorded)
 
 

@@ -33,6 +33,10 @@ class SqliteFile(Database):
         self._scratch: str | None = None
         self._spare: list[sqlite3.Connection] = []
 
+    @property
+    def is_scratch(self) -> bool:
+        return self._scratch is not None
+
     @cached_property
     def _engine(self) -> "Engine":
         from sqlalchemy import QueuePool, create_engine

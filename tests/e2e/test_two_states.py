@@ -88,8 +88,15 @@ def test_a_watch_whose_unit_was_taken_neither_deletes_nor_doubles_it(project, de
     declare(project)
     watch.await_line("SYNC_FAILED", text="belongs to another state")
     watch.stop()
-    project.run("state", "rm", "dev", "--yes")
     assert (project.units(), dev.exists(), project.changes(**second)) == (units, True, {})
+
+    project.run("destroy", "--yes", **second)
+    declare(project, cluster("dev", setup=note("setups")))
+    project.apply(code=1)
+    assert (project.units(), statuses(project)) == ([], {"cluster/dev": "UNKNOWN"})
+    project.run("state", "rm", "dev", "--yes")
+    project.apply()
+    assert len(project.units()) == 1
 
 
 def test_a_copy_runs_no_job_on_the_cluster_of_the_original(project, dev):
@@ -131,23 +138,23 @@ def test_an_old_backup_that_is_restored_in_place_recovers_unasked(project):
     assert project.changes() == {}
 
 
-def test_a_unit_of_an_older_skyctl_is_marked_when_driven_and_until_then_takes_a_takeover(project, dev):
+def test_a_unit_of_an_older_skyctl_is_marked_when_driven_and_can_be_recovered(project, dev):
     custody = edit_record(project, lambda marks: marks.pop("custody"))
     project.apply()
     assert custody()["location"] == str(project.state)
     edit_record(project, lambda marks: marks.pop("custody"))
     shutil.rmtree(project.state.parent)
-    assert "older skyctl" in project.run("state", "recover", "--yes", code=1).stderr
-    project.run("state", "recover", "--take-over")
+    project.run("state", "recover")
     assert (project.changes(), dev.exists()) == ({}, True)
 
 
-def test_a_backup_on_a_server_is_a_copy_until_it_takes_over_but_another_login_is_not(
+def test_a_backup_of_a_state_in_use_is_a_copy_until_it_takes_over_but_another_login_is_not(
     project, dev, postgres, postgres_url
 ):
     backup = project.run("state", "backup", project.base / "backup").stdout.strip()
     server = {"env": {"SKYCTL_STATE": postgres_url}}
-    assert "--take-over" in project.run("state", "restore", backup, **server).stderr
+    project.run("state", "restore", backup, **server)
+    project.apply()  # so the original is still in use
     project.run("destroy", "--yes", code=1, **server)
     project.run("state", "recover", "--take-over", **server)
     refused = project.run("destroy", "--yes", code=1).stderr
@@ -161,3 +168,26 @@ def test_a_backup_on_a_server_is_a_copy_until_it_takes_over_but_another_login_is
     run_sql(postgres_url, f"CREATE ROLE colleague LOGIN PASSWORD '{postgres.password}' IN ROLE pg_read_all_data")
     by_name = postgres_url.replace("tester:", "colleague:").replace("127.0.0.1", "localhost")
     assert project.json("plan", env={"SKYCTL_STATE": by_name})["warnings"] == []
+
+
+def test_a_restored_backup_succeeds_a_state_that_has_not_been_driven_since(project, dev):
+    backup = project.run("state", "backup", project.base / "backup").stdout.strip()
+    moved = {"env": {"SKYCTL_STATE": str(new := project.base / "new.db")}}
+    project.run("state", "restore", backup, **moved)
+    assert project.json("plan", **moved)["warnings"] == project.json("plan")["warnings"] == []
+    copy = {"env": {"SKYCTL_STATE": str(shutil.copy(new, project.base / "copy.db"))}}
+    project.run("destroy", "--yes", code=1, **copy)
+    project.apply(**moved)
+    assert str(new) in project.run("destroy", "--yes", code=1).stderr
+    project.run("destroy", "--yes", **moved)
+    assert_nothing_is_left(project)
+
+
+def test_a_backup_of_a_state_that_a_watch_drives_succeeds_nothing(project, dev):
+    watch = Watch(project)
+    watch.await_line("SYNCED")
+    backup = project.run("state", "backup", project.base / "backup").stdout.strip()
+    drill = {"env": {"SKYCTL_STATE": str(project.base / "drill.db")}}
+    project.run("state", "restore", backup, **drill)
+    project.run("destroy", "--yes", code=1, **drill)
+    assert dev.exists()
