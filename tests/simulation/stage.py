@@ -8,12 +8,11 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, nullcontext
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 from skyctl.gateway import gateway_of
@@ -59,8 +58,14 @@ class Dice(random.Random):
         return self.randrange(limit)
 
 
-def _one_at_a_time(*_):
-    return nullcontext(SimpleNamespace(map=map))
+class _OneAtATime(Executor):
+    def __init__(self, *_):
+        """It takes what a pool of threads does."""
+
+    def submit(self, call, /, *arguments):
+        future = Future()
+        future.set_result(call(*arguments))
+        return future
 
 
 class Stage(ExitStack):
@@ -99,7 +104,7 @@ class Stage(ExitStack):
         stand_ins = {
             "time": (time, self.clock),
             "secrets": (secrets, self.dice),
-            "ThreadPoolExecutor": (ThreadPoolExecutor, _one_at_a_time),
+            "ThreadPoolExecutor": (ThreadPoolExecutor, _OneAtATime),
             "gateway_of": (gateway_of, lambda _: self.gateway),
         }
         for module in [module for name, module in sys.modules.items() if name.startswith("skyctl.")]:
