@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from skyctl.providers.gang import RECONNECT_SECONDS
-from tests.e2e.support import applied, declare, job
+from tests.e2e.support import applied, cluster, declare, job, statuses
 from tests.harness import wait_until
 from tests.ssh.lab import HOLD, ON_LAB, note
 
@@ -91,6 +91,18 @@ def test_a_healthy_run_outlives_wrong_callers_a_killed_link_and_a_finished_host(
     wait_until(lambda: not lab.processes())
     assert applied(project)["job/a"]["status"] == "SUCCEEDED"
     assert lab.lines("up") == ["1"] * 3
+
+
+def test_autostop_waits_for_the_run_of_a_cluster_on_another_host(project, lab):
+    lab.up(2, project)
+    resources = ON_LAB | {"autostop": {"idle_minutes": 0.05, "down": True}}
+    declare(project, cluster("dev", run=on_rank(1, HOLD), num_nodes=2, resources=resources))
+    project.apply()
+    time.sleep(7)  # twice the idle time
+    assert statuses(project, "--refresh") == {"cluster/dev": "UP"}
+    lab.release()
+    wait_until(lambda: not lab.processes(1))
+    assert statuses(project, "--refresh") == {"cluster/dev": "STOPPED"}
 
 
 def test_a_head_that_cannot_listen_leaves_it_to_the_driver(project, lab):
