@@ -46,7 +46,8 @@ def halt(runner: Runner, node: Node) -> None:
     try:
         runner.run(render("node/halt.sh", node=node))
     except ProviderError as error:
-        raise Busy(error.cause) if error.cause.startswith(_NOT_YET) else error from None
+        said = (error.cause, error.cause.partition(": ")[2])  # a runner may put its host's name first
+        raise Busy(error.cause) if any(text.startswith(_NOT_YET) for text in said) else error from None
 
 
 def autostop_script(nodes: Sequence[Node], autostop: Autostop | None) -> str:
