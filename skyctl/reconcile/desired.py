@@ -111,7 +111,7 @@ class Snapshotter:
         if isinstance(manifest, Bucket) and (tree := self._to_upload(item, ("source",), manifest.source, {})):
             content = replace(content, files={"source": tree})
         if isinstance(manifest, Task) and (words := _telling_words(manifest)):
-            content = replace(content, reads=self._found_in(manifest, content, words))
+            content = replace(content, reads=self._found_in(manifest, content, words, snapshots))
         if isinstance(manifest, Job) and manifest.states_recovery:
             content = replace(content, asks_recovery=True)
         if content != old:  # which keeps the edition that it was accepted under
@@ -121,7 +121,9 @@ class Snapshotter:
         needs, pipeline = tuple(manifest.needs), self._revision.pipeline_of.get(address, "")
         return Desired(content, needs, group, renamed_from, tuple(sorted(rotated)), self._one_off, pipeline, baseline)
 
-    def _found_in(self, task: Task, content: Content, words: Iterable[str]) -> tuple[str, ...]:
+    def _found_in(
+        self, task: Task, content: Content, words: Iterable[str], snapshots: dict[str, Snapshot]
+    ) -> tuple[str, ...]:
         scripts = "\n".join(filter(None, (task.setup, task.run, *task.envs.values()))).encode(errors="replace")
         pattern = re.compile(rf"\b(?:{'|'.join(words)})\b".encode())
         found = set(pattern.findall(scripts))
@@ -133,6 +135,9 @@ class Snapshotter:
             for entry in read_tree(blobs, name).values():
                 if entry.kind != "link" and entry.size <= _LARGEST_SOURCE:
                     found.update(pattern.findall(b"".join(blobs.read(entry.content))))
+        for snapshot in snapshots.values():  # a `.env` is where a port is often set
+            for entry in snapshot.private.values():
+                found.update(pattern.findall(b"".join(self.files.read_private(entry.content))))
         return tuple(sorted(word.decode() for word in found))
 
     def _with_files(
@@ -237,28 +242,18 @@ class Snapshotter:
         if isinstance(source, list) or "" in self._tree(snapshot.name):
             snapshot = self.files.side_by_side(taken)
         snapshots[".".join(at)] = snapshot
+        from skyctl.reconcile.bucket_sources import not_uploaded  # slow to import
+
         tree = {key: entry for key, entry in self._tree(snapshot.name).items() if key not in snapshot.private}
-        skipped = {
-            "is a link or lies in `.skyctl`": (
-                [key for key, entry in tree.items() if entry.kind == "link" or key.startswith(".skyctl/")],
-                "Put a file in its place, or list it in .skyignore.",
-            ),
-            "may hold credentials that are not committed": (
-                list(snapshot.private),
-                "If it holds no secret, commit it. Otherwise list it in .gitignore or .skyignore.",
-            ),
-        }
-        for why, (keys, fix) in skipped.items():
-            if keys:
-                cause = f"{item.manifest.address}: {listed(sorted(keys), _MOST_NAMED)} is not uploaded, as it {why}"
-                self.warnings.append(item.problem(at, cause, fix))
+        for cause, fix in not_uploaded(tree, snapshot.private):
+            self.warnings.append(item.problem(at, f"{item.manifest.address}: {cause}", fix))
         return self.files.add(tree) if snapshot.private else snapshot.name
 
     def _warn_of_links(self, item: Declared, at: tuple[str, ...], links: list[str]) -> None:
         if links:
-            what = "link leads out of its snapshot, and arrives without its target"
-            what = "links lead out of their snapshot, and arrive without their targets" if links[1:] else what
-            cause = f"{item.manifest.address}: {'these' if links[1:] else 'this'} {what}: {', '.join(links)}"
+            one = "link {} leads out of its snapshot, so it arrives without its target"
+            many = "links {} lead out of their snapshot, so they arrive without their targets"
+            cause = f"{item.manifest.address}: the {(many if links[1:] else one).format(listed(links, len(links)))}"
             self.warnings.append(item.problem(at, cause, "Mount what it leads to, or list it in .skyignore."))
 
     def _warn_of_surprises(self, item: Declared, task: Task, files: dict[str, str]) -> None:

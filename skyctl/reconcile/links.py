@@ -12,11 +12,15 @@ def links_in(tree: Tree) -> dict[str, str]:
     return {path: entry.content for path, entry in tree.items() if entry.kind == "link"}
 
 
+def with_folders(paths: Collection[str]) -> set[str]:
+    return {*paths, *(str(folder) for path in paths for folder in PurePosixPath(path).parents)}
+
+
 def outward_links(paths: Collection[str], links: Mapping[str, str]) -> list[str]:
     """Each as `link -> target`: those that are absolute, climb out, or end at something that `paths` lacks."""
     if not links:
         return []
-    present = {"", *paths, *(str(folder) for path in paths for folder in PurePosixPath(path).parents)}
+    present = with_folders(paths)
     return [f"{path} -> {links[path]}" for path in sorted(links) if not _stays_inside(path, links, present)]
 
 

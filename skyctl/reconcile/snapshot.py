@@ -39,6 +39,7 @@ class LocalFiles:
         self._credentials = CredentialFiles()
         self._taken: dict[tuple[Path, Path | None, bool], Snapshot] = {}
         self._blobs: dict[str, bytes | str] = {}  # the bytes, or the file that has them
+        self._private: dict[str, str] = {}  # the same for withheld files, which `read` never serves
         self._hashed: list[str] = []
         self.trees: dict[str, Tree] = {}
 
@@ -121,7 +122,7 @@ class LocalFiles:
             if withholds and self._credentials.is_private(file, head):
                 # The empty file makes its coming and going a change like any other file's.
                 private[path], tree[path] = entry, Entry("file", digest_of(b""), 0)
-                self._blobs[digest_of(b"")] = b""
+                self._blobs[digest_of(b"")], self._private[entry.content] = b"", file
             else:
                 tree[path] = entry
                 self._blobs[entry.content] = file if entry.size else b""
@@ -129,7 +130,12 @@ class LocalFiles:
         return tree, private
 
     def read(self, digest: str) -> Iterator[bytes]:
-        source = self._blobs[digest]
+        yield from self._read(self._blobs[digest], digest)
+
+    def read_private(self, digest: str) -> Iterator[bytes]:
+        return self._read(self._private[digest], digest)
+
+    def _read(self, source: bytes | str, digest: str) -> Iterator[bytes]:
         if isinstance(source, bytes):
             yield source
             return

@@ -5,6 +5,12 @@ from contextlib import closing
 
 import pytest
 
+from skyctl.model.world import World
+from skyctl.reconcile.desired import Snapshotter
+from skyctl.reconcile.session import Session
+from skyctl.spec.loader import load_revision
+from skyctl.spec.project import load_project
+from skyctl.spec.variables import Inputs
 from skyctl.state.store import Store
 from tests.e2e.support import cluster, declare, files_holding, job
 from tests.repositories import commit, lay
@@ -56,6 +62,23 @@ def test_adding_one_is_a_change_and_editing_it_is_none(project):
     project.apply()
     project.write(".env", "second\n")
     assert (project.lines("seen"), project.changes()) == (["first"], {})
+
+
+def test_a_one_off_gets_them(project):
+    project.write(".env", f"{TOKEN}\n")
+    file = project.write(".try.yaml", "workdir: .\nrun: cat .env >@OUT@/seen\n")
+    project.run("run", file, "--name", "try", "--yes")
+    assert project.lines("seen") == [TOKEN] and TOKEN.encode() not in stored(project)
+
+
+def test_a_port_that_is_set_in_one_is_still_found(project, monkeypatch):
+    monkeypatch.setenv("SKYCTL_HOME", str(project.home))
+    monkeypatch.setenv("SKYCTL_STATE", str(project.state))
+    project.write(".env", "PORT=8123\n")
+    declare(project, job("web", kind="Service", workdir=".", service={"ports": 8123, "readiness_probe": "/"}))
+    with Session(load_project(project.root)) as session:
+        snapshotter = Snapshotter(session, load_revision(session.project, Inputs()), World(), one_off=False)
+        assert snapshotter.desired()["service/web"].content.reads == ("8123",)
 
 
 def test_a_mount_goes_over_one_in_the_workdir(project):

@@ -40,3 +40,11 @@ def test_each_plan_names_them_all_however_the_files_come_in(project, keys):
     declare(project, job("a", **keys))
     for said in (project.apply().stderr, project.run("plan").stderr):
         assert all(f"{name} -> {target}" in said for name, target in links.items()) and "inside" not in said
+
+
+def test_a_bucket_names_those_that_it_cannot_upload(project, s3):
+    data = lay(project.root / "data", {"sub/a": ""})
+    for name, target in {"file": "sub/a", "folder": "sub", "up": "../main.yaml", "absolute": "/etc/hosts"}.items():
+        (data / name).symlink_to(target)
+    declare(project, {"kind": "Bucket", "name": s3.name(), "source": "data"})
+    assert ": absolute and up are not uploaded, as each is a link" in project.run("plan").stderr
