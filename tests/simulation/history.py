@@ -1,13 +1,15 @@
 """The real planner, driver and store, against the simulated provider, one chosen step at a time."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 from skyctl.errors import SkyctlError
 from skyctl.model.member import Role, top_of
 from skyctl.model.resource import Status, Wait
-from skyctl.reconcile import operate
+from skyctl.reconcile import custody, operate
 from skyctl.reconcile.accept import accept
 from skyctl.reconcile.planning import plan_request, propose
 from skyctl.reconcile.recover import find_lost, take_in
@@ -330,7 +332,8 @@ class History:
         if self.manifests.entries:
             calls, before = self.cloud.calls, described(self.referee.world)
             self.kill(after_effects=False)
-            self.run(3, seconds=min(100, (TICK_SECONDS - self.clock.now % TICK_SECONDS) / 4))
+            with mock.patch.object(custody, "RENEW_SECONDS", math.inf):  # a renewed mark is no change
+                self.run(3, seconds=min(100, (TICK_SECONDS - self.clock.now % TICK_SECONDS) / 4))
             require((calls, before) == (self.cloud.calls, described(self.referee.check())), f"it stays at rest{before}")
 
     def _retry_the_unlucky(self):
