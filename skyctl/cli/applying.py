@@ -71,7 +71,7 @@ def apply(
 ) -> None:
     """Plans, asks, accepts and drives. Exits 1 unless all that it drove went well."""
     from skyctl.cli.driving import drive_and_report
-    from skyctl.reconcile.goal import Goal, Until
+    from skyctl.reconcile.goal import Goal, Until, failures_in
     from skyctl.reconcile.status import status_of
 
     proposal = _accept(session, make_plan, style, yes, expect)
@@ -86,9 +86,9 @@ def apply(
         output.note()
         if submitted := sorted(key for key, item in proposal.request.desired.items() if item.one_off):
             output.note(f"Submitted {listed(submitted, len(submitted))}.")
-        succeeded &= drive_and_report(
-            session, Goal(Until.STARTED if detach else Until.SETTLED, scope, changed, timeout)
-        )
+        goal = Goal(Until.STARTED if detach else Until.SETTLED, scope, changed, timeout)
+        afresh = {change.address for change in proposal.plan.changes if change.starts_afresh}
+        succeeded &= drive_and_report(session, goal, old_failures=failures_in(proposal.world) - afresh)
     if style is Format.JSON:
         output.print_json(proposal.plan.to_json() | {"resources": status_of(session, None, look=False)["resources"]})
     if not succeeded:

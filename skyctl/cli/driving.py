@@ -28,10 +28,10 @@ def catching_signals(caught: threading.Event | None = None) -> Iterator[threadin
         yield caught
 
 
-def drive_and_report(session: Session, goal: Goal, expected: str = "") -> bool:
+def drive_and_report(session: Session, goal: Goal, expected: str = "", old_failures: set[str] | None = None) -> bool:
     """Whether all went well. `expected` is an address whose failure was asked for."""
     with catching_signals() as interrupted, showing_progress(session.writer(), goal.covers) as progress:
-        report = drive(session, goal, progress, interrupted.is_set)
+        report = drive(session, goal, progress, interrupted.is_set, old_failures)
     if report.changed != goal.changed:  # a one-off was renamed meanwhile
         goal = replace(goal, scope=report.changed, changed=report.changed)
     for line in closing_lines(session, goal, report, expected):

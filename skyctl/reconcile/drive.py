@@ -33,7 +33,14 @@ class Onlooker(Protocol):
     def note(self, text: str) -> None: ...
 
 
-def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callable[[], bool]) -> Report:
+def drive(
+    session: Session,
+    goal: Goal,
+    onlooker: Onlooker,
+    interrupted: Callable[[], bool],
+    old_failures: set[str] | None = None,
+) -> Report:
+    """`old_failures` are those from before the plan. Another driver may have run it to a new one by now."""
     store = session.writer()
     deadline = time.monotonic() + goal.timeout if goal.timeout else float("inf")
 
@@ -47,7 +54,8 @@ def drive(session: Session, goal: Goal, onlooker: Onlooker, interrupted: Callabl
             world = store.world()
             break
         end = must_leave()
-    old_failures = failures_in(world)
+    if old_failures is None:
+        old_failures = failures_in(world) - set(goal.changed)
     applied = {key: item.accepted for key, item in world.tops.items() if key in goal.changed}
 
     def take_in(latest: World) -> World:

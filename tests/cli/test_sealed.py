@@ -6,6 +6,7 @@ import os
 import sqlite3
 import zlib
 from contextlib import closing, suppress
+from urllib.request import Request, urlopen
 
 import psutil
 import pytest
@@ -215,3 +216,39 @@ def test_a_one_off_that_drives_gives_its_own_files_to_nobody_elses_work(project)
     wait_until(lambda: "another person's command" in project.status("b")["message"], 90)
     project.apply(env=person(project, "alice"))
     assert project.lines("b") == ["alice-login-marker"]
+
+
+@pytest.mark.parametrize("command", [("run", "a.yaml"), ("apply",)])
+def test_an_uncommitted_env_file_comes_from_the_checkout_that_submitted_it(project, command):
+    (other := project.base / "other/src").mkdir(parents=True)
+    (other.parent / "skyctl.yaml").write_text(f"project: test\nstate: {project.state}\n")
+    (other / ".env").write_text("A=daemon-marker\n")
+    watch = Watch(project, "--no-sync", env=person(project, "daemon"), cwd=other.parent)
+    wait_until(lambda: f"pid {watch.process.pid}," in str(project.json("status")["driver"]))
+    project.write("src/.env", "A=alice-marker\n")
+    project.write("a.yaml", "kind: Job\nname: a\nworkdir: src\nrun: cat .env >> @OUT@/ran; false\n")
+    project.run(*command, "--yes", env=person(project, "alice"), code=1)
+    assert project.lines("ran") == ["A=alice-marker"]
+    assert b"marker" not in everything_stored(project)
+
+
+def test_a_service_that_is_run_twice_serves_twice_with_each_submitters_secrets(project):
+    started_watch(project, person(project, "daemon"))
+    project.write(
+        "exp.yaml",
+        """
+        secrets: {TOKEN: null}
+        service:
+          replicas: 1
+          readiness_probe: {path: /, headers: {X-Token: $TOKEN}}
+          gateway: {auth: {env: TOKEN}}
+        run: echo $SKYPILOT_USER > who; exec python3 -m http.server $SKYCTL_PORT --bind 127.0.0.1
+        """,
+    )
+    people = {"exp": "alice", "exp-2": "bob"}
+    for name in people.values():
+        project.run("run", "exp.yaml", "--yes", env=person(project, name))
+    for service, name in people.items():
+        login = {"Authorization": f"Bearer {name}-env-marker"}
+        with urlopen(Request(f"{project.status(service)['endpoint']}/who", headers=login), timeout=30) as reply:
+            assert reply.read().decode() == f"{name}\n"
