@@ -93,9 +93,11 @@ def test_a_pod_that_cannot_set_itself_up_again_is_repaired(project, kube):
 
 
 def test_autostop_takes_the_pods_down_with_no_skyctl_running_but_not_with_a_result_on_them(project, kube):
-    box = cluster("c", resources={"autostop": "6s"})
+    declare(project, cluster("c", resources={"autostop": "6s"}))
+    assert "`down: true`" in project.run("plan", code=1).stderr
+    box = cluster("c", resources={"autostop": {"idle_minutes": 0.1, "down": True}})
     declare(project, box, job("a", runs_on="cluster/c", run="sleep 2; echo done"))
-    assert "deletes the nodes" in project.apply("--detach").stderr
+    project.apply("--detach")
     [pod] = kube.wait_for_log("done")
     kube.kubectl("exec", pod, "--", "bash", "-c", "sleep 9; [[ ! -e ~/.skyctl/halted ]]")
     project.apply()

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from skyctl.model.observed import Ending
 from skyctl.placement.fit import gpu_matches
-from skyctl.providers.kubernetes.gang import Gang, ended_rank
+from skyctl.providers.kubernetes.endings import ended_rank
+from skyctl.providers.kubernetes.gang import Gang
 from skyctl.providers.kubernetes.hardware import shapes_of
 from skyctl.providers.kubernetes.names import label_value
 from skyctl.providers.kubernetes.objects import merged

@@ -55,7 +55,7 @@ def test_a_result_outlives_its_job_and_for_a_while_its_pod_too(project, kube):
     assert kube.items() == []
 
 
-def test_a_run_whose_delivery_was_never_recorded_is_lost_with_its_pod(project, kube):
+def test_a_run_whose_delivery_was_never_recorded_is_held_when_it_goes_with_its_pod(project, kube):
     run = 'echo "attempt $SKYCTL_ATTEMPT"; [[ $SKYCTL_ATTEMPT != 1 ]] || sleep 600'
     declare(project, cluster("c"), job("a", run, runs_on="cluster/c"))
     project.apply("--detach")
@@ -64,8 +64,8 @@ def test_a_run_whose_delivery_was_never_recorded_is_lost_with_its_pod(project, k
         state.execute("UPDATE run SET record = json_remove(record, '$.delivered', '$.status') WHERE address = 'job/a'")
     kube.kubectl("delete", "pod", pod)
     wait_until(lambda: kube.pods("Running"))
-    project.apply()
-    assert runs(project, "job/a") == [("LOST", None), ("SUCCEEDED", 0)]
+    project.apply(code=1)
+    assert runs(project, "job/a") == [("UNKNOWN", None)]
 
 
 def test_a_job_on_a_deleted_pod_is_told_once_and_moves_only_when_it_has_stopped(project, kube):

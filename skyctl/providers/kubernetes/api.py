@@ -176,8 +176,8 @@ class Api:
         """None if there is one of that name already."""
         return self._unless(409, "POST", self._path(kind), body)
 
-    def patch(self, kind: str, name: str, body: Json) -> Json | None:
-        return self._unless(404, "PATCH", self._path(kind, name), body)
+    def patch(self, kind: str, name: str, body: Json, below: str = "") -> Json | None:
+        return self._unless(404, "PATCH", self._path(kind, name, below), body)
 
     def put(self, kind: str, body: Json) -> None:
         if self.create(kind, body) is None:

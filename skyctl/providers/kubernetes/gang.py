@@ -4,22 +4,30 @@ import json
 import re
 from dataclasses import dataclass, field
 
+from skyctl.model.observed import Ending
 from skyctl.providers.kubernetes import names
+from skyctl.providers.kubernetes.endings import ended_rank, is_own_doing
 from skyctl.providers.kubernetes.names import Json
 from skyctl.providers.kubernetes.pod import (
-    OWN_FAULTS,
     annotation,
     condition,
     container_status,
+    deleted_at,
     disruption,
-    ended_rank,
+    incarnation,
     is_leaving,
     is_of_job,
+    is_running,
     seconds,
     start_trouble,
 )
 
-LAST_WORDS = ("Completed", "PodFailurePolicy")  # the reasons of the events that say how a Job ended
+# The reasons of the events that say how a Job ended.
+LAST_WORDS = (
+    "Completed",
+    "PodFailurePolicy",
+    "BackoffLimitExceeded",
+)
 _SLOW_SECONDS = 3
 
 
@@ -36,6 +44,9 @@ class Gang:
     refusal: str = ""  # why its controller could not make a pod
     mount_trouble: str = ""
     last_word: Json = field(default_factory=dict)  # the event that says how its Job ended, if that has been deleted
+    # By rank, from the events of pods that are gone.
+    evictions: dict[int, str] = field(default_factory=dict)  # why the kubelet evicted it
+    killed_at: dict[int, float] = field(default_factory=dict)
 
     @property
     def is_job(self) -> bool:
@@ -65,6 +76,7 @@ class Gang:
         status = (self.job or {}).get("status", {})
         return bool(
             status.get("failed")
+            or self.last_word.get("reason") in LAST_WORDS[1:]
             or any(condition(self.job or {}, kind).get("status") == "True" for kind in ("Failed", "FailureTarget"))
         )
 
@@ -85,13 +97,38 @@ class Gang:
         found = re.search(r"-([0-9]+)-\w+ failed with exit code ([0-9]+)", failure.get("message", ""))
         return int(found[2]) if found and int(found[1]) == index else None
 
-    def is_fallout(self, pod: Json | None) -> bool:
-        """Whether a pod went only because another rank failed by itself, which is no loss of a node."""
-        if pod and condition(pod, "DisruptionTarget").get("status") == "True":
+    def is_fallout(self, index: int) -> bool:
+        """Whether a rank's pod was deleted only because another rank had ended badly."""
+        pod = self.pods.get(index)
+        if pod and (not is_leaving(pod) or condition(pod, "DisruptionTarget").get("status") == "True"):
             return False
-        ranks = (ended_rank(other) for other in self.pods.values() if not is_leaving(other))
-        has_culprit = any(rank and rank.ending in OWN_FAULTS for rank in ranks)
-        return has_culprit or any(self.recorded_failure(index) for index in range(self.size))
+        ranks = [ended_rank(other) for other in self.pods.values() if not is_leaving(other)]
+        failures = [rank.ended_at for rank in ranks if rank and rank.ending not in (Ending.OK, Ending.STOPPED)]
+        if not failures:
+            return any(self.recorded_failure(other) for other in range(self.size))
+        # A rank that has failed waits 3 s before it exits. A pod that went sooner is the cause, not the effect.
+        went_at = deleted_at(pod) if pod else self.killed_at.get(index, float("inf"))
+        return went_at > min(failures) + 1
+
+    def has_come_back(self, index: int) -> bool:
+        """Whether a Cluster's pod has another container than the one that a driver last set up."""
+        pod = self.pods.get(index)
+        return "pods" in self.launch and (pod is None or self.launch["pods"][index] != incarnation(pod))
+
+    @property
+    def needs_setup(self) -> bool:
+        """A pod that comes back sets itself up from a stored bundle, but only a driver knows a gang's addresses."""
+        needs_driver = self.size > 1 or not self.launch.get("stored")
+        return needs_driver and any(map(self.has_come_back, range(self.size)))
+
+    def loss(self) -> str:
+        """How Kubernetes took pods from it, where no rank is left to say so."""
+        if self.is_queued and self.job and self.job.get("status", {}).get("conditions") and not self.pods:
+            return "its queue took its pods back"
+        if not self.needs_setup or any(map(is_own_doing, self.evictions.values())):
+            return ""
+        uids = {pod["metadata"]["uid"] for pod in self.pods.values()}
+        return "its pod was deleted" if any(was.partition("/")[0] not in uids for was in self.launch["pods"]) else ""
 
     def slow_pods(self, now: float) -> list[str]:
         """Those that have been placed for a while, and have no container yet."""
@@ -133,6 +170,8 @@ class Gang:
                     .rstrip(",. ")
                 )
                 return f"its pod cannot be scheduled: {reason}"
+        if self.job is None and any(is_of_job(pod) and is_running(pod) for pod in self.pods.values()):
+            return "its Kubernetes Job was deleted, and its pod runs on until it ends or is cancelled"
         return self.start_trouble() or self.mount_trouble or next(filter(None, map(disruption, self.pods.values())), "")
 
     def is_overdue(self, now: float) -> bool:
@@ -149,4 +188,6 @@ class Gang:
     def gives_up(self, now: float, has_elsewhere: bool) -> bool:
         """A gang that is partly placed holds GPUs for nothing. One that holds none keeps its place in line."""
         missing = len(self._unplaced()) + (self.size - len(self.pods) if self.is_short_of_pods and self.refusal else 0)
+        if "pods" in self.launch and missing < self.size:
+            return False  # it is a Cluster that has been up, and the pods that are placed hold its disks
         return bool(missing and self.note()) and (missing < self.size or has_elsewhere) and self.is_overdue(now)

@@ -9,6 +9,7 @@ from skyctl.model.unit import Unit
 from skyctl.node.bundle import Bundle, common_part, own_part
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Refused
+from skyctl.providers.kubernetes.grace import stated_period, writes_to_buckets
 from skyctl.providers.kubernetes.keeping import keep_new_pods
 from skyctl.providers.kubernetes.names import Json
 from skyctl.providers.kubernetes.objects import BOOT_RUN, Objects, owner
@@ -36,13 +37,20 @@ def _stored_form(bundles: list[Bundle], ranks: list[int]) -> dict[str, str] | No
     return {key: _text(data) for key, data in parts.items()} if sum(map(len, parts.values())) <= STORED_BYTES else None
 
 
+def with_grace(bundle: Bundle, grace: int | None) -> Bundle:
+    return replace(bundle, stop_grace=grace) if bundle.stop_grace is None else bundle
+
+
 class Launcher:
     def __init__(self, site: Site, unit: Unit, bundle: Bundle) -> None:
         self._site = site
         self._api = site.api
-        self._bundle = bundle
         self._objects = Objects(unit, site.settings, bundle)
+        self._stated_grace = stated_period(self._objects.config["pod_config"])
+        self.bundle = with_grace(bundle, self._stated_grace)
         service = self._api.get("services", self._objects.name)
+        if service is None and not bundle.halt_when_done:  # a Cluster's pods outlive it, and keep their disks
+            service = self._api.create("services", self._objects.headless_service())
         if service is None:
             raise ProviderError("its Kubernetes Service is gone")
         self._owner = owner(service)
@@ -60,7 +68,7 @@ class Launcher:
         self._api.patch("services", self._objects.name, {"metadata": metadata})
 
     def make_pods(self) -> None:
-        bundle, objects, count = self._bundle, self._objects, len(self._bundle.nodes)
+        bundle, objects, count = self.bundle, self._objects, len(self.bundle.nodes)
         stored = _stored_form([bundle] * count, list(range(count))) if bundle.halt_when_done else None
         if stored:
             self._put("secrets", objects.secret(objects.name, stored))
@@ -71,6 +79,9 @@ class Launcher:
             stored=bool(stored),
             receipt=bundle.receipt[:_RECEIPT_BYTES],
             is_gateway=bundle.wishes.is_gateway,
+            is_unmade=False,
+            grace=self._stated_grace,
+            uploads=writes_to_buckets(bundle),
             has_result=bundle.halt_when_done and not bundle.wishes.serves,
         )
         if self.launch["has_result"] and not (made and made["spec"].get("suspend")):  # a queue may hold it for days
@@ -79,7 +90,7 @@ class Launcher:
     def open_up(self) -> None:
         """What is beside the pods, and may change while they stay."""
         objects, name = self._objects, self._objects.name
-        if login := self._bundle.registry_login:
+        if login := self.bundle.registry_login:
             config = {"auths": {login.server: {"auth": _text(f"{login.username}:{login.password}".encode())}}}
             data = {".dockerconfigjson": _text(json.dumps(config).encode())}
             self._put("secrets", objects.secret(f"{name}-registry", data, "kubernetes.io/dockerconfigjson"))
@@ -92,7 +103,7 @@ class Launcher:
 
     def keep_for_comeback(self, pods: list[Json], incarnations: list[str]) -> None:
         """Stores the setup, for a deleted pod to run by itself when it comes back. `run` starts only once."""
-        bundle, objects = self._bundle, self._objects
+        bundle, objects = self.bundle, self._objects
         boots = [
             replace(
                 bundle,
@@ -111,7 +122,7 @@ class Launcher:
             self._api.delete("secrets", outdated)
         for pod in pods if bundle.wishes.labels else ():
             self._api.patch("pods", pod["metadata"]["name"], {"metadata": {"labels": objects.metadata()["labels"]}})
-        self._note(stored=bool(stored), pods=incarnations)
+        self._note(stored=bool(stored), pods=incarnations, grace=self._stated_grace)
 
 
 def let_it_scale_itself(site: Site, unit: Unit, pod: Json) -> None:

@@ -9,6 +9,7 @@ from skyctl.model.unit import Unit
 Json = dict[str, Any]  # an object, or part of one
 
 CONTAINER = "main"
+HOME_CONTAINER = "skyctl-home"  # the init container that copies the image's home
 MANAGED = {"app.kubernetes.io/managed-by": "skyctl"}
 SELECTOR = "app.kubernetes.io/managed-by=skyctl"
 UNIT = "skyctl.dev/unit"  # a label: the unit's id
@@ -38,6 +39,12 @@ def label_value(text: str) -> str:
 def keeper(unit: Unit) -> str:
     """The same for the same Volume, so that a claim which was kept is found again."""
     return _short_hash(f"{unit.marks.project}/{unit.marks.workspace}/{unit.address}", 32)
+
+
+def own_folder(unit: Unit, is_job: bool) -> str:
+    """Holds a node's files on a shared volume. A Cluster always finds it again, and so do the attempts of one Job."""
+    key = _short_hash(f"{keeper(unit)}/{unit.marks.spec_hash if is_job else ''}")
+    return f"{label_value(unit.address)}-{key}"
 
 
 def _short_hash(text: str, length: int = 8) -> str:

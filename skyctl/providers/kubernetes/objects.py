@@ -8,9 +8,11 @@ from typing import Any
 from skyctl.model.codec import encode
 from skyctl.model.provider import ProviderError
 from skyctl.model.unit import Unit
-from skyctl.node.bundle import GRACE_SECONDS, Bundle
+from skyctl.node.bundle import Bundle
 from skyctl.providers.kubernetes import names
+from skyctl.providers.kubernetes.grace import LINGER_SECONDS, pod_period, stated_period
 from skyctl.providers.kubernetes.hardware import GPU_RESOURCE
+from skyctl.providers.kubernetes.homes import volume_mount_path, with_own_home
 from skyctl.providers.kubernetes.names import Json
 from skyctl.providers.kubernetes.settings import KubernetesSettings
 from skyctl.templates import render
@@ -159,8 +161,11 @@ class Objects:
             is_stored=is_stored,
             is_gang=len(bundle.nodes) > 1,
             name=self.name,
-            volumes=bundle.wishes.volumes,
-            grace_seconds=GRACE_SECONDS,
+            is_job=is_job,
+            is_gateway=bundle.wishes.is_gateway,
+            links={use.path: volume_mount_path(use.path) for use in bundle.wishes.volumes if use.path[0] != "/"},
+            folder=names.own_folder(self.unit, is_job),
+            linger=LINGER_SECONDS,
         )
         pod = _template(
             "pod",
@@ -178,9 +183,9 @@ class Objects:
             pull_secrets=[*self._settings.image_pull_secrets, *([f"{self.name}-registry"] if login else [])],
             shm=f"{round(share.memory * 1024)}Mi" if share.memory else f"{self._settings.shm_size}Gi",
             volumes=bundle.wishes.volumes,
+            mount_path=volume_mount_path,
             is_job=is_job,
             is_stored=is_stored,
-            grace_seconds=GRACE_SECONDS + 5,
         )
         theirs = self.config["pod_config"]
         result: Json = merged(
@@ -201,7 +206,9 @@ class Objects:
         # Without these it would not be a node at all.
         result["metadata"] = merged(result["metadata"], pod["metadata"])
         result["spec"] |= {key: pod["spec"][key] for key in ("restartPolicy", "subdomain")}
+        result["spec"]["terminationGracePeriodSeconds"] = pod_period(bundle, stated_period(theirs))
         own |= {"command": ours["command"], "args": []}
+        result["spec"] = with_own_home(result["spec"], is_job)
         return result
 
     def ports(self) -> Iterator[tuple[str, Json]]:

@@ -1,12 +1,14 @@
 """Runs on pods. A pod that has ended has no shell to ask, so its status and its log speak for it."""
 
+import re
+import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from skyctl.model.observed import Ending, NodeReport, Rank, Stage, Unknown
-from skyctl.model.provider import ProviderError, Runner
+from skyctl.model.observed import INTERRUPTED, Ending, NodeReport, Rank, Stage, Unknown
+from skyctl.model.provider import Busy, CannotStart, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node import control
 from skyctl.node.bundle import Bundle
@@ -14,18 +16,24 @@ from skyctl.node.operator import Operator, in_parallel
 from skyctl.node.probe import Finding, probe
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Refused
+from skyctl.providers.kubernetes.endings import after_restart, cut_short
+from skyctl.providers.kubernetes.findings import after_parting, blamed, ended_job, while_leaving
 from skyctl.providers.kubernetes.gang import Gang
 from skyctl.providers.kubernetes.keeping import keep_pods
-from skyctl.providers.kubernetes.launch import Launcher, let_it_scale_itself
+from skyctl.providers.kubernetes.launch import Launcher, let_it_scale_itself, with_grace
 from skyctl.providers.kubernetes.names import Json
 from skyctl.providers.kubernetes.objects import BOOT_RUN, owner
 from skyctl.providers.kubernetes.pod import (
-    ended_rank,
+    has_ended,
+    has_processes,
     incarnation,
     is_leaving,
+    is_of_job,
+    is_restarting,
     is_running,
     is_shutting_down,
-    running_for,
+    is_silent,
+    started_at,
 )
 from skyctl.providers.kubernetes.shell import PodShell
 from skyctl.providers.kubernetes.site import Site
@@ -34,14 +42,27 @@ from skyctl.spec.resources import Autostop
 _FRESH_SECONDS = 1.0
 _ENDING_SECONDS = 10
 _BOOT_SECONDS = 30
-_GONE = Rank(Stage.SETUP, Ending.LOST, over=True)
+_UPLOADING_SECONDS = 5
+_NOWHERE_TO_WRITE = re.compile(
+    r"No space left|Wrote only|Disk quota|Read-only file|name too long|disk full"
+)
 
 
 @dataclass(frozen=True, slots=True)
 class _Asked:
     at: float
-    pod: str  # its incarnation
+    pod: Json
     report: NodeReport
+
+
+def _every_run(runs: Sequence[str], rank: Rank, **facts: bool | str) -> NodeReport:
+    return NodeReport(ranks=dict.fromkeys(runs, rank), **facts)  # type: ignore[arg-type]
+
+
+def _of_unstarted(runs: Sequence[str], gang: Gang, now: float) -> NodeReport:
+    if (trouble := gang.start_trouble()) and gang.is_overdue(now) and "pods" not in gang.launch:
+        return _every_run(runs, Rank(Stage.SETUP, Ending.FAILED_SETUP, over=True, cause=trouble), is_bare=True)
+    return _every_run(runs, Rank(), is_bare=True, is_coming=True)
 
 
 class PodOperator(Operator):
@@ -52,6 +73,7 @@ class PodOperator(Operator):
         self._site_at = site_at
         self._has_elsewhere = has_elsewhere
         self._asked: dict[str, _Asked] = {}
+        self._parted: dict[str, dict[str, Rank]] = {}  # by node and run: how those of a pod that is gone ended
         self._failing: dict[str, float] = {}
         self._used: dict[str, float] = {}
 
@@ -76,7 +98,7 @@ class PodOperator(Operator):
     def forget(self, nodes: Sequence[Node]) -> None:
         """Once they are deleted, or a `watch` would grow with each Job that it has ever run."""
         for node in nodes:
-            for known in (self._asked, self._failing, self._used):
+            for known in (self._asked, self._parted, self._failing, self._used):
                 known.pop(node.id, None)
 
     def shell(self, node: Node) -> Runner:
@@ -87,10 +109,14 @@ class PodOperator(Operator):
 
         return PodShell(self._site(node).api, name, lambda: self._touch(node))
 
+    def disk_runner(self, node: Node) -> Runner | None:
+        pod = self._pod(node)
+        return self.shell(node) if pod and has_processes(pod) and not (is_leaving(pod) and is_silent(pod)) else None
+
     def deliver(self, unit: Unit, bundle: Bundle) -> bool:
         site = self._site(unit.nodes[0])
         launcher = None if bundle.guest else Launcher(site, unit, bundle)
-        if launcher and not launcher.launch:
+        if launcher and (not launcher.launch or launcher.launch.get("is_unmade")):
             launcher.make_pods()
             for node in unit.nodes:
                 self._touch(node)
@@ -106,7 +132,14 @@ class PodOperator(Operator):
                 let_it_scale_itself(site, unit, pods[0])
             launcher.keep_for_comeback(pods, [incarnation(pod) for pod in pods])
         self._keep_late_pods(unit.nodes[0])
-        return super().deliver(unit, bundle)
+        gang, _ = self._find(unit.nodes[0])
+        bundle = launcher.bundle if launcher else with_grace(bundle, gang.launch.get("grace") if gang else None)
+        try:
+            return super().deliver(unit, bundle)
+        except ProviderError as error:
+            if _NOWHERE_TO_WRITE.search(error.cause):
+                raise CannotStart(f"its files could not be unpacked in its pod: {error.cause}") from None
+            raise
 
     def _keep_late_pods(self, node: Node) -> None:
         """Those that a queue or a quota held back, where the run cannot start without a driver anyway."""
@@ -121,7 +154,7 @@ class PodOperator(Operator):
 
     def receipts(self, node: Node) -> list[bytes]:
         gang, rank = self._find(node)
-        if gang and gang.statefulset and is_running(gang.pods.get(rank)):
+        if gang and not gang.is_job and is_running(gang.pods.get(rank)):
             return super().receipts(node)
         return [gang.launch["receipt"].encode()] if gang and gang.launch else []
 
@@ -139,17 +172,32 @@ class PodOperator(Operator):
             with suppress(*([ProviderError] if gang.is_job else [])):
                 control.stop(self.shell(node), node, run_id, was_delivered)
 
+    def halt(self, unit: Unit) -> None:
+        """Ends a Cluster's background processes before its pods are deleted, as a pod's own period may be too short."""
+
+        def one(node: Node) -> None:
+            gang, rank = self._find(node)
+            if gang and not gang.is_job and (pod := gang.pods.get(rank)) and is_running(pod) and not is_silent(pod):
+                try:
+                    control.halt(self.shell(node), node)
+                except Busy:
+                    raise
+                except ProviderError:
+                    return  # its first process ends them instead
+
+        in_parallel(one, unit.nodes)
+
     def read_log(self, node: Node, run_id: str, offset: int, limit: int, from_end: bool) -> tuple[int, bytes]:
         gang, rank = self._find(node)
         pod = gang.pods.get(rank) if gang else None
         if gang is None or (pod is None and gang.launch and not gang.is_short_of_pods):
             raise ProviderError("its pod is gone")
-        if pod is None or not (gang.is_job or is_running(pod)):
+        if pod is None or not (gang.is_job or has_processes(pod)):
             return offset, b""
         if not gang.is_job:
             return super().read_log(node, run_id, offset, limit, from_end)
         with suppress(ProviderError):
-            if is_running(pod):
+            if has_processes(pod) and not is_silent(pod):
                 return super().read_log(node, run_id, offset, limit, from_end)
         try:
             whole = self._site(node).api.log(pod["metadata"]["name"], names.CONTAINER)
@@ -159,6 +207,14 @@ class PodOperator(Operator):
             whole = b""
         start = max(offset, len(whole) - limit) if from_end else offset
         return start, whole[start : start + limit]
+
+    def log_end(self, node: Node, run_id: str, limit: int) -> tuple[int, bytes]:
+        """A pod that is being deleted waits a little for this, and is told that it may go."""
+        found = super().log_end(node, run_id, limit)
+        if (pod := self._pod(node)) and is_shutting_down(pod, time.time()):
+            with suppress(ProviderError):
+                self.shell(node).run(f": >.skyctl/runs/{shlex.quote(run_id)}/collected")
+        return found
 
     def probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
         def one(node: Node) -> Finding:
@@ -172,79 +228,120 @@ class PodOperator(Operator):
         return dict(zip(runs, in_parallel(one, runs), strict=True))
 
     def _finding(self, node: Node, runs: Sequence[str], gang: Gang, rank: int) -> Finding:
-        def every_run(news: Rank, **facts: bool | str) -> NodeReport:
-            return NodeReport(ranks=dict.fromkeys(runs, news), **facts)  # type: ignore[arg-type]
-
-        pod, now = gang.pods.get(rank), time.time()
-        if runs and pod and not gang.is_job and is_shutting_down(pod, now):
-            # Its tasks have a while to save their work, and their next attempts must not start beside them.
-            halted = "autodown" if gang.is_scaled_down else ""
-            return every_run(replace(_GONE, over=False), is_bare=True, is_coming=not halted, halted=halted)
-        if gang.service is None and not gang.is_job:
-            return None
         if gang.service and not gang.launch:
-            return every_run(Rank(), is_bare=True)
-        if gang.is_scaled_down:
-            return every_run(_GONE, halted="autodown")
-        if pod and gang.is_job and (ended := ended_rank(pod)):
-            is_fallout = ended.ending is Ending.LOST and gang.is_fallout(pod)
-            return every_run(replace(ended, ending=Ending.STOPPED) if is_fallout else ended)
-        is_cut_down = gang.statefulset and gang.statefulset["spec"]["replicas"] <= rank
-        if not (gang.is_job or gang.statefulset) or is_cut_down or gang.gives_up(now, self._has_elsewhere()):
-            return None
-        if gang.is_job and (is_leaving(pod) if pod else gang.has_failed or gang.completed(rank) or not gang.job):
-            if pod is None and gang.completed(rank):
-                return every_run(Rank(Stage.RUNNING, Ending.OK, 0, over=True))
-            if pod is None and (code := gang.recorded_failure(rank)):
-                return every_run(Rank(Stage.RUNNING, Ending.FAILED, code, over=True))
-            return every_run(replace(_GONE, ending=Ending.STOPPED) if gang.is_fallout(pod) else _GONE)
-        if pod is None or not is_running(pod):
-            if (trouble := gang.start_trouble()) and gang.is_overdue(now) and "pods" not in gang.launch:
-                return every_run(Rank(Stage.SETUP, Ending.FAILED_SETUP, over=True, cause=trouble), is_bare=True)
-            has_lost_its_disk = "pods" in gang.launch and not gang.launch["stored"]
-            return None if has_lost_its_disk else every_run(Rank(), is_bare=True, is_coming=True)
-        if gang.is_job:
-            return self._of_job(node, runs, gang, pod)
-        return self._of_long_lived(node, runs, gang, pod, rank)
+            return _every_run(runs, Rank(), is_bare=True)
+        if gang.gives_up(time.time(), self._has_elsewhere()):
+            given_back = Rank(ending=Ending.LOST, over=True, cause=gang.note(), is_confirmed=True)
+            return _every_run(runs, given_back, is_bare=True, is_gone=True)
+        if gang.is_job or gang.launch.get("has_result"):
+            return self._of_job(node, runs, gang, rank)
+        parted = self._parted_runs(node, runs, gang.pods.get(rank))
+        found = self._of_long_lived(node, runs, gang, rank)
+        if not parted or isinstance(found, Unknown):
+            return found
+        found = found or _every_run(runs, Rank(), is_bare=True, is_gone=True)
+        return replace(found, ranks=found.ranks | parted)
 
-    def _of_job(self, node: Node, runs: Sequence[str], gang: Gang, pod: Json) -> Finding:
-        # Nothing happens to a lone pod between the start of `run` and the pod's end, but for a gateway's traffic.
+    def _of_job(self, node: Node, runs: Sequence[str], gang: Gang, rank: int) -> Finding:
+        pod, now = gang.pods.get(rank), time.time()
+        if ended := ended_job(gang, rank, now):
+            return _every_run(runs, ended)
+        if pod and is_shutting_down(pod, now):
+            leaving = self._of_leaving(node, runs, pod)
+            return replace(leaving, ranks={key: blamed(gang, rank, each) for key, each in leaving.ranks.items()})
+        if pod is None or not is_running(pod):
+            return _of_unstarted(runs, gang, now)
+        # Nothing happens to a lone pod between the start of `run` and the pod's end, but for traffic and uploads.
         has_news = gang.size > 1 or gang.launch.get("is_gateway")
-        found = self._ask(node, runs, pod, trust_for=_FRESH_SECONDS if has_news else float("inf"))
+        quiet_for = _UPLOADING_SECONDS if gang.launch.get("uploads") else float("inf")
+        found = self._ask(node, runs, pod, trust_for=_FRESH_SECONDS if has_news else quiet_for)
         if not isinstance(found, NodeReport):
             # Most likely it has just ended, which a sweep will soon show.
             failing_since = self._failing.setdefault(node.id, time.monotonic())
             if time.monotonic() - failing_since > _ENDING_SECONDS and (has_news or not gang.launch.get("stored")):
                 return found
             if (last := self._asked.get(node.id)) is None:
-                return NodeReport(ranks=dict.fromkeys(runs, Rank()), is_coming=True)
+                return _every_run(runs, Rank(), is_coming=True)
             found = last.report
         least = Stage.SETUP if gang.launch.get("stored") else Stage.UNCLAIMED  # it is unpacking by itself
         ranks = {key: found.ranks.get(key, Rank()) for key in runs}
-        # A rank is over when its pod is: only then has Kubernetes recorded how it went, and why.
+        # A rank is over when its pod is, as only then has Kubernetes recorded why. But unsent data keeps a pod.
+        is_kept = found.halted == "unsent"
         return NodeReport(
-            ranks={key: replace(rank, stage=max(rank.stage, least), over=False) for key, rank in ranks.items()},
+            ranks={key: replace(each, stage=max(each.stage, least), over=is_kept) for key, each in ranks.items()},
             traffic=found.traffic,
         )
 
-    def _of_long_lived(self, node: Node, runs: Sequence[str], gang: Gang, pod: Json, rank: int) -> Finding:
-        came_back = "pods" in gang.launch and gang.launch["pods"][rank] != incarnation(pod)
-        if came_back and not gang.launch["stored"]:
-            return None
+    def _of_leaving(self, node: Node, runs: Sequence[str], pod: Json) -> NodeReport:
+        """Its tasks have a while to save their work, and their next attempts must not start beside them."""
+        found = self._ask(node, runs, pod, trust_for=0) if runs else None
+        if not isinstance(found, NodeReport):  # it has just exited, which a sweep will soon show
+            last = self._asked.get(node.id)
+            found = last.report if last and incarnation(last.pod) == incarnation(pod) else NodeReport()
+        least = Stage.SETUP if is_of_job(pod) else Stage.UNCLAIMED  # a Job's pod has only one run to lose
+        ranks = {key: found.ranks.get(key, Rank()) for key in runs}
+        ranks = {key: while_leaving(replace(each, stage=max(each.stage, least)), pod) for key, each in ranks.items()}
+        return NodeReport(ranks=ranks, is_bare=True, is_coming=not is_of_job(pod))
+
+    def _of_long_lived(self, node: Node, runs: Sequence[str], gang: Gang, rank: int) -> Finding:
+        pod, now = gang.pods.get(rank), time.time()
+        if pod and is_shutting_down(pod, now) and (runs or not gang.is_scaled_down):
+            leaving = self._of_leaving(node, runs, pod)
+            return replace(leaving, is_coming=False, halted="autodown") if gang.is_scaled_down else leaving
+        if gang.is_scaled_down:
+            return _every_run(runs, Rank(), is_bare=True, halted="autodown")
+        if pod is None or not is_running(pod):
+            if gang.launch.get("is_unmade"):
+                return _every_run(runs, Rank(), is_bare=True)
+            if gang.statefulset is None or gang.statefulset["spec"]["replicas"] <= rank:
+                return None
+            if runs and pod and is_restarting(pod) and "pods" in gang.launch:
+                return Unknown(gang.note() or "its container is restarting")  # its journals will be there
+            return _of_unstarted(runs, gang, now)
+        came_back = gang.has_come_back(rank)
         found = self._ask(node, [*runs, BOOT_RUN] if came_back else runs, pod, trust_for=_FRESH_SECONDS)
-        if not isinstance(found, NodeReport):
+        if found is None:  # its records were removed, but its disk is there
+            self.shell(node).run("mkdir -p .skyctl")
+            found = _every_run(runs, Rank(), halted=INTERRUPTED)
+        if isinstance(found, Unknown):
             return found
-        boot = found.ranks.get(BOOT_RUN)
-        never_began = boot == Rank() and running_for(pod, time.time()) > _BOOT_SECONDS  # its stored bundle is gone
-        if never_began or (boot and boot.ending not in (None, Ending.OK)):
-            return None
-        # A pod cannot stop and keep its disk, so autostop always takes it down.
-        return replace(found, halted=found.halted and "autodown", is_coming=bool(boot and not boot.ending))
+        boot = found.ranks.get(BOOT_RUN) if gang.launch.get("stored") else None
+        never_began = boot == Rank() and now - started_at(pod) > _BOOT_SECONDS  # its stored bundle is gone
+        is_booting = boot is not None and not (boot.ending or never_began)
+        is_unready = came_back and (gang.needs_setup or boot is None or boot.ending is not Ending.OK)
+        if found.halted not in ("", INTERRUPTED):
+            halted = "autodown"  # a pod cannot stop and keep its disk, so autostop always takes it down
+        else:
+            halted = INTERRUPTED if (found.halted or is_unready or not gang.service) and not is_booting else ""
+        ranks = {key: self._explained(node, found.ranks[key], pod) for key in runs}
+        return replace(found, ranks=ranks, halted=halted, is_coming=is_booting)
+
+    def _explained(self, node: Node, rank: Rank, pod: Json) -> Rank:
+        """A run on a Cluster's running pod, with what Kubernetes knows of why it was cut short."""
+        if rank.ending is not Ending.LOST:
+            return rank
+        eviction = self._site(node).eviction_of(pod)
+        rank = cut_short(rank, pod, eviction)
+        return after_restart(rank, pod) if not eviction and rank.ended_at < started_at(pod) + 1 else rank
+
+    def _parted_runs(self, node: Node, runs: Sequence[str], pod: Json | None) -> dict[str, Rank]:
+        """How the runs ended that this process saw on a pod that has since gone, and taken their journals with it."""
+        last, now = self._asked.get(node.id), time.time()
+        is_same = last is not None and pod is not None and pod["metadata"]["uid"] == last.pod["metadata"]["uid"]
+        is_there = is_same and pod is not None and (is_shutting_down(pod, now) or not has_ended(pod))
+        if last and not is_there:
+            claimed = {key: each for key, each in last.report.ranks.items() if each.stage and key in runs}
+            if claimed:
+                site, seen = self._site(node), pod if pod and is_same else last.pod
+                facts = site.eviction_of(seen), site.has_machine_of(seen), now
+                self._parted[node.id] = {key: after_parting(each, seen, *facts) for key, each in claimed.items()}
+            self._asked.pop(node.id, None)
+        return {key: each for key, each in self._parted.get(node.id, {}).items() if key in runs}
 
     def _ask(self, node: Node, runs: Sequence[str], pod: Json, trust_for: float) -> Finding:
         """An exec costs far more than a list, so a report in which nothing is under way is used for a while."""
         now, last = time.monotonic(), self._asked.get(node.id)
-        if last and last.pod == incarnation(pod) and last.report.ranks.keys() == set(runs):
+        if last and incarnation(last.pod) == incarnation(pod) and last.report.ranks.keys() == set(runs):
             is_steady = all(
                 rank.over or (rank.stage is Stage.RUNNING and not rank.ending) for rank in last.report.ranks.values()
             )
@@ -253,5 +350,5 @@ class PodOperator(Operator):
         found = probe(PodShell(self._site(node).api, lambda: pod["metadata"]["name"]), {node: runs})[node]
         if isinstance(found, NodeReport):
             self._failing.pop(node.id, None)
-            self._asked[node.id] = _Asked(now, incarnation(pod), found)
+            self._asked[node.id] = _Asked(now, pod, found)
         return found

@@ -2,8 +2,6 @@
 
 from datetime import datetime
 
-from skyctl.model.observed import Ending, Rank, Stage
-from skyctl.node.probe import read_rank
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.names import Json
 
@@ -15,9 +13,9 @@ _START_TROUBLE = (
     "CrashLoopBackOff",
     "RunContainerError",
 )
-OWN_FAULTS = (Ending.FAILED, Ending.FAILED_SETUP, Ending.TIMEOUT)
 _INDEX = "batch.kubernetes.io/job-completion-index"
-_OUT_OF_MEMORY = "it ran out of memory"
+OUT_OF_MEMORY = "it ran out of memory"
+UNSTARTED = "unstarted "  # starts the termination message of a pod whose first process gave up, and says why
 _KILLED_WITHIN = 30  # seconds after a deleted pod's grace time, for a busy kubelet and for clocks that differ
 
 
@@ -42,19 +40,28 @@ def is_leaving(pod: Json) -> bool:
 
 
 def is_running(pod: Json | None) -> bool:
-    return (
-        pod is not None
-        and not is_leaving(pod)
-        and pod["status"].get("phase") != "Failed"
-        and "running" in container_status(pod).get("state", {})
-    )
+    return pod is not None and not is_leaving(pod) and has_processes(pod)
 
 
 def is_shutting_down(pod: Json, now: float) -> bool:
     """Deleted, with its processes still there. Past its deadline, it is its node that has fallen silent."""
     deadline = pod["metadata"].get("deletionTimestamp")
     is_in_time = bool(deadline) and now < seconds(deadline) + _KILLED_WITHIN
-    return is_in_time and "running" in container_status(pod).get("state", {})
+    return is_in_time and has_processes(pod) and not is_silent(pod)
+
+
+def has_processes(pod: Json) -> bool:
+    return pod["status"].get("phase") != "Failed" and "running" in container_status(pod).get("state", {})
+
+
+def is_silent(pod: Json) -> bool:
+    """Whether its machine has stopped reporting, after which only its `Ready` condition changes."""
+    is_stale = (condition(pod, "ContainersReady").get("status"), condition(pod, "Ready").get("status"))
+    return is_stale == ("True", "False") and not pod["spec"].get("readinessGates")
+
+
+def deleted_at(pod: Json) -> float:
+    return seconds(pod["metadata"]["deletionTimestamp"]) - int(pod["metadata"].get("deletionGracePeriodSeconds", 0))
 
 
 def is_ready(pod: Json) -> bool:
@@ -68,12 +75,22 @@ def is_cut_off(pod: Json) -> bool:
 
 
 def incarnation(pod: Json) -> str:
-    """Differs once the container's disk is a new one."""
+    """Differs once the container is a new one."""
     return f"{pod['metadata']['uid']}/{container_status(pod).get('restartCount', 0)}"
 
 
-def running_for(pod: Json, now: float) -> float:
-    return now - seconds(container_status(pod)["state"]["running"]["startedAt"])
+def started_at(pod: Json) -> float:
+    return seconds(container_status(pod)["state"]["running"]["startedAt"])
+
+
+def has_ended(pod: Json) -> bool:
+    """For good: no container of it will start again."""
+    return is_leaving(pod) or pod["status"].get("phase") in ("Failed", "Succeeded")
+
+
+def is_restarting(pod: Json) -> bool:
+    status = container_status(pod)
+    return not has_ended(pod) and ("terminated" in status.get("state", {}) or bool(status.get("lastState")))
 
 
 def is_of_job(pod: Json) -> bool:
@@ -93,41 +110,16 @@ def disruption(pod: Json) -> str:
     return "its pod was deleted" if is_leaving(pod) else ""
 
 
-def ended_rank(pod: Json) -> Rank | None:
-    """How a Job's pod ended, if it has. It leaves its journal as its termination message."""
-    end = container_status(pod).get("state", {}).get("terminated")
-    if end is None and pod["status"].get("phase") != "Failed":
-        return None
-    end = end or {}
-    rank = read_rank([*(end.get("message") or "").splitlines(), "alive", "over"])
-    at = rank.ended_at or (seconds(end["finishedAt"]) if end.get("finishedAt") else 0)
-    if rank.ending is Ending.OK:
-        return rank
-    if pod["status"].get("reason") == "DeadlineExceeded":
-        return Rank(rank.stage or Stage.SETUP, Ending.TIMEOUT, None, at, True)
-    for init in () if end or disruption(pod) else pod["status"].get("initContainerStatuses") or ():
-        if code := init.get("state", {}).get("terminated", {}).get("exitCode"):
-            cause = f"its init container {init['name']} exited with code {code}"
-            return Rank(Stage.SETUP, Ending.FAILED_SETUP, None, at, True, cause)
-    if end.get("reason") == "OOMKilled" and rank.ending is not Ending.STOPPED:
-        ending = rank.ending if rank.ending in OWN_FAULTS else Ending.FAILED
-        return Rank(rank.stage or Stage.SETUP, ending, rank.exit_code or end["exitCode"], at, True, _OUT_OF_MEMORY)
-    if rank.ending not in (None, Ending.LOST):
-        return rank
-    if end.get("reason") in ("StartError", "ContainerCannotRun") or (end.get("exitCode") == 127 and not rank.stage):
-        cause = f"its container could not start, and needs an image with bash and tar: {end.get('message', '').strip()}"
-        return Rank(Stage.SETUP, Ending.FAILED_SETUP, None, at, True, cause)
-    return Rank(rank.stage, Ending.LOST, None, at, True, disruption(pod) or pod["status"].get("message", ""))
-
-
 def start_trouble(pod: Json) -> str:
     """What will not pass by itself."""
-    waiting = container_status(pod).get("state", {}).get("waiting", {})
-    if waiting.get("reason") in _PULL_TROUBLE:
-        image = pod["spec"]["containers"][0]["image"]
-        return f"the image {image} cannot be pulled; check its name and the registry's login"
-    if waiting.get("reason") in _START_TROUBLE:
-        last = container_status(pod).get("lastState", {}).get("terminated", {})
-        cause = _OUT_OF_MEMORY if last.get("reason") == "OOMKilled" else last.get("message") or waiting.get("message")
-        return f"its container cannot start: {cause or waiting['reason']}"
+    inits = (item for item in pod["status"].get("initContainerStatuses") or () if item["name"] == names.HOME_CONTAINER)
+    for status in (*inits, container_status(pod)):
+        waiting = status.get("state", {}).get("waiting", {})
+        if waiting.get("reason") in _PULL_TROUBLE:
+            image = pod["spec"]["containers"][0]["image"]
+            return f"the image {image} cannot be pulled; check its name and the registry's login"
+        if waiting.get("reason") in _START_TROUBLE:
+            last = status.get("lastState", {}).get("terminated", {})
+            said = (last.get("message") or waiting.get("message") or waiting["reason"]).removeprefix(UNSTARTED).strip()
+            return f"its container cannot start: {OUT_OF_MEMORY if last.get('reason') == 'OOMKilled' else said}"
     return ""

@@ -100,6 +100,7 @@ class KubernetesProvider:
 
     def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
         unreachable: dict[str, str] = {}
+        losses: dict[str, str] = {}
         sites: dict[Site, bool] = {}  # whether new units may go there
         for context in self._contexts:
             try:
@@ -112,11 +113,10 @@ class KubernetesProvider:
 
         def look(site: "Site") -> tuple[str, list[Offer], list[Unit]] | None:
             try:
-                return (
-                    site.api.scope,
-                    [replace(offer, is_retired=not sites[site]) for offer in site.offers()],
-                    self._meters[site].units(site.snapshot()),
-                )
+                offers = [replace(offer, is_retired=not sites[site]) for offer in site.offers()]
+                snapshot = site.snapshot()
+                losses.update({key: loss for key, gang in snapshot.gangs.items() if (loss := gang.loss())})
+                return site.api.scope, offers, self._meters[site].units(snapshot)
             except ProviderError as error:
                 unreachable[site.infra] = error.told
                 return None
@@ -125,7 +125,8 @@ class KubernetesProvider:
             looks = [found for found in pool.map(look, sites) if found]
         units = {unit.id: unit for _, _, found in looks for unit in found}
         offers = tuple(offer for _, found, _ in looks for offer in found)
-        return Sweep(frozenset(scope for scope, _, _ in looks), tuple(units.values()), offers, unreachable)
+        scopes = frozenset(scope for scope, _, _ in looks)
+        return Sweep(scopes, tuple(units.values()), offers, unreachable, losses=losses)
 
     def create(self, unit: Unit) -> None:
         from skyctl.providers.kubernetes.api import Refused
@@ -150,8 +151,14 @@ class KubernetesProvider:
         from skyctl.providers.kubernetes.removal import remove_gang
         from skyctl.providers.kubernetes.volumes import remove_volume
 
+        self.operator.halt(unit)
         (remove_volume if unit.volume else remove_gang)(self._site_of(unit), unit)
         self.operator.forget(unit.nodes)
+
+    def repair(self, unit: Unit) -> None:
+        from skyctl.providers.kubernetes.repair import repair
+
+        repair(self._site_of(unit), unit)
 
     def mark(self, unit: Unit) -> None:
         from skyctl.providers.kubernetes.marking import mark

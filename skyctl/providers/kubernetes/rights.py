@@ -27,7 +27,7 @@ RIGHTS = (
     Right("apps", "statefulsets", "get list create delete"),
     Right("", "pods/portforward", "get create", "port-forward"),
     Right("networking.k8s.io", "ingresses", "get create patch delete", "`ports: Ingress`"),
-    Right("apps", "statefulsets/scale", "patch", "autostop with no driver"),
+    Right("apps", "statefulsets/scale", "patch", "autostop with no driver, or undoing a scale-down"),
     Right("rbac.authorization.k8s.io", "roles", "get create patch delete", "autostop with no driver"),
     Right("rbac.authorization.k8s.io", "rolebindings", "get create patch delete", "autostop with no driver"),
     Right("", "nodes", "list", "GPUs"),

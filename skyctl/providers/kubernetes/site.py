@@ -1,5 +1,6 @@
 """One namespace of one cluster, and skyctl's objects there."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,11 +17,12 @@ from skyctl.providers.kubernetes.endpoint import Endpoint
 from skyctl.providers.kubernetes.gang import LAST_WORDS, Gang
 from skyctl.providers.kubernetes.hardware import Shape, shapes_of
 from skyctl.providers.kubernetes.names import Json
-from skyctl.providers.kubernetes.pod import annotation, is_leaving, rank_in
+from skyctl.providers.kubernetes.pod import annotation, is_leaving, rank_in, seconds
 from skyctl.providers.kubernetes.settings import KubernetesSettings
 
 _SHAPES_SECONDS = 60
 _UNBOUNDED = Capacity(1e6, 1e6)
+_POD_NAME = re.compile(r"(.+)-([0-9]{1,4})(?:-[a-z0-9]{5})?")  # the workload, the rank, and a Job's random suffix
 _LISTED = ("services", "jobs", "statefulsets", "pods", "persistentvolumeclaims", "configmaps")
 
 
@@ -162,6 +164,31 @@ class Site:
         for reason in LAST_WORDS:
             for gang, event in events(f"reason={reason},involvedObject.kind=Job", bereft):
                 gang.last_word = event
+        bereaved = {name: gang for name, gang in gangs.items() if gang.has_failed and len(gang.pods) < gang.size}
+        replaced = {name: gang for name, gang in gangs.items() if gang.needs_setup}
+        for gang, rank, event in self._pod_events("Evicted", bereaved | replaced):
+            set_up = gang.launch.get("pods")
+            if not set_up or set_up[rank].startswith(event["involvedObject"]["uid"]):
+                gang.evictions[rank] = event["message"]
+        for gang, rank, event in self._pod_events("Killing", {key: it for key, it in bereaved.items() if it.size > 1}):
+            gang.killed_at[rank] = seconds(event.get("firstTimestamp") or event["metadata"]["creationTimestamp"])
+
+    def _pod_events(self, reason: str, gangs: dict[str, Gang]) -> Iterator[tuple[Gang, int, Json]]:
+        for event in self.api.list("events", fields=f"reason={reason},involvedObject.kind=Pod") if gangs else ():
+            found = _POD_NAME.fullmatch(event["involvedObject"]["name"])
+            if found and (gang := gangs.get(found[1])) and int(found[2]) < gang.size:
+                yield gang, int(found[2]), event
+
+    def eviction_of(self, pod: Json) -> str:
+        """Why the kubelet evicted it, if it did. The event comes before the pod's status says so, and outlives it."""
+        events = self.api.list("events", fields=f"reason=Evicted,involvedObject.uid={pod['metadata']['uid']}")
+        return str(events[-1]["message"]) if events else ""
+
+    def has_machine_of(self, pod: Json) -> bool:
+        """True unless it is known to be gone."""
+        with suppress(Refused):
+            return bool(self.api.list("nodes", fields=f"metadata.name={pod['spec']['nodeName']}"))
+        return True
 
     def _seen(self, unit: Unit, gang: Gang) -> Unit:
         name = names.object_name(unit.id)

@@ -85,6 +85,9 @@ class Support:
             yield item.problem(
                 ("stopped",), f"{address}: its nodes cannot stop and keep their disks there", "Remove it."
             )
+        if isinstance(task, Cluster) and (cloud := self._deletes_on_autostop(task)):
+            cause = f"{address}: on {cloud}, nodes cannot stop and keep their disks, so `autostop` would delete them"
+            yield item.problem(("resources", "autostop"), cause, "Add `down: true` to allow that, or remove it.")
         for target in task.file_mounts if all(provider.shares_hosts for provider in usable) else ():
             if place_on_node(target).startswith(("/", "../")) or place_on_node(target) == "..":
                 cause = f"{address}: {target} is outside the node's home, and its machine is shared"
@@ -92,6 +95,12 @@ class Support:
         if why := self._never_fits(task, host) or self._never_together(task):
             fix = "Give it one there" if "has no price" in why else "Ask for less"
             yield item.problem(("resources",), f"{address} can never run: {why}", f"{fix}, or run it elsewhere.")
+
+    def _deletes_on_autostop(self, cluster: Cluster) -> str:
+        """The provider on which its `autostop` would lose a disk that it has not given up (P13), if there is one."""
+        keeping = (each for each in cluster.resources.candidates if each.autostop and not each.autostop.down)
+        clouds = (cloud for candidate in keeping for cloud in self.clouds(candidate) if cloud in self._providers)
+        return next((cloud for cloud in clouds if not isinstance(self._providers[cloud], Stoppable)), "")
 
     def _volume_refusals(self, item: Declared, volume: Volume) -> Iterator[Problem]:
         ask = ask_for(volume)

@@ -1,0 +1,18 @@
+"""Brings back the pods that a Cluster lacks, and leaves the others alone."""
+
+import json
+
+from skyctl.model.unit import Unit
+from skyctl.providers.kubernetes import names
+from skyctl.providers.kubernetes.site import Site, is_marked_for
+
+
+def repair(site: Site, unit: Unit) -> None:
+    """A StatefulSet replaces a deleted pod by itself. So pods are lacking only if it was scaled down, or deleted."""
+    gang, name = site.snapshot().gangs.get(unit.id), names.object_name(unit.id)
+    if gang and gang.statefulset and is_marked_for(unit, gang.statefulset):
+        site.api.patch("statefulsets", name, {"spec": {"replicas": gang.size}}, below="/scale")
+    elif gang and gang.service and is_marked_for(unit, gang.service):
+        # Only a bundle says what the pods are like. The next delivery makes a StatefulSet, which adopts those left.
+        launch = json.dumps(gang.launch | {"is_unmade": True})
+        site.api.patch("services", name, {"metadata": {"annotations": {names.LAUNCH: launch}}})
