@@ -90,3 +90,16 @@ def test_a_cluster_with_a_volume_stops_itself_starts_again_and_is_recovered(proj
     assert {change["action"] for change in skyctl("plan", "-o", "json")["changes"]} <= {"update"}
     skyctl("destroy", "--yes")
     assert cloud.leftovers() == []
+
+
+def test_jobs_that_share_a_volume_rent_one_instance_at_a_time(project, cloud, skyctl):
+    volume = {"kind": "Volume", "name": "v", "size": 5, "infra": "aws/us-east-1/us-east-1b"}
+    write(project, volume, *(job(HOLD, name, volumes={"/data": "v"}) for name in ("a", "b")))
+    driver = project.spawn("apply", "--yes")
+    wait_until(lambda: cloud.hosts.hosts and (cloud.hosts.home(1) / ".skyctl/runs").exists())
+    messages = [status(skyctl, name)["message"] for name in ("a", "b")]
+    assert (len(cloud.launches), "serves one machine at a time" in str(messages)) == (1, True)
+    cloud.hosts.release(1)
+    wait_until(lambda: len(cloud.hosts.hosts) == 2)
+    cloud.hosts.release(2)
+    assert (driver.wait(60), cloud.instances()) == (0, [])

@@ -140,7 +140,8 @@ def test_a_task_that_takes_its_own_instance_down_is_tried_three_times(
     write(project, {"kind": kind, "name": "train", "run": "true"} | {script: f"sleep 2; sudo {command}; sleep 600"})
     skyctl("apply", "--yes", code=1)
     found = status(skyctl, "train")
-    assert (found["status"], len(found["runs"]), len(cloud.launches)) == ("FAILED", 3, launches)
+    assert (found["status"], "3 times" in found["message"], len(cloud.launches)) == ("FAILED", True, launches)
+    assert ("`shutdown`" if "shutdown" in command else "restarted") in found["message"]
 
 
 def test_a_container_that_exits_costs_a_cluster_no_disk(project, cloud, skyctl):
@@ -152,3 +153,14 @@ def test_a_container_that_exits_costs_a_cluster_no_disk(project, cloud, skyctl):
     container.unlink()
     skyctl("apply", "--yes")
     assert (status(skyctl, "dev")["status"], len(cloud.hosts.lines("setups")), len(cloud.launches)) == ("UP", 2, 1)
+
+
+@pytest.mark.parametrize("kind", ["Service", "Pool"])
+def test_members_whose_image_cannot_be_pulled_are_not_rented_without_end(project, cloud, skyctl, kind):
+    cloud.serve(project, ports_from="127.0.0.0/8")
+    own = {"run": "serve $SKYCTL_PORT"} if kind == "Service" else {"pool": {"workers": 1}}
+    write(project, {"kind": kind, "name": "gpus", "resources": MISSING_IMAGE} | own)
+    for _ in range(2):
+        assert "pull access denied" in skyctl("apply", "--yes", code=None)
+    assert (status(skyctl, "gpus")["status"], len(cloud.launches), cloud.instances()) == ("FAILED", 1, [])
+    skyctl("destroy", "--yes")

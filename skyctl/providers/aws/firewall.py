@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
+from typing import NamedTuple
 
 from skyctl.model.provider import ProviderError, ServingPort
 from skyctl.model.unit import Unit
@@ -126,40 +127,49 @@ def _correct(region: Region, unit: Unit, wanted: Callable[[Json], set[Rule]]) ->
     return bool(groups)
 
 
+class _Try(NamedTuple):
+    at: float
+    rules: set[Rule]
+    warning: str
+
+
 class Firewall:
     def __init__(self, settings: AwsSettings, region: Callable[[str], Region]) -> None:
         self._settings = settings
         self._region = region
         self._admitted: dict[str, set[Rule]] = {}  # by replica
-        self._failed: dict[str, tuple[float, str]] = {}  # by unit: when to try again, and the warning
+        self._tries: dict[str, _Try] = {}  # by unit, for as long as its rules are not as wanted
 
     @property
     def warnings(self) -> list[str]:
-        return [warning for _, warning in list(self._failed.values())]
+        return [each.warning for each in self._tries.values() if each.warning]
 
     def guard(
         self, listings: Mapping[str, Listing], units: Collection[Unit], serving: Mapping[str, ServingPort]
     ) -> bool:
-        peers, failed, has_tried = Peers(self._settings, listings, units), {}, False
+        peers, tries, has_tried = Peers(self._settings, listings, units), {}, False
         groups = {tags.read(group)[tags.TOKEN]: group for listing in listings.values() for group in listing.groups}
         for unit in units:
             group, wanted = groups.get(unit.marks.token), partial(_wanted, self._settings, peers, serving.get(unit.id))
             # Only a replica's run tells its serving port from its others.
             if not group or unit.is_leaving or (is_replica(unit) and unit.id not in serving):
                 continue
-            if rules_in(group) == wanted(group):
+            if rules_in(group) == (rules := wanted(group)):
                 continue
-            if unit.id in self._failed and time.monotonic() < self._failed[unit.id][0]:
-                failed[unit.id] = self._failed[unit.id]
-                continue
-            has_tried = True
-            try:
-                _correct(self._region(region_of(unit)), unit, wanted)
-            except ProviderError as error:
-                warning = f"the firewall of {unit.address} could not be changed: {error.told}"
-                failed[unit.id] = time.monotonic() + _RETRY_SECONDS, warning
-        self._failed = failed
+            # A try may succeed and change nothing, as when a person has made the same rule.
+            last = self._tries.get(unit.id)
+            if not (last and last.rules == rules and time.monotonic() - last.at < _RETRY_SECONDS):
+                last, has_tried = _Try(time.monotonic(), rules, self._try(unit, wanted)), True
+            tries[unit.id] = last
+        self._tries = tries
         return has_tried
+
+    def _try(self, unit: Unit, wanted: Callable[[Json], set[Rule]]) -> str:
+        try:
+            _correct(self._region(region_of(unit)), unit, wanted)
+        except ProviderError as error:
+            return f"the firewall of {unit.address} could not be changed: {error.told}"
+        return ""
 
     def admit(self, region: Callable[[], Region], replica: Unit, serving: ServingPort) -> None:
         """Opens the port to this gateway, and closes it to any before."""

@@ -277,5 +277,5 @@ def _judged(rank: Rank, instance: Instance) -> Rank:
         cause = instance.fate or f"the instance {instance.id} was stopped"
         return replace(rank, is_confirmed=True, cause=cause)
     was_shut_down = rank.stage and (instance.stopped_itself or instance.tags.get(tags.HALTED))
-    cause = rank.cause or (f"the instance {instance.id} was shut down from within" if was_shut_down else "")
+    cause = f"the instance {instance.id} was shut down from within, as by `shutdown`" if was_shut_down else rank.cause
     return replace(rank, is_confirmed=False, cause=cause)

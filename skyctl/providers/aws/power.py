@@ -41,9 +41,11 @@ def stop(machines: Machines, region: Region, unit: Unit, operator: Operator) -> 
     reports = {parts_of(node)[2]: report for node, report in found.items() if isinstance(report, NodeReport)}
     instances = _instances(region, unit)
     reasons = {each.id: (reports[each.id].halted if each.id in reports else "") or "stopped" for each in instances}
+    # A driver stops one that asked to be deleted only if it has found a reason to keep the disk.
+    reasons |= {key: "autostop" for key, why in reasons.items() if why == "autodown"}
     for why in set(reasons.values()):
-        if untagged := [each.id for each in instances if reasons[each.id] == why and not each.tags.get(tags.HALTED)]:
-            region.tag(untagged, {tags.HALTED: why})
+        if outdated := [each.id for each in instances if reasons[each.id] == why != each.tags.get(tags.HALTED)]:
+            region.tag(outdated, {tags.HALTED: why})
 
     def halt(node: Node) -> None:
         try:
