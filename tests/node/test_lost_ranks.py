@@ -49,9 +49,10 @@ def test_a_signal_while_the_machine_shuts_down_is_a_confirmed_loss(project, monk
     systemctl.chmod(0o755)
     monkeypatch.setenv("PATH", project.env["PATH"])
     machine = Machine(project)
-    machine.start("kill -TERM $$")
+    machine.start(f"trap '{note('told')}' TERM; kill -TERM $PPID $$; sleep 2")
     rank = machine.outcome()
     assert (rank.ending, rank.is_confirmed, rank.cause) == (Ending.LOST, True, "its machine was shut down")
+    assert project.lines("told") == [""]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
-from tests.e2e.support import cluster, declare, job
+from tests.e2e.support import await_text, cluster, declare, finish, job
 from tests.harness import wait_until
 from tests.ssh.conftest import lab as lab
 from tests.ssh.lab import HOLD, ON_LAB, note
@@ -67,6 +67,20 @@ def test_a_rebooted_cluster_is_set_up_again_but_one_that_was_stopped_is_not(proj
     reboot(lab)
     project.run("start", "dev")
     assert (project.changes(), lab.lines("setups")) == ({}, ["1", "2"])
+
+
+def test_a_stop_of_a_cluster_waits_for_its_daemons_on_every_host_at_once(project, lab):
+    lab.up(2, project)
+    saver = f"(trap '{note('told')}{HOLD}{note('saved')}exit' TERM; {note('up')}sleep 600 & wait) &"
+    declare(project, cluster("dev", num_nodes=2, setup=saver, resources=ON_LAB))
+    project.apply()
+    lab.await_lines("up", 2)
+    stop = project.spawn("stop", "dev")
+    said = await_text(stop.stderr, "waiting for its processes to end")
+    assert (len(lab.await_lines("told", 2)), halted(lab)) == (2, [])
+    lab.release()
+    assert "could not" not in said + finish(stop)
+    assert (len(lab.lines("told")), len(lab.lines("saved"))) == (2, 2)
 
 
 def declare_idle(project, idle_minutes, down=True, **keys):

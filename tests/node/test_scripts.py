@@ -19,6 +19,7 @@ from skyctl.model.unit import Node
 from skyctl.node import control
 from skyctl.node.bundle import Bundle, stream
 from skyctl.node.probe import probe
+from skyctl.providers.disk import Disk, Space
 from skyctl.providers.local.operator import LocalOperator
 from skyctl.providers.local.runner import LocalRunner
 from skyctl.spec.resources import Autostop
@@ -131,13 +132,15 @@ def test_of_many_deliveries_at_once_one_runs(project, node):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it uses the scripts")
 def test_the_local_operator_reads_what_the_scripts_read_with_no_shell(node):
-    runner, direct = LocalRunner(), LocalOperator(lambda node: pytest.fail("it asked for a shell"))
+    disk = Disk("this machine", lambda: Space(float("inf")))
+    runner, direct = LocalRunner(), LocalOperator(lambda node: pytest.fail("it asked for a shell"), disk)
     control.start(runner, Bundle("ended", (node,), "sky_workdir", run="echo 0123456789; exit 3"), 0)
     control.start(runner, Bundle("live", (node,), "sky_workdir", run="sleep 600"), 0)
     control.arm(runner, [node], Autostop(idle_minutes=60))
     files = {
         "runs/lost/journal": "claimed 1 another-birth\nready\nrunni",
-        "halted": "autostop\n",
+        "stopping": "autostop\n",
+        "booted": "another-boot\n",
         "traffic": "traffic 1 2 3\nbackend a 1 0 5 0\n",
     }
     wanted = {node: ["ended", "live", "lost", "unclaimed"]}
@@ -176,7 +179,7 @@ def test_a_run_starts_only_on_the_disk_that_it_was_meant_for(node):
 
 @pytest.mark.parametrize("is_old", [False, True])
 def test_a_nap_starts_no_process_unless_bash_is_too_old_for_that(is_old):
-    script = render("node/processes.sh", grace_seconds=1).replace(">= 502", ">= 9900" if is_old else ">= 502")
+    script = render("node/processes.sh").replace(">= 502", ">= 9900" if is_old else ">= 502")
     script += '\nsleep() { echo "slept $1"; }; echo "${BASH_VERSINFO[@]:0:2}"; nap 0.01; nap 0.02'
     version, *slept = LocalRunner().run(script).decode().splitlines()
     is_old |= tuple(map(int, version.split())) < (5, 2)
