@@ -48,11 +48,10 @@ def mount_target(folder: str, path: str) -> str:
 
 
 def _is_by_rule(path: str, old: Entry | None, new: Entry | None, snapshot: Snapshot, is_old: bool) -> bool:
-    if (old is None or new is None) and any(is_empty_log(path, entry.size) for entry in (old, new) if entry):
+    comes_or_goes = old is None or new is None
+    if comes_or_goes and (path in snapshot.own or any(is_empty_log(path, each.size) for each in (old, new) if each)):
         return True
-    if new is None:
-        return path in snapshot.own
-    if not is_old:
+    if new is None or not is_old:
         return False
     if old is None or old.kind == "link":
         return path in snapshot.once_dropped

@@ -28,7 +28,7 @@ class Listing:
     executables: set[str] = field(default_factory=set)
     links: dict[str, str] = field(default_factory=dict)
     pointers: dict[str, Pointer] = field(default_factory=dict)
-    own: set[str] = field(default_factory=set)  # skyctl's files, which it leaves out
+    own: set[str] = field(default_factory=set)  # skyctl's files, which are left out but for output that git tracks
     once_dropped: set[str] = field(
         default_factory=set
     )  # files that the first edition of these rules may not have taken
@@ -97,9 +97,9 @@ def _add_folder(
                     is_own = (found.st_dev, found.st_ino) in outputs or has_state_name(entry.name)
                     head = b"" if is_own else head_of(entry.path)
                     is_own = is_own or is_state_or_plan(entry.path, head)
-                    if is_own or (path not in index.tracked and is_saved_output(head)):
+                    if is_own or is_saved_output(head):
                         listing.own.add(path)
-                    else:
+                    if path not in listing.own or (not is_own and path in index.tracked):
                         _add_file(listing, path, found, head)
 
 

@@ -56,6 +56,15 @@ def test_output_in_a_workdir_neither_blocks_a_job_nor_runs_it_again(project, scr
     assert (project.lines("seen"), project.changes()) == (["./a.py"], {})
 
 
+def test_a_log_that_was_committed_runs_nothing_again(project):
+    declare(project, job("a", LIST, workdir="."))
+    for _ in range(2):
+        shell(project, "skyctl apply -y | tee apply.log")
+        commit(project.root)
+        project.apply()
+    assert project.lines("runs") == ["ran"]
+
+
 def test_an_empty_log_runs_nothing_again(project):
     declare(project, job("a", LIST, workdir="."))
     project.apply()
