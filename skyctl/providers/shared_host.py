@@ -3,19 +3,20 @@
 import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from skyctl.model.capacity import Capacity, Offer
 from skyctl.model.codec import decode, encode
 from skyctl.model.observed import NodeReport, Unknown
-from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner, Stream
+from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner
 from skyctl.model.unit import Node, Phase, Unit
 from skyctl.node import control
 from skyctl.node.operator import in_parallel
 from skyctl.node.probe import Finding, probe
 from skyctl.providers import nvidia
 from skyctl.providers.disk import FIX, PROBE_BYTES, Disk, Space
+from skyctl.providers.naming import NamingRunner
 from skyctl.templates import render
 
 _FACTS_SECONDS = 60  # a driver or Docker may be repaired while we watch
@@ -56,36 +57,6 @@ class Listing:
         yield from nvidia.checks(infra, self.gpus_in_use)
 
 
-@contextmanager
-def naming(host: str) -> Iterator[None]:
-    """Makes an error say which host it is from."""
-    try:
-        yield
-    except ProviderError as error:
-        if not error.cause.startswith(f"{host}: "):
-            error.cause = f"{host}: {error.cause}"
-            error.args = (error.cause,)
-        raise
-
-
-@dataclass(frozen=True)
-class _NamingRunner:
-    host: str
-    runner: Runner
-
-    def run(self, script: str, stdin: Iterable[bytes] = ()) -> bytes:
-        with naming(self.host):
-            return self.runner.run(script, stdin)
-
-    def attach(self, script: str) -> int:
-        with naming(self.host):
-            return self.runner.attach(script)
-
-    def dial(self, port: int) -> Stream:
-        with naming(self.host):
-            return self.runner.dial(port)
-
-
 class SharedHost:
     """Each change is safe to repeat, and leaves alone a unit that has other marks."""
 
@@ -101,7 +72,7 @@ class SharedHost:
         self._stranded: set[str] = set()  # units that never ran, and that a read-only disk keeps from being removed
 
     def connect(self) -> Runner:
-        return _NamingRunner(self.name, self._connect())
+        return NamingRunner(self.name, self._connect())
 
     @property
     def facts(self) -> Facts:

@@ -13,7 +13,7 @@ import paramiko
 from skyctl.model.provider import ProviderError, Stream
 from skyctl.node.remote import LOADER, framed, in_arguments, unframed
 from skyctl.providers.foreground import run_in_foreground
-from skyctl.providers.shared_host import naming
+from skyctl.providers.naming import naming
 from skyctl.providers.ssh.login import CONNECT_SECONDS, FAILURES, log_in
 from skyctl.providers.ssh.target import LOGIN_MARK, Target, Unreachable
 
