@@ -206,8 +206,22 @@ def _start(step: Step, unit: Unit | None) -> None:
         _take_seats(step, ask, target)
         return
     ask = serving.placed(step, ask)
-    if isinstance(grant := units.granted(step, ask, _waiting_status(step), Status.FAILED_NO_RESOURCE), Machine):
+    if not isinstance(grant := units.granted(step, ask, _waiting_status(step), Status.FAILED_NO_RESOURCE), Machine):
+        return
+    if grant.offers[0].instance_type and (holder := _holder_of_volume(step)):
+        step.say(_waiting_status(step), Wait.QUEUE, f"waiting for {holder}, as its Volume serves one machine at a time")
+    else:
         units.create(step, grant, port=serving.held_port(step))
+
+
+def _holder_of_volume(step: Step) -> str:
+    """Another Job whose rented machine has one of its Volumes. A machine of its own would be billed for the wait."""
+    wanted = set(step.manifest.volume_addresses)
+    for unit in step.world.units.values() if wanted else ():
+        other = step.world.resources.get(unit.address) if unit.rental and unit.address.startswith("job/") else None
+        if other and not wanted.isdisjoint(other.accepted.content.task.volume_addresses):
+            return other.address
+    return ""
 
 
 def _take_seats(step: Step, ask: Ask, target: str) -> None:
