@@ -230,7 +230,7 @@ def test_a_job_whose_node_is_killed_with_no_driver_about_is_drift_and_is_recover
     assert_nothing_is_left(project)
 
 
-def test_a_cluster_that_loses_a_node_is_rebuilt_and_its_job_starts_again(project):
+def test_a_cluster_that_loses_a_node_is_repaired_and_its_job_starts_again(project):
     declare(
         project,
         cluster("dev", num_nodes=2, setup=note("setup"), run=note("run") + hold("never")),
@@ -239,14 +239,14 @@ def test_a_cluster_that_loses_a_node_is_rebuilt_and_its_job_starts_again(project
     driver = project.spawn("apply", "--yes")
     await_lines(project, "guest")
     await_lines(project, "run", 2)
-    before = project.units()
+    before, notes = project.units(), homes(project, "dev")[0] / "notes"
+    notes.write_text("kept")
     kill_node(project, homes(project, "dev")[1], disk_too=True)
     await_lines(project, "guest", 2)
     release(project)
     finish(driver)
     assert project.lines("setup") == await_lines(project, "run", 4) == ["1", "1", "2", "2"]
-    assert len(project.units()) == 1
-    assert project.units() != before
+    assert (project.units(), notes.read_text()) == (before, "kept")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])

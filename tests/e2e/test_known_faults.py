@@ -240,7 +240,7 @@ def test_losing_a_worker_restarts_the_gang_and_no_old_rank_meets_a_new_one(proje
     driver = project.spawn("apply", "--yes")
     pids = await_lines(project, "pids", 3)
     kill_node(project, homes(project, "gang")[2], disk_too=True)
-    assert "the node of rank 2 was lost" in finish(driver)
+    assert "it was cut short on rank 2" in finish(driver)
     assert not any(map(is_alive, pids))
     assert len(project.lines("ids")) == 6
     assert len(set(project.lines("ids"))) == 1
