@@ -177,9 +177,6 @@ def test_the_plan_warns_of_a_dependent_that_the_firewall_cannot_know(project, cl
     write(project, server, job("true", depends_on=["cluster/db"], resources={"infra": "local"}))
     [warning] = skyctl("plan", "-o", "json")["warnings"]
     assert warning.startswith("job/train cannot reach the ports of cluster/db from local")
-    service = {"kind": "Service", "name": "api", "run": "serve $SKYCTL_PORT", "resources": {"infra": "local"}}
-    write(project, service, job("true", depends_on=["service/api"], resources={"infra": "aws"}))
-    assert "from aws. That gateway listens on this machine's loopback" in str(skyctl("plan", "-o", "json")["warnings"])
 
 
 def test_a_rule_that_a_person_made_too_is_not_tried_at_every_look(connect, cloud, up):

@@ -8,7 +8,7 @@ import pytest
 from skyctl.placement.allocate import take
 from skyctl.placement.supply import Ask, Supply, Unsure
 from skyctl.providers.aws import catalog
-from skyctl.providers.aws.network import rules_in
+from skyctl.providers.aws.rules import rules_in
 from skyctl.reconcile.observe import Inventory, observe
 from skyctl.spec.money import Budget
 from skyctl.spec.resources import Candidate
@@ -45,7 +45,8 @@ def test_stand_ins_leave_the_budget_to_spot_replicas(project, cloud):
     assert zones == ["us-east-1a", "us-east-1b"]
 
 
-def test_by_default_the_internet_reaches_no_replica(provider, cloud, unit_for):
+def test_even_an_open_ports_from_reaches_no_new_replica(connect, cloud, unit_for):
+    provider = connect(ports_from="0.0.0.0/0")
     cloud.has_hosts = False
     for address in ("service/api/1", "service/api/gateway", "cluster/gateway"):
         provider.create(unit_for(address, rental={"ports": ("8080",)}))

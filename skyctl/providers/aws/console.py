@@ -95,7 +95,8 @@ def read_note(text: str) -> Note | None:
     try:
         first, *lines = gzip.decompress(base64.b64decode(packed)).decode().splitlines()
         journals: dict[str, list[str]] = {}
-        logs, facts = {}, {}
+        logs = {}
+        facts: dict[str, str] = {}
         for line in lines:
             match line.split(" ", 2):
                 case ["journal", run_id, entry]:

@@ -36,10 +36,10 @@ def gateway_sources(settings: AwsSettings, gateway: Unit | None) -> list[str]:
     return [f"{node.address}/32" for node in gateway.nodes if node.address and not gateway.is_leaving]
 
 
-def with_private_links(envs: Mapping[str, str], own: Instance, region: Region) -> Mapping[str, str]:
+def with_private_links(envs: Mapping[str, str], own: Instance, region: Region) -> dict[str, str]:
     """A rule that names the project's group admits its members only at private addresses, so links must give those."""
     if not any(map(_LINK.fullmatch, envs)):
-        return envs
+        return dict(envs)
     listing = region.listing()
     is_member = any(group["GroupId"] in own.groups for group in listing.project_groups)
     near = (each for each in listing.instances.values() if is_member and each.vpc == own.vpc)

@@ -63,6 +63,7 @@ class AwsOperator(Operator):
             if (instance := self._machines.instance(node, however_old=is_glance)) is None:
                 name = parts_of(node)[2]
                 return Unknown(f"EC2 does not list {name} yet") if time.time() < self._late.get(name, 0) else None
+            found: Finding
             if instance.is_lost:
                 found = self._gone(node, instance, ids)
             elif is_glance:
@@ -229,7 +230,7 @@ class AwsOperator(Operator):
         if instance and not instance.is_used:
             return offset, b""
         note = self._note(node, instance) if instance and not instance.is_up else None
-        if (end := note and note.log_end(run_id, node.log_key)) is None:
+        if not note or (end := note.log_end(run_id, node.log_key)) is None:
             if container_of(node):
                 return self._container(node).read_log(run_id, offset, limit, from_end)
             return super().read_log(node, run_id, offset, limit, from_end)
