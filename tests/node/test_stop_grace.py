@@ -119,6 +119,13 @@ def test_a_stated_grace_counts_from_the_first_signal(project, machine):
     assert machine.outcome().ending is Ending.STOPPED
 
 
+def test_a_handler_that_runs_out_of_time_does_not_go_on_to_its_next_command(project, machine):
+    machine.start(f"trap 'sleep 600; {note('marked')}' TERM\n{note('up')}sleep 600 & wait", stop_grace=1)
+    await_lines(project, "up")
+    machine.stop()
+    assert (machine.outcome().ending, project.lines("marked")) == (Ending.STOPPED, [])
+
+
 def test_an_interactive_shell_is_not_waited_for_but_what_runs_in_it_is(project, machine, saver):
     terminal = f"import os, pty, time\npid, fd = pty.fork()\npid or os.execlp('bash', 'bash', '--norc')\nos.write(fd, b'{saver}\\n')\ntime.sleep(600)"  # noqa: E501
     (project.base / "terminal.py").write_text(terminal)
