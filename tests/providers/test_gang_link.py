@@ -55,8 +55,8 @@ class TestWorker:
             caller = server.accept()[0]
         with caller:  # from here on, a call is refused
             with caller.makefile() as lines:
-                assert [lines.readline(), lines.readline()] == ["token 1\n", "running\n"]
-            caller.sendall(f"{said}\n".encode())
+                assert [lines.readline() for _ in range(3)] == ["token 1\n", "running\n", "running\n"]
+            caller.sendall(f"{said}\n".encode() * 2)
             if then == "reset":
                 caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             if then != "silence":

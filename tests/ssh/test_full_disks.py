@@ -41,7 +41,9 @@ def test_a_job_goes_to_another_host_and_check_names_the_disk(project, lab, fault
     project.apply()
     assert (lab.lines("ran", 1), lab.lines("ran", 2)) == ([], ["1"])
     declare(project, job("a", note("ran"), resources=ON_LAB), job("pinned", resources={"infra": "ssh/lab/host1"}))
-    assert told in project.apply(code=1).stderr
+    assert told in applied(project, code=1)["job/pinned"]["message"]
+    lab.do("run", 1, f"mount -o remount,rw {NODES}; rm -f {NODES}/filler*")
+    assert applied(project)["job/pinned"]["status"] == "SUCCEEDED"
 
 
 def test_a_job_leaves_a_host_with_too_little_room_for_its_files_and_a_smaller_one_stays(project, lab):
