@@ -18,7 +18,7 @@ rules:
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
   # Only for `ports: Ingress`.
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, create, patch, delete]}
-  # Only so that autostop can take a Cluster's pods down with no skyctl running.
+  # Only so that autostop can take a Cluster's pods down with no skyctl running, and to undo a scale-down.
   - {apiGroups: [apps], resources: [statefulsets/scale], verbs: [patch]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [get, create, patch, delete]}
 ---

@@ -115,7 +115,9 @@ def test_ports_become_the_objects_that_the_settings_ask_for(project, kube, mode)
         ports=mode, **({"ingress": {"domain": "ml.test", "class_name": "nginx"}} if mode == "Ingress" else {})
     )
     declare(project, job("a", resources={"ports": ["8080-8081"]}, run=SERVE))
-    project.apply("--detach")
+    shown = project.apply("--detach")
+    assert "the cluster's pods" in shown.stdout
+    assert ("whoever reaches" in shown.stdout) == (mode != "ClusterIP")
     [service] = [item for item in kube.items("services") if item["spec"].get("ports")]
     assert service["spec"]["type"] == mode.replace("Ingress", "ClusterIP")
     assert [port["port"] for port in service["spec"]["ports"]] == [8080, 8081]

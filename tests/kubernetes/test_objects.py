@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skyctl.model.observed import Ending
+from skyctl.model.observed import Ending, Rank, Stage
 from skyctl.placement.fit import gpu_matches
 from skyctl.providers.kubernetes.endings import ended_rank
+from skyctl.providers.kubernetes.findings import after_parting, ended_job
 from skyctl.providers.kubernetes.gang import Gang
 from skyctl.providers.kubernetes.hardware import shapes_of
 from skyctl.providers.kubernetes.names import label_value
@@ -74,7 +75,9 @@ def pod(end=None, **status):
             Ending.LOST,
             "evicted: The node was low on memory",
         ),
-        (pod({"exitCode": 137, "reason": "Error"}), Ending.LOST, ""),
+        (pod({"exitCode": 137, "reason": "Error"}), Ending.LOST, "its container exited with code 137"),
+        (pod({"exitCode": 1, "message": "ended ok 0 5\nboom\n"}), Ending.LOST, "its log ends with: boom"),
+        (pod({"exitCode": 125, "message": "unstarted no room\n"}), Ending.FAILED_SETUP, "no room"),
         (
             pod({"exitCode": 143, "message": "claimed 1 x\nready\nrunning\nended ok 0 5\n"}, reason="Evicted"),
             Ending.OK,
@@ -86,6 +89,68 @@ def test_how_a_pod_ended(found, ending, cause):
     rank = ended_rank(found)
     assert (rank.ending, rank.over) == (ending, True)
     assert cause in rank.cause
+
+
+CUT_SHORT = {"exitCode": 143, "message": "claimed 1 x\nready\nrunning\nended lost - 5\n"}
+LOW = "The node was low on resource: memory. Threshold quantity: 100Mi, available: 1Mi. "
+
+
+def disrupted(reason):
+    return {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": reason}]}
+
+
+def evicted(message):
+    return {"reason": "Evicted", "message": message} | disrupted("TerminationByKubelet")
+
+
+@pytest.mark.parametrize(
+    ("status", "ending", "is_confirmed"),
+    [
+        (disrupted("PreemptionByScheduler"), Ending.LOST, True),
+        (disrupted("EvictionByEvictionAPI"), Ending.LOST, True),
+        (disrupted("DeletionByPodGC"), Ending.LOST, True),
+        ({"reason": "Terminated", "message": "in response to imminent node shutdown"}, Ending.LOST, True),
+        ({"reason": "OutOfnvidia.com/gpu"}, Ending.LOST, True),
+        (evicted(LOW), Ending.LOST, True),
+        (
+            evicted(LOW + "Container main was using 9Gi, request is 0, has larger consumption of memory."),
+            Ending.LOST,
+            False,
+        ),
+        (evicted('Usage of EmptyDir volume "skyctl-shm" exceeds the limit "8Gi". '), Ending.FAILED, False),
+        (evicted('Container main exceeded its local ephemeral storage limit "5Mi". '), Ending.FAILED, False),
+        ({"reason": "UnexpectedAdmissionError"}, Ending.LOST, False),
+        ({"reason": "DeadlineExceeded"}, Ending.TIMEOUT, False),
+        ({}, Ending.LOST, False),
+    ],
+)
+def test_only_a_loss_that_is_not_the_tasks_doing_is_confirmed(status, ending, is_confirmed):
+    rank = ended_rank(pod(CUT_SHORT, **status))
+    assert (rank.ending, rank.is_confirmed) == (ending, is_confirmed)
+
+
+def test_the_pods_that_go_with_an_unexplained_exit_confirm_no_loss():
+    gang = Gang(2, job={"status": {"failed": 2}}, pods={0: pod(CUT_SHORT)}, killed_at={1: 9})
+    ranks = [ended_job(gang, index, now=10) for index in range(2)]
+    assert [(rank.ending, rank.is_confirmed) for rank in ranks] == [(Ending.LOST, False), (Ending.STOPPED, False)]
+
+
+@pytest.mark.parametrize(("has_machine", "ending"), [(False, Ending.LOST), (True, Ending.UNKNOWN)])
+def test_a_run_whose_pod_vanishes_is_recovered_only_if_its_machine_went_too(has_machine, ending):
+    rank = after_parting(Rank(Stage.RUNNING), pod(phase="Running"), "", has_machine, now=10)
+    assert (rank.ending, rank.is_confirmed, rank.may_run_on) == (ending, not has_machine, has_machine)
+
+
+def test_a_cluster_whose_pod_cannot_be_placed_again_keeps_its_other_pods():
+    made = {"creationTimestamp": "2020-01-01T00:00:00Z"}
+    placed = {"metadata": made, "spec": {"nodeName": "n"}, "status": {}}
+    waiting = {"metadata": made, "spec": {}, "status": {"conditions": [{"type": "PodScheduled", "status": "False"}]}}
+
+    def gives_up(launch):
+        service = {"metadata": {"annotations": {"skyctl.dev/launch": launch}}}
+        return Gang(2, service, pods={0: placed, 1: waiting}).gives_up(now=2e9, has_elsewhere=True)
+
+    assert (gives_up('{"timeout": 0}'), gives_up('{"timeout": 0, "pods": ["a/0", "b/0"]}')) == (True, False)
 
 
 def test_a_job_that_a_queue_holds_is_never_given_up_on():

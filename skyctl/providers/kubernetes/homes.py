@@ -22,7 +22,12 @@ def volume_mount_path(path: str) -> str:
 def with_own_home(spec: Json, is_job: bool) -> Json:
     """A Job's container never restarts, so its pod needs this only if its root is read-only."""
     main, *others = spec["containers"]
-    is_read_only = bool((main.get("securityContext") or {}).get("readOnlyRootFilesystem"))
+    match main, spec.get("initContainers", []):
+        case {"volumeMounts": [dict(), *_], "resources": {"requests": dict(), "limits": dict()}}, list():
+            context = main.get("securityContext")
+        case _:
+            return spec  # `pod_config` has made it malformed, and the API server will say where
+    is_read_only = isinstance(context, dict) and context.get("readOnlyRootFilesystem")
     if is_job and not is_read_only:
         return spec
     taken = {str(mount.get("mountPath")).rstrip("/") for mount in main["volumeMounts"]}

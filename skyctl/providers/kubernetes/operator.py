@@ -43,9 +43,7 @@ _FRESH_SECONDS = 1.0
 _ENDING_SECONDS = 10
 _BOOT_SECONDS = 30
 _UPLOADING_SECONDS = 5
-_NOWHERE_TO_WRITE = re.compile(
-    r"No space left|Wrote only|Disk quota|Read-only file|name too long|disk full"
-)
+_NOWHERE_TO_WRITE = re.compile(r"No space left|Wrote only|Disk quota|Read-only file|name too long|disk full")
 
 
 @dataclass(frozen=True, slots=True)
@@ -295,9 +293,9 @@ class PodOperator(Operator):
                 return _every_run(runs, Rank(), is_bare=True)
             if gang.statefulset is None or gang.statefulset["spec"]["replicas"] <= rank:
                 return None
-            if runs and pod and is_restarting(pod) and "pods" in gang.launch:
+            if runs and pod and is_restarting(pod, now) and "pods" in gang.launch:
                 return Unknown(gang.note() or "its container is restarting")  # its journals will be there
-            return _of_unstarted(runs, gang, now)
+            return replace(_of_unstarted(runs, gang, now), halted=INTERRUPTED if gang.needs_setup else "")
         came_back = gang.has_come_back(rank)
         found = self._ask(node, [*runs, BOOT_RUN] if came_back else runs, pod, trust_for=_FRESH_SECONDS)
         if found is None:  # its records were removed, but its disk is there

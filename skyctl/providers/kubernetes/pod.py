@@ -16,6 +16,8 @@ _START_TROUBLE = (
 _INDEX = "batch.kubernetes.io/job-completion-index"
 OUT_OF_MEMORY = "it ran out of memory"
 UNSTARTED = "unstarted "  # starts the termination message of a pod whose first process gave up, and says why
+_GAVE_UP = 125  # the exit code that goes with that
+_LONGEST_BACKOFF = 330  # seconds: the kubelet's five minutes between restarts, and time to start
 _KILLED_WITHIN = 30  # seconds after a deleted pod's grace time, for a busy kubelet and for clocks that differ
 
 
@@ -88,9 +90,14 @@ def has_ended(pod: Json) -> bool:
     return is_leaving(pod) or pod["status"].get("phase") in ("Failed", "Succeeded")
 
 
-def is_restarting(pod: Json) -> bool:
+def is_restarting(pod: Json, now: float) -> bool:
+    """Whether its container has just exited after doing some work, and so will likely be back."""
     status = container_status(pod)
-    return not has_ended(pod) and ("terminated" in status.get("state", {}) or bool(status.get("lastState")))
+    end = status.get("state", {}).get("terminated") or status.get("lastState", {}).get("terminated") or {}
+    if has_ended(pod) or not (end.get("startedAt") and end.get("finishedAt")):
+        return False
+    began, ended = seconds(end["startedAt"]), seconds(end["finishedAt"])
+    return ended - began > 1 and end["exitCode"] != _GAVE_UP and now - ended < _LONGEST_BACKOFF
 
 
 def is_of_job(pod: Json) -> bool:

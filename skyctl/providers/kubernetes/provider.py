@@ -170,6 +170,14 @@ class KubernetesProvider:
 
         route(self._site_of(unit), unit, routes, secrets)
 
+    def who_reaches(self, gateway_provider: str = "") -> tuple[str, ...]:
+        outside = {
+            "NodePort": ("whoever reaches the cluster's nodes",),
+            "LoadBalancer": ("whoever reaches its load balancer",),
+            "Ingress": ("whoever reaches the Ingress controller",),
+        }
+        return ("the cluster's pods", *(() if gateway_provider else outside.get(self._settings.ports, ())))
+
     def runner(self, node: Node) -> Runner:
         return self.operator.shell(node)
 
