@@ -112,6 +112,7 @@ def evicted(message):
         ({"reason": "Terminated", "message": "in response to imminent node shutdown"}, Ending.LOST, True),
         ({"reason": "OutOfnvidia.com/gpu"}, Ending.LOST, True),
         (evicted(LOW), Ending.LOST, True),
+        (evicted("The node was low on resource: ephemeral-storage. "), Ending.LOST, False),
         (
             evicted(LOW + "Container main was using 9Gi, request is 0, has larger consumption of memory."),
             Ending.LOST,

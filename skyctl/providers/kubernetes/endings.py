@@ -22,7 +22,8 @@ from skyctl.providers.kubernetes.pod import (
 OWN_FAULTS = (Ending.FAILED, Ending.FAILED_SETUP, Ending.TIMEOUT)
 # The kubelet's words for an eviction, in the pod's status and in its event.
 _OVER_ITS_LIMIT = re.compile(r"exceeds the limit|exceeds the total limit|exceeded its local ephemeral storage limit")
-_OVER_ITS_REQUEST = re.compile(r"has larger consumption of|exceeds its request")
+# The kubelet does not say who filled a disk through an emptyDir, or used up inodes or pids. It may have been the task.
+_OVER_ITS_REQUEST = re.compile(r"larger consumption|exceeds its request|resource: (ephemeral-storage|inodes|pids)")
 # The reasons for which a kubelet ends or turns away a pod that would run elsewhere.
 _NODES_DOING = re.compile(r"OutOf.+|NodeAffinity|NodeShutdown|Shutdown|Terminated|NodeLost|Preempting")
 
