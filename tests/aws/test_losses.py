@@ -1,5 +1,7 @@
 """Which ends of an instance are recovered from without limit, which a few times, and which not unasked."""
 
+import re
+
 import pytest
 
 from skyctl.model.observed import INTERRUPTED, Ending
@@ -121,7 +123,7 @@ def test_a_delivery_that_keeps_failing_fails_the_setup_and_gives_the_instance_ba
         )
 
     cloud.hosts.make = with_a_broken_sudo
-    assert "could not be made ready: No space" in skyctl("apply", "--yes", code=1)
+    assert re.search(r"could not be made ready: i-\w+: No space", skyctl("apply", "--yes", code=1))
     assert (status(skyctl, "train")["status"], len(cloud.launches), cloud.leftovers()) == ("FAILED_SETUP", 1, [])
 
 
