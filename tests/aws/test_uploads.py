@@ -1,14 +1,18 @@
-"""An instance with data that has yet to reach its bucket. A stand-in takes the place of the node's bucket script."""
+"""An instance whose data may not have reached its bucket yet."""
+
+import json
 
 import pytest
 
 from skyctl.model.provider import Busy, ProviderError
 from skyctl.node.bundle import Bundle
 from skyctl.testing.contract import run_to_end
+from tests.aws.test_commands import job, write
 from tests.aws.test_provider import up
 from tests.harness import wait_until
 from tests.ssh.lab import HOLD, note
 
+# Stands in for the bucket script, as a mock instance cannot mount.
 BUCKETS = f"""\
 case $1 in
   is_sent) [ -e /tmp/sent ] ;;
@@ -44,3 +48,17 @@ def test_it_stays_on_while_uploads_move_and_is_started_again_only_if_they_stuck(
     with pytest.raises(ProviderError, match="could not be uploaded"):
         operator.disk_runner(node)
     assert cloud.count("StartInstances") == 1
+
+
+def test_a_job_that_copied_a_bucket_is_deleted_without_being_started(project, s3, cloud):
+    cloud.serve(project, stop_after="1s")
+    settings = json.loads((project.root / "skyctl.yaml").read_text())
+    store = {"endpoint": s3.endpoint, "install": f"cp {s3.rclone} ~/bin"}
+    project.write("skyctl.yaml", json.dumps(settings | {"stores": {"s3": store}}))
+    write(project, job(f"{HOLD}cat ~/b/in", file_mounts={"~/b": f"s3://{s3.bucket({'in': 'data'})}"}))
+    project.run("apply", "--yes", "--detach")
+    cloud.hosts.release()
+    wait_until(lambda: cloud.instances("stopped"))
+    project.run("apply", "--yes")
+    assert project.run("logs", "train").stdout.endswith("data")
+    assert (cloud.count("StartInstances"), cloud.leftovers()) == (0, [])
