@@ -1,6 +1,6 @@
 """Who can reach the ports of what a plan makes or changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from skyctl.model.change import Change, Exposure
@@ -9,7 +9,7 @@ from skyctl.model.resource import Accepted
 from skyctl.model.world import World
 from skyctl.reconcile.kinds.specs import DEFAULT_PORT
 from skyctl.reconcile.session import Session
-from skyctl.spec.infra import LOCAL, split_infra
+from skyctl.spec.infra import split_infra
 from skyctl.spec.manifest import Job, Service, Task
 
 
@@ -47,29 +47,24 @@ def _listeners(session: Session, accepted: Accepted) -> list[tuple[str, str, str
 
 
 def closed_to_dependents(session: Session, changes: Sequence[Change], world: World) -> Iterator[str]:
-    """Warnings about tasks that would be given the address of a dependency, and could not reach it."""
-    accepted = {address: resource.accepted for address, resource in world.tops.items()}
-    accepted |= (changed := {change.address: change.after for change in changes})
+    """A firewall knows the project's units only on its own provider."""
+    if not (firewalls := {name: each for name, each in session.providers.items() if isinstance(each, Firewalled)}):
+        return
+    accepted: Mapping[str, Accepted] = {address: resource.accepted for address, resource in world.tops.items()} | {
+        change.address: change.after for change in changes
+    }
+    changed = {change.address for change in changes}
     for address, item in sorted(accepted.items()):
-        needs = [need for need in item.needs if need in accepted and (address in changed or need in changed)]
-        for need in (need for need in needs if need.startswith(("cluster/", "service/")) and not item.deleting):
-            task = item.content.manifest
-            if not isinstance(task, Task) or (isinstance(task, Job) and task.runs_on):
-                continue
-            clouds = sorted({cloud for each in task.resources.candidates for cloud in _clouds(session, each.infra)})
-            for cloud in clouds:
-                if fix := _way_in(session, accepted[need], cloud):
-                    yield f"{address} cannot reach the ports of {need} from {cloud}. {fix}"
-                    break
-
-
-def _way_in(session: Session, server: Accepted, caller: str) -> str:
-    """What it would take for a task on the provider `caller` to reach it, if that is not so yet."""
-    task = server.content.manifest
-    if isinstance(task, Service) and task.service.gateway.cloud == LOCAL != caller and not task.service.gateway.listen:
-        return "That gateway listens on this machine's loopback: set `service.gateway.infra` or `listen`."
-    # A firewall knows the project's units only on its own provider.
-    for cloud in sorted({cloud for cloud, _, role, _ in _listeners(session, server) if role != "replica"}):
-        if isinstance(provider := session.providers.get(cloud), Firewalled) and provider.closed_ports(caller):
-            return f"Run it on {cloud} too, or add its address to `providers.{cloud}.ports_from`."
-    return ""
+        needs = [need for need in item.needs if need in accepted and not changed.isdisjoint((address, need))]
+        task = item.content.manifest if needs and not item.deleting else None
+        if not isinstance(task, Task) or (isinstance(task, Job) and task.runs_on):
+            continue
+        own = {cloud for candidate in task.resources.candidates for cloud in _clouds(session, candidate.infra)}
+        for need in needs:
+            theirs = {cloud for cloud, _, role, _ in _listeners(session, accepted[need]) if role != "replica"}
+            for cloud in sorted(theirs & firewalls.keys()):
+                if shut_out := [each for each in sorted(own) if firewalls[cloud].closed_ports(each)]:
+                    yield (
+                        f"{address} cannot reach the ports of {need} from {shut_out[0]}. "
+                        f"Run it on {cloud} too, or add its address to `providers.{cloud}.ports_from`."
+                    )
