@@ -146,8 +146,8 @@ class Supply:
         )
 
     def idle(self) -> "Supply":
-        """As it would be with nothing running."""
-        offers = [replace(offer, free=offer.total) for offer in self.offers]
+        """As it would be with nothing running, and room on every disk."""
+        offers = [replace(offer, free=offer.total, disk_error="", too_small_for=()) for offer in self.offers]
         hosts = {key: replace(host, free=host.total) for key, host in self.hosts.items()}
         return replace(self.copy(), offers=offers, hosts=hosts, shortages=(), spent=0, gpus_held=0)
 
