@@ -77,6 +77,13 @@ def may_recover(orphan: Unit, here: Standing) -> bool:
     return orphan.provider == LOCAL or orphan.marks.state_id == here.custody.state_id
 
 
+def with_latest_custody(seen: Unit, recorded: Unit) -> Unit:
+    """A part of a unit that could not be marked, like a pod that outlives its Service, still names an earlier state."""
+    found, known = seen.marks.custody, recorded.marks.custody
+    is_outdated = found and known and found.driven_at < known.driven_at and not found.is_at(known)
+    return replace(seen, marks=recorded.marks) if is_outdated else seen
+
+
 def is_taken(provider: Provider, unit: Unit, here: Standing | None) -> bool:
     """Whether another state has a unit that this one records. `unit` is as a sweep gave it."""
     found = unit.marks.custody
@@ -88,8 +95,9 @@ def can_mark(provider: Provider, unit: Unit) -> bool:
 
 
 def in_custody(unit: Unit, here: Custody) -> Unit:
-    made_by = unit.marks.custody.made_by if unit.marks.custody else ""
-    return replace(unit, marks=replace(unit.marks, custody=replace(here, made_by=made_by)))
+    before = unit.marks.custody or replace(here, made_by="", driven_at=0)
+    moment = max(here.driven_at, before.driven_at + 0.001)  # the later one counts, and clocks may differ
+    return replace(unit, marks=replace(unit.marks, custody=replace(here, made_by=before.made_by, driven_at=moment)))
 
 
 def renewing(
@@ -122,11 +130,7 @@ def renewing(
 
 def _is_due(unit: Unit, standing: Standing) -> bool:
     found, here = unit.marks.custody, standing.custody
-    if (
-        found is None
-        or abs(here.driven_at - found.driven_at) > RENEW_SECONDS
-        or found.driven_at < standing.backed_up_at
-    ):
+    if found is None or here.driven_at - found.driven_at > RENEW_SECONDS or found.driven_at < standing.backed_up_at:
         return True
     return (found.location, found.state_id, found.storage_id) != (here.location, here.state_id, here.storage_id)
 

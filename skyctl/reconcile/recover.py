@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from skyctl.errors import SkyctlError
 from skyctl.model.member import Member, Post, Role, top_of
 from skyctl.model.observed import Absent
-from skyctl.model.provider import Markable
+from skyctl.model.provider import Markable, ProviderError
 from skyctl.model.resource import Accepted, Content, Fleet, Orders, Progress, Resource, Status
 from skyctl.model.unit import Marks, Phase, Run, Unit
 from skyctl.model.world import World
@@ -113,14 +113,15 @@ def take_in(session: Session, lost: Lost, fresh: Proposal | None) -> None:
     units = [in_custody(unit, here) for unit in (*lost.units, *lost.taken)]
     # The marks change first, so that no crash leaves two states with one unit.
     foreign = {unit.id for unit in lost.others}
-    in_parallel(lambda unit: _mark(session, unit), (unit for unit in units if unit.id in foreign))
+    in_parallel(lambda unit: _mark(session, unit, unit.id in foreign), units)
     store.adopt(resources, units, lost.runs, lost.serial, blobs)
 
 
-def _mark(session: Session, unit: Unit) -> None:
+def _mark(session: Session, unit: Unit, is_takeover: bool) -> None:
     provider = session.buckets if unit.bucket else session.providers[unit.provider]
     if isinstance(provider, Markable):
-        provider.mark(unit)
+        with suppress(*([] if is_takeover else [ProviderError])):  # the next driver marks this state's own
+            provider.mark(unit)
 
 
 def _is_own(receipt: Receipt, unit: Unit) -> bool:

@@ -118,6 +118,17 @@ def test_a_project_that_was_moved_keeps_its_units(project, dev, keeps_inode):
     assert str(moved) in project.run("state", "recover", code=1).stderr
 
 
+def test_a_leftover_with_marks_from_before_a_takeover_is_still_the_new_state_s(project, dev):
+    [file] = project.home.glob("local/*.json")
+    second, before = clone(project), file.read_text()
+    project.run("state", "recover", "--take-over", **second)
+    project.apply(code=1)
+    file.write_text(before)
+    project.run("destroy", "--yes", code=1)
+    project.run("destroy", "--yes", **second)
+    assert_nothing_is_left(project)
+
+
 def test_the_same_path_on_another_machine_is_another_state(project, dev):
     edit_record(project, lambda marks: marks["custody"].update(machine="laptop/0123", storage_id="1"))
     assert f"{project.state} on laptop" in project.run("destroy", "--yes", code=1).stderr
