@@ -11,7 +11,7 @@ from skyctl.model.unit import BUCKETS, Node, Phase, Run, Unit
 from skyctl.model.world import World
 from skyctl.node.operator import in_parallel, operator_of
 from skyctl.node.probe import Finding
-from skyctl.reconcile.custody import Standing, is_taken, standing_of
+from skyctl.reconcile.custody import Standing, is_taken, standing_of, with_latest_custody
 from skyctl.reconcile.other_states import why_taken
 from skyctl.reconcile.session import Session
 from skyctl.spec.infra import is_within
@@ -86,6 +86,7 @@ def _observe(provider: Provider, known: Inventory, glance: bool) -> Observation:
     found = {unit.id: unit for unit in sweep.units}
     sought |= {key: known.units[key] for key in found.keys() - sought.keys() if key in known.units}
     ours = {key: found[key] for key, unit in sought.items() if key in found and found[key].marks == unit.marks}
+    ours = {key: with_latest_custody(unit, sought[key]) for key, unit in ours.items()}
     taken = {key: unit for key, unit in ours.items() if is_taken(provider, unit, known.here)}
     taken |= {key: unit for key, unit in sought.items() if unit.is_taken and key not in found}
     whole = {key: unit for key, unit in ours.items() if key not in taken and len(unit.nodes) == len(unit.shares)}
