@@ -1,7 +1,9 @@
 """Tells files like `.env`, which hold credentials and so are never stored unless git has them already."""
 
 import hashlib
+import os
 import re
+from collections.abc import Set
 from fnmatch import translate
 from pathlib import Path
 
@@ -18,18 +20,28 @@ _NAMES = """
 _NAME = re.compile("|".join(map(translate, _NAMES.split())))
 _PATHS = ("/.kube/config", "/.docker/config.json", "/huggingface/token", "/.dvc/config.local")
 _SAMPLES = (".example", ".sample", ".template", ".dist")
+# A backup, or an editor's copy, holds what the file does.
+_COPY = re.compile(r"#(.+)#|\.(.+)\.sw[op]|(.+?)(?:~|\.(?:bak|backup|old|orig|save))")
 # At the start of a line, as in a PEM file, or as a value in a cloud's JSON key.
 _PRIVATE_KEY = re.compile(rb'(?:^|": ?")-----BEGIN [A-Z ]*PRIVATE KEY', re.MULTILINE)
+
+
+def has_private_name(file: str) -> bool:
+    name = file.rpartition("/")[2].lower()
+    names = (name, *filter(None, copy.groups())) if (copy := _COPY.fullmatch(name)) else (name,)
+    return (any(map(_NAME.match, names)) and not names[-1].endswith(_SAMPLES)) or file.endswith(_PATHS)
 
 
 class CredentialFiles:
     def __init__(self) -> None:
         self._committed: dict[Path, dict[str, str]] = {}  # by folder
 
-    def is_private(self, file: str, head: bytes) -> bool:
-        """Whether it looks as if it holds credentials, and is not byte for byte what git has committed."""
-        name = file.rpartition("/")[2].lower()
-        is_named = (_NAME.match(name) and not name.endswith(_SAMPLES)) or file.endswith(_PATHS)
+    def is_private(self, file: str, head: bytes, linked: Set[str]) -> bool:
+        """Whether it looks as if it holds credentials, and is not byte for byte what git has committed.
+
+        `linked` are the real paths that links with such a name lead to.
+        """
+        is_named = has_private_name(file) or (linked and os.path.realpath(file) in linked)
         has_key = b"PRIVATE KEY" in head and _PRIVATE_KEY.search(head)
         return bool(is_named or has_key) and not self._is_committed(Path(file))
 

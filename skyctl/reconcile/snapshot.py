@@ -1,6 +1,7 @@
 """Snapshots of local files: names, contents and the executable bit, and nothing that differs between clones."""
 
 import hashlib
+import os
 import posixpath
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from pathlib import Path
 from skyctl.errors import PLAN_AGAIN, SkyctlError
 from skyctl.home import skyctl_home
 from skyctl.model.tree import Entry, Tree, digest_of, encode_tree
-from skyctl.reconcile.credential_files import CredentialFiles
+from skyctl.reconcile.credential_files import CredentialFiles, has_private_name
 from skyctl.reconcile.git import lfs
 from skyctl.reconcile.listing import Listing, list_files
 from skyctl.reconcile.own_files import HEAD_BYTES, output_files
@@ -109,6 +110,7 @@ class LocalFiles:
 
     def _hash(self, listing: Listing, withholds: bool) -> tuple[Tree, Tree]:
         tree = {path: Entry("link", target, 0) for path, target in listing.links.items()}
+        linked = {os.path.realpath(link) for link in map(listing.file, listing.links) if has_private_name(link)}
         private = {}
         for path in listing.sizes:
             file = listing.file(path)
@@ -119,7 +121,7 @@ class LocalFiles:
                     digest.update(piece)
                 size = reader.tell()
             entry = Entry("executable" if path in listing.executables else "file", digest.hexdigest(), size)
-            if withholds and self._credentials.is_private(file, head):
+            if withholds and self._credentials.is_private(file, head, linked):
                 # The empty file makes its coming and going a change like any other file's.
                 private[path], tree[path] = entry, Entry("file", digest_of(b""), 0)
                 self._blobs[digest_of(b"")], self._private[entry.content] = b"", file

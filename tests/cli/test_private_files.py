@@ -47,6 +47,16 @@ def test_they_arrive_and_are_in_neither_state_nor_a_plan(project, has_git):
     assert TOKEN.encode() not in stored(project) and files_holding(TOKEN, project.state.parent, project.home) == []
 
 
+def test_nor_is_a_copy_of_one_or_what_its_link_leads_to(project):
+    copies = (".env~", "#.env#", "prod.env.bak", ".prod.env.swp", ".netrc.old")
+    lay(project.root, dict.fromkeys((*copies, "conf/staging"), f"{TOKEN}\n") | {"train.py.bak": "plain"})
+    (project.root / ".env").symlink_to("conf/staging")
+    declare(project, job("a", "cat .env .env~ >@OUT@/seen", workdir="."))
+    project.apply()
+    assert project.lines("seen") == [TOKEN, TOKEN]
+    assert TOKEN.encode() not in stored(project) and b"plain" in stored(project)
+
+
 def test_one_that_is_committed_or_a_sample_is_a_file_like_any_other(project):
     declare(project, job("a", workdir="."))
     commit(lay(project.root, {".env": "LR=1\n"}))
