@@ -117,6 +117,20 @@ def test_clusters_share_a_home_with_their_guests_and_keep_their_work_on_it(proje
     assert wait_until(lambda: project.run("exec", "y", "--", "cat notes", code=None).stdout) == "notes\n"
 
 
+def test_a_services_replicas_and_gateway_share_a_home(project, kube):
+    mount = {"containers": [{"volumeMounts": [{"name": "h", "mountPath": "/root"}]}]}
+    kube.configure(pod_config={"spec": mount | {"volumes": [{"name": "h", "hostPath": {"path": str(project.out)}}]}})
+    project.write("site/index.html", "served\n")
+    service = {"replicas": 2, "readiness_probe": "/", "load_balancing_policy": "round_robin"}
+    run = "echo $SKYPILOT_SERVE_REPLICA_ID >>~/replicas; python3 -m http.server $SKYCTL_PORT"
+    web = {"kind": "Service", "name": "web", "workdir": "site", "service": service, "resources": {"ports": 8080}}
+    declare(project, web | {"run": run})
+    project.apply()
+    curl = ("exec", kube.pods("Running")[0], "--", "curl", "-sm2", project.status("web")["endpoint"])
+    assert wait_until(lambda: kube.kubectl(*curl, check=False)) == "served\n"
+    assert (sorted(project.lines("replicas")), len(kube.pods())) == (["1", "2"], 3)
+
+
 def test_a_cluster_whose_container_restarts_keeps_its_home_and_is_set_up_again(project, kube):
     declare(project, cluster("c", setup="echo set up >>~/setups"))
     project.apply()

@@ -111,6 +111,16 @@ def test_a_rank_that_fails_because_another_pod_is_going_is_not_blamed_even_with_
     assert runs(project, "a") == [("LOST", None), ("SUCCEEDED", 0)]
 
 
+def test_a_finished_jobs_pod_stays_until_its_uploads_are_sent(project, kube):
+    """The image has no rclone, so a stand-in answers for the node's buckets."""
+    declare(project, job("a", "echo '[[ -e /tmp/now ]]' >~/.skyctl/buckets.sh; echo up; sleep 2"))
+    project.apply("--detach")
+    [pod] = kube.wait_for_log("up")
+    wait_until(lambda: kube.kubectl("exec", pod, "--", "cat", "/root/.skyctl/halted", check=False) == "unsent\n")
+    let_end(kube, pod)
+    assert wait_until(lambda: kube.pods("Succeeded")) == [pod]
+
+
 def test_a_cluster_that_loses_a_pod_keeps_the_other_disk_and_learns_the_new_address(project, kube):
     (project.root / "big").write_bytes(os.urandom(2 << 20))
     declare(project, cluster("c", num_nodes=2, file_mounts={"~/big": "big"}))
