@@ -79,7 +79,7 @@ def ended_rank(pod: Json) -> Rank | None:
     if rank.ending not in (None, Ending.LOST):
         return rank
     last_line = f"; its log ends with: {message.splitlines()[-1][:200]}" if message and not has_journal else ""
-    cause = ", and ".join(filter(None, (rank.cause, end and _exit_of(end)))) + last_line
+    cause = ", and ".join(filter(None, (rank.cause, _exit_of(end) if end else ""))) + last_line
     lost = cut_short(replace(rank, cause=cause), pod)
     return replace(lost, is_confirmed=True) if lost.ending is Ending.LOST and _has_rebooted(end) else lost
 

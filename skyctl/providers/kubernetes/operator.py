@@ -1,66 +1,39 @@
-"""Runs on pods. A pod that has ended has no shell to ask, so its status and its log speak for it."""
+"""Starts, stops and reads runs on pods. A pod that has ended has no shell, so its log is read from Kubernetes."""
 
 import re
 import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 
-from skyctl.model.observed import INTERRUPTED, Ending, NodeReport, Rank, Stage, Unknown
+from skyctl.model.observed import Unknown
 from skyctl.model.provider import Busy, CannotStart, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node import control
 from skyctl.node.bundle import Bundle
 from skyctl.node.operator import Operator, in_parallel
-from skyctl.node.probe import Finding, probe
+from skyctl.node.probe import Finding
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Refused
-from skyctl.providers.kubernetes.endings import after_restart, cut_short
-from skyctl.providers.kubernetes.findings import after_parting, blamed, ended_job, while_leaving
 from skyctl.providers.kubernetes.gang import Gang
 from skyctl.providers.kubernetes.keeping import keep_pods
 from skyctl.providers.kubernetes.launch import Launcher, let_it_scale_itself, with_grace
 from skyctl.providers.kubernetes.names import Json
-from skyctl.providers.kubernetes.objects import BOOT_RUN, owner
+from skyctl.providers.kubernetes.objects import owner
 from skyctl.providers.kubernetes.pod import (
-    has_ended,
     has_processes,
     incarnation,
     is_leaving,
-    is_of_job,
-    is_restarting,
     is_running,
     is_shutting_down,
     is_silent,
-    started_at,
 )
+from skyctl.providers.kubernetes.probing import FRESH_SECONDS, Prober
 from skyctl.providers.kubernetes.shell import PodShell
 from skyctl.providers.kubernetes.site import Site
 from skyctl.spec.resources import Autostop
 
-_FRESH_SECONDS = 1.0
-_ENDING_SECONDS = 10
-_BOOT_SECONDS = 30
-_UPLOADING_SECONDS = 5
 _NOWHERE_TO_WRITE = re.compile(r"No space left|Wrote only|Disk quota|Read-only file|name too long|disk full")
-
-
-@dataclass(frozen=True, slots=True)
-class _Asked:
-    at: float
-    pod: Json
-    report: NodeReport
-
-
-def _every_run(runs: Sequence[str], rank: Rank, **facts: bool | str) -> NodeReport:
-    return NodeReport(ranks=dict.fromkeys(runs, rank), **facts)  # type: ignore[arg-type]
-
-
-def _of_unstarted(runs: Sequence[str], gang: Gang, now: float) -> NodeReport:
-    if (trouble := gang.start_trouble()) and gang.is_overdue(now) and "pods" not in gang.launch:
-        return _every_run(runs, Rank(Stage.SETUP, Ending.FAILED_SETUP, over=True, cause=trouble), is_bare=True)
-    return _every_run(runs, Rank(), is_bare=True, is_coming=True)
 
 
 class PodOperator(Operator):
@@ -69,11 +42,8 @@ class PodOperator(Operator):
     def __init__(self, site_at: Callable[[str, str], Site], has_elsewhere: Callable[[], bool]) -> None:
         super().__init__(self.shell)
         self._site_at = site_at
-        self._has_elsewhere = has_elsewhere
-        self._asked: dict[str, _Asked] = {}
-        self._parted: dict[str, dict[str, Rank]] = {}  # by node and run: how those of a pod that is gone ended
-        self._failing: dict[str, float] = {}
         self._used: dict[str, float] = {}
+        self._prober = Prober(self._site, has_elsewhere, self._used)
 
     def _site(self, node: Node) -> Site:
         scope, _, _, context = node.host.split(" ", 3)
@@ -82,7 +52,7 @@ class PodOperator(Operator):
     def _find(self, node: Node, since: float | None = None) -> tuple[Gang | None, int]:
         """Its gang and rank, from the last sweep if that is recent and began after our last call to the node."""
         site, (_, unit, rank, _) = self._site(node), node.host.split(" ", 3)
-        since = max(since or time.monotonic() - _FRESH_SECONDS, self._used.get(node.id, 0))
+        since = max(since or time.monotonic() - FRESH_SECONDS, self._used.get(node.id, 0))
         snapshot = site.latest if site.latest and site.latest.taken >= since else site.snapshot()
         return snapshot.gangs.get(unit), int(rank)
 
@@ -96,8 +66,8 @@ class PodOperator(Operator):
     def forget(self, nodes: Sequence[Node]) -> None:
         """Once they are deleted, or a `watch` would grow with each Job that it has ever run."""
         for node in nodes:
-            for known in (self._asked, self._parted, self._failing, self._used):
-                known.pop(node.id, None)
+            self._used.pop(node.id, None)
+            self._prober.forget(node)
 
     def shell(self, node: Node) -> Runner:
         def name() -> str:
@@ -218,135 +188,9 @@ class PodOperator(Operator):
         def one(node: Node) -> Finding:
             try:
                 gang, rank = self._find(node, since)
-                return self._finding(node, runs[node], gang, rank) if gang else None
+                return self._prober.finding(node, runs[node], gang, rank) if gang else None
             except ProviderError as error:
                 return Unknown(error.told)
 
-        since = time.monotonic() - _FRESH_SECONDS
+        since = time.monotonic() - FRESH_SECONDS
         return dict(zip(runs, in_parallel(one, runs), strict=True))
-
-    def _finding(self, node: Node, runs: Sequence[str], gang: Gang, rank: int) -> Finding:
-        if gang.service and not gang.launch:
-            return _every_run(runs, Rank(), is_bare=True)
-        if gang.gives_up(time.time(), self._has_elsewhere()):
-            given_back = Rank(ending=Ending.LOST, over=True, cause=gang.note(), is_confirmed=True)
-            return _every_run(runs, given_back, is_bare=True, is_gone=True)
-        if gang.is_job or gang.launch.get("has_result"):
-            return self._of_job(node, runs, gang, rank)
-        parted = self._parted_runs(node, runs, gang.pods.get(rank))
-        found = self._of_long_lived(node, runs, gang, rank)
-        if not parted or isinstance(found, Unknown):
-            return found
-        found = found or _every_run(runs, Rank(), is_bare=True, is_gone=True)
-        return replace(found, ranks=found.ranks | parted)
-
-    def _of_job(self, node: Node, runs: Sequence[str], gang: Gang, rank: int) -> Finding:
-        pod, now = gang.pods.get(rank), time.time()
-        if ended := ended_job(gang, rank, now):
-            return _every_run(runs, ended)
-        if pod and is_shutting_down(pod, now):
-            leaving = self._of_leaving(node, runs, pod)
-            return replace(leaving, ranks={key: blamed(gang, rank, each) for key, each in leaving.ranks.items()})
-        if pod is None or not is_running(pod):
-            return _of_unstarted(runs, gang, now)
-        # Nothing happens to a lone pod between the start of `run` and the pod's end, but for traffic and uploads.
-        has_news = gang.size > 1 or gang.launch.get("is_gateway")
-        quiet_for = _UPLOADING_SECONDS if gang.launch.get("uploads") else float("inf")
-        found = self._ask(node, runs, pod, trust_for=_FRESH_SECONDS if has_news else quiet_for)
-        if not isinstance(found, NodeReport):
-            # Most likely it has just ended, which a sweep will soon show.
-            failing_since = self._failing.setdefault(node.id, time.monotonic())
-            if time.monotonic() - failing_since > _ENDING_SECONDS and (has_news or not gang.launch.get("stored")):
-                return found
-            if (last := self._asked.get(node.id)) is None:
-                return _every_run(runs, Rank(), is_coming=True)
-            found = last.report
-        least = Stage.SETUP if gang.launch.get("stored") else Stage.UNCLAIMED  # it is unpacking by itself
-        ranks = {key: found.ranks.get(key, Rank()) for key in runs}
-        # A rank is over when its pod is, as only then has Kubernetes recorded why. But unsent data keeps a pod.
-        is_kept = found.halted == "unsent"
-        return NodeReport(
-            ranks={key: replace(each, stage=max(each.stage, least), over=is_kept) for key, each in ranks.items()},
-            traffic=found.traffic,
-        )
-
-    def _of_leaving(self, node: Node, runs: Sequence[str], pod: Json) -> NodeReport:
-        """Its tasks have a while to save their work, and their next attempts must not start beside them."""
-        found = self._ask(node, runs, pod, trust_for=0) if runs else None
-        if not isinstance(found, NodeReport):  # it has just exited, which a sweep will soon show
-            last = self._asked.get(node.id)
-            found = last.report if last and incarnation(last.pod) == incarnation(pod) else NodeReport()
-        least = Stage.SETUP if is_of_job(pod) else Stage.UNCLAIMED  # a Job's pod has only one run to lose
-        ranks = {key: found.ranks.get(key, Rank()) for key in runs}
-        ranks = {key: while_leaving(replace(each, stage=max(each.stage, least)), pod) for key, each in ranks.items()}
-        return NodeReport(ranks=ranks, is_bare=True, is_coming=not is_of_job(pod))
-
-    def _of_long_lived(self, node: Node, runs: Sequence[str], gang: Gang, rank: int) -> Finding:
-        pod, now = gang.pods.get(rank), time.time()
-        if pod and is_shutting_down(pod, now) and (runs or not gang.is_scaled_down):
-            leaving = self._of_leaving(node, runs, pod)
-            return replace(leaving, is_coming=False, halted="autodown") if gang.is_scaled_down else leaving
-        if gang.is_scaled_down:
-            return _every_run(runs, Rank(), is_bare=True, halted="autodown")
-        if pod is None or not is_running(pod):
-            if gang.launch.get("is_unmade"):
-                return _every_run(runs, Rank(), is_bare=True)
-            if gang.statefulset is None or gang.statefulset["spec"]["replicas"] <= rank:
-                return None
-            if runs and pod and is_restarting(pod, now) and "pods" in gang.launch:
-                return Unknown(gang.note() or "its container is restarting")  # its journals will be there
-            return replace(_of_unstarted(runs, gang, now), halted=INTERRUPTED if gang.needs_setup else "")
-        came_back = gang.has_come_back(rank)
-        found = self._ask(node, [*runs, BOOT_RUN] if came_back else runs, pod, trust_for=_FRESH_SECONDS)
-        if found is None:  # its records were removed, but its disk is there
-            self.shell(node).run("mkdir -p .skyctl")
-            found = _every_run(runs, Rank(), halted=INTERRUPTED)
-        if isinstance(found, Unknown):
-            return found
-        boot = found.ranks.get(BOOT_RUN) if gang.launch.get("stored") else None
-        never_began = boot == Rank() and now - started_at(pod) > _BOOT_SECONDS  # its stored bundle is gone
-        is_booting = boot is not None and not (boot.ending or never_began)
-        is_unready = came_back and (gang.needs_setup or boot is None or boot.ending is not Ending.OK)
-        if found.halted not in ("", INTERRUPTED):
-            halted = "autodown"  # a pod cannot stop and keep its disk, so autostop always takes it down
-        else:
-            halted = INTERRUPTED if (found.halted or is_unready or not gang.service) and not is_booting else ""
-        ranks = {key: self._explained(node, found.ranks[key], pod) for key in runs}
-        return replace(found, ranks=ranks, halted=halted, is_coming=is_booting)
-
-    def _explained(self, node: Node, rank: Rank, pod: Json) -> Rank:
-        """A run on a Cluster's running pod, with what Kubernetes knows of why it was cut short."""
-        if rank.ending is not Ending.LOST:
-            return rank
-        eviction = self._site(node).eviction_of(pod)
-        rank = cut_short(rank, pod, eviction)
-        return after_restart(rank, pod) if not eviction and rank.ended_at < started_at(pod) + 1 else rank
-
-    def _parted_runs(self, node: Node, runs: Sequence[str], pod: Json | None) -> dict[str, Rank]:
-        """How the runs ended that this process saw on a pod that has since gone, and taken their journals with it."""
-        last, now = self._asked.get(node.id), time.time()
-        is_same = last is not None and pod is not None and pod["metadata"]["uid"] == last.pod["metadata"]["uid"]
-        is_there = is_same and pod is not None and (is_shutting_down(pod, now) or not has_ended(pod))
-        if last and not is_there:
-            claimed = {key: each for key, each in last.report.ranks.items() if each.stage and key in runs}
-            if claimed:
-                site, seen = self._site(node), pod if pod and is_same else last.pod
-                facts = site.eviction_of(seen), site.has_machine_of(seen), now
-                self._parted[node.id] = {key: after_parting(each, seen, *facts) for key, each in claimed.items()}
-            self._asked.pop(node.id, None)
-        return {key: each for key, each in self._parted.get(node.id, {}).items() if key in runs}
-
-    def _ask(self, node: Node, runs: Sequence[str], pod: Json, trust_for: float) -> Finding:
-        """An exec costs far more than a list, so a report in which nothing is under way is used for a while."""
-        now, last = time.monotonic(), self._asked.get(node.id)
-        if last and incarnation(last.pod) == incarnation(pod) and last.report.ranks.keys() == set(runs):
-            is_steady = all(
-                rank.over or (rank.stage is Stage.RUNNING and not rank.ending) for rank in last.report.ranks.values()
-            )
-            if last.at > self._used.get(node.id, 0) and now - last.at < (trust_for if is_steady else 0.2):
-                return last.report
-        found = probe(PodShell(self._site(node).api, lambda: pod["metadata"]["name"]), {node: runs})[node]
-        if isinstance(found, NodeReport):
-            self._failing.pop(node.id, None)
-            self._asked[node.id] = _Asked(now, pod, found)
-        return found
