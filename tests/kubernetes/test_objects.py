@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from skyctl.model.observed import Ending, Rank, Stage
 from skyctl.placement.fit import gpu_matches
-from skyctl.providers.kubernetes.endings import ended_rank
+from skyctl.providers.kubernetes.endings import after_restart, ended_rank
 from skyctl.providers.kubernetes.findings import after_parting, ended_job
 from skyctl.providers.kubernetes.gang import Gang
 from skyctl.providers.kubernetes.hardware import shapes_of
@@ -128,6 +128,15 @@ def evicted(message):
 def test_only_a_loss_that_is_not_the_tasks_doing_is_confirmed(status, ending, is_confirmed):
     rank = ended_rank(pod(CUT_SHORT, **status))
     assert (rank.ending, rank.is_confirmed) == (ending, is_confirmed)
+
+
+@pytest.mark.parametrize(("reason", "ending"), [("OOMKilled", Ending.FAILED), ("Error", Ending.LOST)])
+def test_a_restart_of_a_clusters_container_confirms_no_loss(reason, ending):
+    restarted = pod(
+        containerStatuses=[{"name": "main", "lastState": {"terminated": {"reason": reason, "exitCode": 137}}}]
+    )
+    rank = after_restart(Rank(Stage.RUNNING, Ending.LOST, is_confirmed=True), restarted)
+    assert (rank.ending, rank.is_confirmed) == (ending, False)
 
 
 def test_the_pods_that_go_with_an_unexplained_exit_confirm_no_loss():
