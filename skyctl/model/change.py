@@ -88,7 +88,7 @@ class Change:
     cost_after: float | None = None
     placement: Placement | None = None
     ports: tuple[Exposure, ...] = ()
-    loses_data: bool = False  # it replaces a Cluster's disks, or makes an empty Volume or Bucket for one that is gone
+    loses_data: bool = False  # it gives up a Cluster's disks, or makes an empty Volume or Bucket for one that is gone
 
     @property
     def starts_afresh(self) -> bool:

@@ -73,6 +73,11 @@ def plan_changes(
     return changes
 
 
+def _goes_down_when_idle(cluster: Accepted) -> bool:
+    autostop = cluster.content.task.resources.candidates[0].autostop
+    return autostop is not None and autostop.down
+
+
 def _in_order(desired: Mapping[str, Desired]) -> Iterator[list[str]]:
     """Dependencies first. The Jobs of a group come as one batch."""
     batches = defaultdict(list)
@@ -221,7 +226,8 @@ class _Planner:
         reasons = [f"renamed from {moved_from}", *result.reasons] if moved_from else list(result.reasons)
         disruption = disruption_of(old, result.impact, result.interrupts, self.world, self.views, self.now)
         units = self.world.units_of(old.address)
-        loses_data = old.kind == "cluster" and result.impact is Impact.REBUILD and any(unit.used for unit in units)
+        is_used = old.kind == "cluster" and any(unit.used for unit in units)
+        loses_data = is_used and result.impact is Impact.REBUILD
         if result.resizes:
             disruption = disruption_of_resize(old, self.world, self.views, self.now)
         elif loses_data and may_queue_without_nodes(result.content.task, self.supply):
@@ -256,6 +262,8 @@ class _Planner:
                 disruption = disruption_of_repair(old, self.world, self.views, self.now)
             elif old.kind == "cluster" and any(diff.path == "stopped" and diff.after for diff in result.diff):
                 disruption = disruption_of(old, Impact.RERUN, True, self.world, self.views, self.now)
+        if is_used and not loses_data and _goes_down_when_idle(after) and not _goes_down_when_idle(old.accepted):
+            disruption, loses_data = "; ".join(filter(None, (disruption, "its disk is lost once it is idle"))), True
         if any(is_vanished(unit, self.views.get(unit.id)) and unit.hardware == after.hardware for unit in units):
             after, loses_data = replace(after, hardware=after.hardware + 1), True
             disruption = "what uses it finds it empty"

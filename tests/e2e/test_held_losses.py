@@ -48,6 +48,16 @@ def test_a_change_that_loses_the_disk_is_held_with_what_depends_on_it(project):
     watch.stop()
 
 
+def test_an_autostop_that_would_delete_the_disk_is_held(project):
+    with_notes(project)
+    watch = Watch(project)
+    declare(project, cluster("dev", resources={"cpus": 1, "autostop": {"idle_minutes": 0, "down": True}}))
+    watch.await_line("HELD", "cluster/dev")
+    assert "! its disk is lost once it is idle" in project.run("plan").stdout
+    assert kept_notes(project) == ["notes\n"]
+    watch.stop()
+
+
 def test_prune_approves_the_loss(project):
     with_notes(project)
     watch = Watch(project, "--prune")
