@@ -202,11 +202,14 @@ class Snapshotter:
         found = {mount_target(folder, path): posixpath.normpath(f"{source}/{path}") for path in snapshot.private}
         mounts = {target: path for target, path in found.items() if place_on_node(target) not in covered}
         if mounts:
-            cause = (
-                f"{task.address}: {listed(sorted(mounts.values()), _MOST_NAMED)} may hold credentials that are not"
-                " committed, so state and saved plans get no copy. Each run reads such a file from the driver's"
-                " machine as it starts, and an edit to it is no change"
+            names = listed(sorted(mounts.values()), _MOST_NAMED)
+            outcome = (
+                "such a file is read here, and state gets only a sealed copy"
+                if self._one_off
+                else "state and saved plans get no copy. Each run reads such a file from the driver's machine as it"
+                " starts, and an edit to it is no change"
             )
+            cause = f"{task.address}: {names} may hold credentials that are not committed, so {outcome}"
             self.warnings.append(item.problem(at, cause, "If it holds no secret, commit it."))
         return mounts
 

@@ -18,7 +18,8 @@ def run_through_a_watch(project):
     project.write("../exp.yaml", f"{TASK}workdir: {project.root / 'code'}\n")
     project.write("code/.env", "dotenv-marker")
     started_watch(project, person(project, "daemon", SKYCTL_KEY=""))
-    project.run("run", "../exp.yaml", "--yes", env=person(project, "alice"))
+    said = project.run("run", "../exp.yaml", "--yes", env=person(project, "alice")).stderr
+    assert "is read here, and state gets only a sealed copy" in said
     assert b"marker" not in everything_stored(project)
 
 
