@@ -1,6 +1,7 @@
 """A node is kept until what it wrote is in the bucket, and a bucket that was used is not made again empty."""
 
 import json
+import time
 from contextlib import closing
 
 import pytest
@@ -61,6 +62,23 @@ def test_a_stopped_run_waits_for_as_long_as_bytes_move(impatient, relay, s3, fus
     (impatient.home / ".skyctl/runs/r-1/stop").write_text("timeout\n")
     assert impatient.end().ending is Ending.TIMEOUT
     assert (size_of(s3, impatient.bucket, "big"), "skyctl:" in impatient.log()) == (40 * MIB, False)
+
+
+def test_a_halt_says_at_once_what_is_stuck_while_the_store_does_not_answer(impatient, relay, fuse):
+    impatient.start('exec 3>"$data/new"; echo x >&3; ' + HOLD)
+    impatient.await_file("there")
+    relay.bytes_a_second = 0
+    (impatient.home / "go").touch()
+    impatient.end()
+    (log,) = impatient.home.glob(".skyctl/buckets/*/log")
+    with log.open("a") as writer:  # rclone itself takes minutes to give up on a silent store
+        writer.write("ERROR : new: vfs cache: failed to upload try #1\n")
+    began = time.monotonic()
+    with pytest.raises(ProviderError, match="new could not be uploaded"):
+        control.halt(LocalRunner(), impatient.node)
+    assert time.monotonic() - began < 30
+    relay.bytes_a_second = None
+    wait_until(lambda: impatient.objects.get("new") == "x\n")
 
 
 def test_an_upload_that_stands_still_fails_the_run_and_goes_on_by_itself(impatient, relay, fuse):
