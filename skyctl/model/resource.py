@@ -97,6 +97,7 @@ class Accepted:
     generation: int = 1  # a new one is a new outcome for a Job, and a new setup for a Cluster
     stop_before: int = 0  # runs of earlier generations are stopped, not waited for
     hardware: int = 1  # a new one is a new unit
+    replaces: str = ""  # a digest of the hardware of the unit that it replaces, so that going back can keep that
     resized_at: int = 0  # a unit from before this generation is stopped, and started on the new size
     task_id: str = ""  # random for each generation
     group: str = ""

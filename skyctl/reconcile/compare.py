@@ -23,6 +23,7 @@ _SHAPE = ("matrix", "num_jobs", "schedule", "service.ports")  # a change in thes
 _CLUSTER_SETUP = ("workdir", "file_mounts", "envs", "secrets", "setup", "run")
 _CLUSTER_BUILD = ("num_nodes", "resources", "volumes", "config.kubernetes", "config.docker")
 _OPENED_BY_SETUP = re.compile(r"resources(\.\w+\[\d+])?\.(labels|ports)")
+_NOT_BUILT_WITH = {"labels", "ports", "autostop", "job_recovery", "priority", "max_hourly_cost"}
 _NOT_HARDWARE = re.compile(r"resources(\.\w+\[\d+])?\.(autostop|job_recovery|priority|max_hourly_cost)")
 
 
@@ -43,6 +44,7 @@ class Comparison:
     interrupts: bool = False  # a Job's running attempt is stopped, not waited for
     renews: bool = False  # its members, though their spec may be the same
     restarts_gateway: bool = False
+    reverts: bool = False  # a Cluster goes back to the nodes that it has kept, while their successors could not be had
     resizes: bool = False  # a Cluster's nodes stop, and start on another size
 
 
@@ -102,6 +104,13 @@ def _with_retaken_files(result: Comparison, files: Sequence[FieldDiff]) -> Compa
     names = listed(diff.path.removeprefix(FILE) for diff in files)
     reasons = (*result.reasons, f"skyctl now takes {names} in another way, from its next run on")
     return replace(result, impact=max(result.impact, Impact.RECORD), reasons=reasons, diff=(*result.diff, *files))
+
+
+def hardware_digest(cluster: Content) -> str:
+    task = cluster.task
+    candidates = [candidate.model_dump(exclude=_NOT_BUILT_WITH) for candidate in task.resources.candidates]
+    spec = json.loads(cluster.spec)
+    return json_digest([task.num_nodes, candidates, spec.get("volumes"), spec.get("config")], 16)
 
 
 def changes_only_resources(result: Comparison) -> bool:

@@ -1,7 +1,7 @@
 """The planner: desired, accepted and observed go in, and changes come out. Pure."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 
@@ -16,7 +16,7 @@ from skyctl.placement.allocate import take
 from skyctl.placement.fit import may_go_to
 from skyctl.placement.resize import resize_ask
 from skyctl.placement.supply import Impossible, Supply
-from skyctl.reconcile.compare import Comparison, Impact, changes_only_resources, compare, identity_of
+from skyctl.reconcile.compare import Comparison, Impact, changes_only_resources, compare, hardware_digest, identity_of
 from skyctl.reconcile.diff import ReadTree, stated_fields
 from skyctl.reconcile.disruption import (
     disruption_of,
@@ -71,6 +71,23 @@ def plan_changes(
         fix = "To lift it, apply the manifest with `lifecycle.prevent_destroy: false` and no other change."
         raise SkyctlError(cause, fix)
     return changes
+
+
+def _goes_back(cluster: Resource, unit: Unit, result: Comparison) -> bool:
+    is_kept = unit.hardware != cluster.accepted.hardware and not unit.is_leaving
+    return result.impact is Impact.REBUILD and is_kept and hardware_digest(result.content) == cluster.accepted.replaces
+
+
+def _with_kept_nodes(after: Accepted, old: Resource, units: Sequence[Unit], result: Comparison) -> Accepted:
+    """For a Cluster whose nodes are replaced, or were going to be."""
+    made_for = [unit.hardware for unit in units]
+    if result.reverts:
+        return replace(after, hardware=min(made_for))
+    was_pending = min(made_for) != old.accepted.hardware
+    if result.impact is not Impact.REBUILD:
+        return replace(after, replaces=old.accepted.replaces if was_pending else "")
+    replaces = old.accepted.replaces if was_pending else hardware_digest(old.accepted.content)
+    return replace(after, hardware=max(after.hardware, max(made_for) + 1), replaces=replaces)
 
 
 def _goes_down_when_idle(cluster: Accepted) -> bool:
@@ -146,7 +163,9 @@ class _Planner:
         desired = self.request.desired[address]
         unit = self.world.unit_of(old.address)
         result = compare(old.kind, old.accepted.content, desired, self.read_tree, unit, self.renamed)
-        if old.kind == "cluster" and unit and self._can_resize(old, unit, result):
+        if old.kind == "cluster" and unit and _goes_back(old, unit, result):
+            result = replace(result, impact=Impact.RERUN, reverts=True)
+        elif old.kind == "cluster" and unit and self._can_resize(old, unit, result):
             result = replace(result, impact=Impact.RERUN, resizes=True)
         if address in self.request.replace:
             impact = Impact.REBUILD if old.kind in ("cluster", "volume") else Impact.RERUN
@@ -239,6 +258,7 @@ class _Planner:
             raise SkyctlError(f"{address} cannot move to another store", "Add one there, and copy the data.")
         if result.impact >= Impact.AMEND:
             after = self._fresh(address, result, old.accepted)
+            after = _with_kept_nodes(after, old, units, result) if is_used else after
             is_in_place = result.impact is Impact.AMEND or (old.kind != "job" and result.impact is Impact.RERUN)
             is_in_place |= is_scheduled(after.content)  # nothing runs until its next tick
             action = Action.UPDATE if is_in_place and address not in self.request.replace else Action.REPLACE

@@ -1,6 +1,6 @@
 """The runs that a driver has had in sight ever since it knew them to be unfinished.
 
-If such a run's records vanish, it was cut short. Any other may have finished while nobody looked.
+When a provider takes a Cluster's node, such a run was cut short. Any other there may have finished while nobody looked.
 """
 
 import time

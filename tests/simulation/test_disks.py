@@ -72,6 +72,18 @@ def test_old_nodes_stay_while_the_cloud_has_none_for_the_new(stage):
     assert old not in history.cloud.machines
 
 
+def test_reverting_a_replacement_that_has_to_wait_keeps_the_old_nodes(stage):
+    history = at_rest(stage, ("edit", "cluster", "small"))
+    [old] = history.cloud.machines
+    with mock.patch.object(history.cloud, "create", side_effect=NoCapacity("sold out")):
+        history.take(("edit", "cluster", "gang"), ("run", 10))
+    change = change_for(history, "cluster", SLOTS["cluster"]["small"])
+    assert (change.action, change.loses_data) == ("update", False)
+    history.edit("cluster", "small")
+    history.settle()
+    assert list(history.cloud.machines) == [old]
+
+
 def test_a_stopped_cluster_is_replaced_only_when_it_starts(stage):
     history = at_rest(stage, ("edit", "cluster", "small"), ("run", 12), ("order", "cluster", "stop"))
     [old] = history.cloud.machines

@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from skyctl.model.observed import Stage
+from skyctl.model.observed import Ending, Stage
 from skyctl.model.provider import CannotStart
 from skyctl.model.resource import Status, Wait
 from tests.simulation.history import History
@@ -26,10 +26,15 @@ def until_running(history):
     return False
 
 
+def kill_supervisors(history):
+    for process in (process for machine in history.cloud.ours for process in machine.processes):
+        process.end(Ending.LOST)
+
+
 def lose_each_attempt(history, is_confirmed, most=6):
     for _ in range(most):
         if until_running(history):
-            history.preempt(0, True, is_confirmed)
+            history.preempt(0, True) if is_confirmed else kill_supervisors(history)
 
 
 def test_a_confirmed_loss_is_recovered_from_every_time(stage):
@@ -52,18 +57,19 @@ def test_any_other_loss_is_bounded(stage, restarts, attempts):
     assert until_running(history)
 
 
-def test_a_cluster_whose_run_keeps_taking_its_node_down_fails(stage):
+def test_a_cluster_whose_run_keeps_being_cut_short_fails(stage):
     history = History(stage)
     history.edit("cluster", "serving")
     lose_each_attempt(history, is_confirmed=False)
-    assert (resource(stage, "cluster/cluster").status, history.cloud.machines) == (Status.FAILED, {})
+    cluster = resource(stage, "cluster/cluster")
+    assert (cluster.status, cluster.progress.attempts) == (Status.FAILED, 3)
 
 
-def test_a_job_that_nobody_saw_end_is_held_until_it_is_retried(stage):
+def test_a_job_whose_node_is_gone_with_no_word_is_held_until_it_is_retried(stage):
     history = History(stage)
     history.declare({"job": "gpu", "next": "after_job"})
     assert until_running(history)
-    history.take(("kill", True), ("preempt", 0, True, False))
+    history.preempt(0, True, False)
     plan = history.plan(history.manifests).plan
     assert not plan.changes
     assert "job/job may have finished" in plan.warnings[0]
@@ -82,6 +88,14 @@ def test_a_loss_of_its_cluster_does_not_show_that_a_job_had_not_finished(stage):
     assert until_running(history)
     history.take(("kill", True), ("preempt", 0, True), ("run", 30))
     assert (resource(stage).status, resource(stage, "cluster/cluster").status) == (Status.UNKNOWN, Status.UP)
+
+
+def test_a_job_that_was_being_watched_is_recovered_from_the_preemption_of_its_worker(stage):
+    history = History(stage)
+    history.take(("edit", "cluster", "small"), ("run", 12), ("edit", "job", SLOTS["job"]["guest"] | {"run": "serve"}))
+    assert until_running(history)
+    history.take(("preempt", 0, True), ("run", 40))
+    assert (resource(stage).status, resource(stage).progress.attempts) == (Status.RUNNING, 2)
 
 
 def test_a_gang_with_a_rank_that_still_runs_had_not_finished(stage):

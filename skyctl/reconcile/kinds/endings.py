@@ -32,7 +32,7 @@ def ranks_in(run: Run, resource: Resource, world: World, view: View, was_watched
     loss = "" if isinstance(view, Unknown) else view.loss
     # A unit that outlives its runs may have been lost long after this one finished.
     ends_its_unit = resource.runs_as_job and any(unit.id == run.unit for unit in world.units_of(resource.address))
-    was_unfinished = was_watched or run.is_confirmed or (bool(loss) and ends_its_unit)
+    was_unfinished = run.is_confirmed or (bool(loss) and (ends_its_unit or was_watched))
     ranks = []
     for index, report in enumerate(reports_on(run, view)):
         rank = report.ranks.get(run.id, Rank()) if report else Rank(ending=Ending.UNKNOWN, over=True)
