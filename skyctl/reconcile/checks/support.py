@@ -81,13 +81,7 @@ class Support:
             yield item.problem(
                 ("resources",), f"{address}: its candidates differ in `autostop`", "Set it once, beside the list."
             )
-        if isinstance(task, Cluster) and task.stopped and not all(isinstance(item, Stoppable) for item in usable):
-            yield item.problem(
-                ("stopped",), f"{address}: its nodes cannot stop and keep their disks there", "Remove it."
-            )
-        if isinstance(task, Cluster) and (cloud := self._deletes_on_autostop(task)):
-            cause = f"{address}: on {cloud}, nodes cannot stop and keep their disks, so `autostop` would delete them"
-            yield item.problem(("resources", "autostop"), cause, "Add `down: true` to allow that, or remove it.")
+        yield from self.stop_refusals(item)
         for target in task.file_mounts if all(provider.shares_hosts for provider in usable) else ():
             if place_on_node(target).startswith(("/", "../")) or place_on_node(target) == "..":
                 cause = f"{address}: {target} is outside the node's home, and its machine is shared"
@@ -95,6 +89,21 @@ class Support:
         if why := self._never_fits(task, host) or self._never_together(task):
             fix = "Give it one there" if "has no price" in why else "Ask for less"
             yield item.problem(("resources",), f"{address} can never run: {why}", f"{fix}, or run it elsewhere.")
+
+    def stop_refusals(self, item: Declared) -> Iterator[Problem]:
+        """A Cluster may not ask to stop where that would lose its disks (P13), whether it is new or already up."""
+        if not isinstance(cluster := item.manifest, Cluster):
+            return
+        address = cluster.address
+        clouds = {cloud for candidate in cluster.resources.candidates for cloud in self.clouds(candidate)}
+        usable = (self._providers[cloud] for cloud in clouds if cloud in self._providers)
+        if cluster.stopped and not all(isinstance(provider, Stoppable) for provider in usable):
+            yield item.problem(
+                ("stopped",), f"{address}: its nodes cannot stop and keep their disks there", "Remove it."
+            )
+        if cloud := self._deletes_on_autostop(cluster):
+            cause = f"{address}: on {cloud}, nodes cannot stop and keep their disks, so `autostop` would delete them"
+            yield item.problem(("resources", "autostop"), cause, "Add `down: true` to allow that, or remove it.")
 
     def _deletes_on_autostop(self, cluster: Cluster) -> str:
         """The provider on which its `autostop` would lose a disk that it has not given up (P13), if there is one."""
