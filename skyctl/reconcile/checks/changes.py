@@ -29,6 +29,9 @@ def check_changes(
     starting = [declared[change.address] for change in changes if _may_start(change, world)]
     if refused := [problem for item in starting for problem in support.refusals(item)]:
         raise Rejected(refused)
+    stopping = [declared[change.address] for change in changes if _changes_stopping(change)]
+    if refused := [problem for item in stopping for problem in support.stop_refusals(item)]:
+        raise Rejected(refused)
     if refused := list(login_refusals(session, support, starting)):
         raise Rejected(refused)
     crowded = list(crowded_out(starting, declared, desired, support.supply)) if starting else []
@@ -45,6 +48,10 @@ def check_changes(
         *(problem for item in declared.values() for problem in unhonoured.warnings(item)),
         *_of_project(session),
     ]
+
+
+def _changes_stopping(change: Change) -> bool:
+    return any(diff.path == "stopped" or "autostop" in diff.path for diff in change.diff)
 
 
 def _may_start(change: Change, world: World) -> bool:
