@@ -124,6 +124,7 @@ class Unit:
     hourly_cost: float | None = None
     used: bool = False  # by a run
     is_taken: bool = False  # it was last seen in another state's custody, so this one never replaces it
+    disks: tuple[str, ...] = ()  # as its nodes last named them, if they can come back with empty ones
     has_buckets: bool = False  # a run there was given one, so its disk may hold unsent data
     has_expiring_keys: bool = False  # its nodes have bucket credentials that a driver must renew
     image: str = ""

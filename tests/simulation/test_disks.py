@@ -120,6 +120,13 @@ def test_a_rebooted_cluster_keeps_its_disk_and_starts_its_run_again(stage):
     assert history.cloud.is_serving(*before)
 
 
+def test_a_node_that_comes_back_empty_is_told_of_once(stage):
+    history = at_rest(stage, ("edit", "cluster", "small"))
+    history.take(("wipe", 0), ("kill", False), ("run", 10))
+    drifts = [event.message for event in stage.store.events() if event.status == "DRIFT"]
+    assert drifts == ["a node has come back with an empty disk"]
+
+
 def vanish(history, slot):
     (history.cloud.machines if slot == "volume" else history.cloud.stores.buckets).clear()
 

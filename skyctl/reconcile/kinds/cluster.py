@@ -47,7 +47,7 @@ def advance(step: Step) -> None:
         if ready.phase is Phase.DRAINING or replacement.has_room_to_resize(step, ready):
             _halt(step, ready)
     else:
-        _keep_up(step, units.refreshed(step, replace(ready, phase=Phase.READY)))
+        _keep_up(step, _with_disks(step, units.refreshed(step, replace(ready, phase=Phase.READY))))
 
 
 def _is_held(step: Step) -> bool:
@@ -230,6 +230,17 @@ def _with_hardware(step: Step, unit: Unit) -> Unit | None:
         return None
     unit = replace(unit, shares=grant.shares, room=room_for_jobs(grant.shares, grant.offers))
     return replacement.resized(step, unit, grant) if is_resized else unit
+
+
+def _with_disks(step: Step, unit: Unit) -> Unit:
+    """Says so if a node has come back with an empty disk, which it may have set up by itself."""
+    view = step.view(unit.id)
+    disks = tuple(report.disk for report in view.reports if report) if isinstance(view, Present) else ()
+    if not (disks and all(disks)):
+        return unit
+    if unit.disks and disks != unit.disks:
+        step.drifted("a node has come back with an empty disk")
+    return step.put_unit(unit, disks=disks)
 
 
 def _keep_up(step: Step, unit: Unit) -> None:
