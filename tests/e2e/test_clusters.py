@@ -46,6 +46,22 @@ def test_files_and_scripts_update_in_place_and_new_hardware_replaces_the_nodes(p
     assert_nothing_is_left(project)
 
 
+def test_an_update_keeps_a_copy_of_what_was_edited_on_the_node(project):
+    for name in ("edited", "dropped", "untouched"):
+        project.write(f"src/{name} file", "first\n")
+    declare(project, cluster("dev", workdir="src"))
+    project.apply()
+    project.run("exec", "dev", "--", "echo mine | tee 'edited file' 'dropped file' 'new file' own")
+    (project.root / "src/dropped file").unlink()
+    project.write("src/new file", "second\n")
+    project.apply()
+    [home] = homes(project, "dev")
+    kept = {file.name: file.read_text() for file in home.glob("sky_edits/*/sky_workdir/*")}
+    assert kept == dict.fromkeys(("edited file", "dropped file", "new file"), "mine\n")
+    assert (home / "sky_workdir/edited file").read_text() == "first\n"
+    assert "sky_workdir/edited file was edited on this node" in project.run("logs", "dev").stdout
+
+
 def test_stop_ends_every_process_keeps_the_disk_and_is_no_drift(project):
     setup = "setsid sleep 300 &\necho kept >~/file"
     declare(

@@ -107,6 +107,8 @@ def test_autostop_takes_the_pods_down_with_no_skyctl_running_but_not_with_a_resu
     declare(project, box, job("a", runs_on="cluster/c", run="echo again"))
     project.apply()
     assert project.run("logs", "a").stdout == "again\n"
+    declare(project, cluster("c", resources={"autostop": "6s"}))
+    assert "`down: true`" in project.run("plan", code=1).stderr
 
 
 @pytest.mark.parametrize("mode", ["ClusterIP", "LoadBalancer", "Ingress"])
