@@ -64,7 +64,7 @@ def serve(folder: str) -> None:
     from moto.ec2.models import core, elastic_network_interfaces
     from moto.ec2.utils import EC2_PREFIX_TO_RESOURCE, get_prefix
 
-    from tests.aws.cloud import CATALOG, Cloud
+    from tests.providers.aws.cloud import CATALOG, Cloud
 
     class Shared(Cloud):
         def _RunInstances(self, ec2: Any, asked: Any, moto: Any) -> Any:

@@ -48,7 +48,8 @@ def finish(root: Path) -> Path:
 
 
 def _accept() -> None:
-    from skyctl.cli import driving, main
+    from skyctl.cli import main
+    from skyctl.cli.flows import driving
 
     with patch.object(driving, "drive_and_report", return_value=True):
         sys.argv[1:] = ["apply", "--yes"]

@@ -12,7 +12,7 @@ pytest.register_assert_rewrite(
 
 from tests.harness import Project  # noqa: E402
 
-pytest_plugins = ["tests.postgres", "tests.s3", "tests.aws.fixtures"]
+pytest_plugins = ["tests.postgres", "tests.s3", "tests.providers.aws.fixtures"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

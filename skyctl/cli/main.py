@@ -11,9 +11,9 @@ from typing import Annotated, NoReturn
 import typer
 
 from skyctl import __version__
-from skyctl.cli import annotations, output, usage
-from skyctl.cli.commands import Commands
-from skyctl.cli.options import Globals
+from skyctl.cli.commands.tree import Commands
+from skyctl.cli.flows.options import Globals
+from skyctl.cli.render import annotations, output, usage
 from skyctl.errors import Rejected, SkyctlError
 
 app = typer.Typer(

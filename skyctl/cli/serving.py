@@ -1,7 +1,7 @@
 """What `watch --listen` runs as its server's process. It starts here so that plans read as the command prints them."""
 
-from skyctl.cli.plan_markdown import plan_markdown
-from skyctl.cli.plan_text import plan_text
+from skyctl.cli.render.plan_markdown import plan_markdown
+from skyctl.cli.render.plan_text import plan_text
 from skyctl.server.process import run
 
 if __name__ == "__main__":

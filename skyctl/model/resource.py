@@ -9,7 +9,7 @@ from skyctl.model.member import Calendar, CanaryStep, Member, Post, Role, Scale
 from skyctl.model.traffic import Routes
 
 if TYPE_CHECKING:
-    from skyctl.spec.manifest import Manifest, Task
+    from skyctl.spec.models.manifest import Manifest, Task
 
 
 class Status(StrEnum):
@@ -83,7 +83,7 @@ class Content:
 
 @lru_cache(maxsize=20_000)
 def _parse(spec: str) -> "Manifest":
-    from skyctl.spec.manifest import from_canonical  # slow to import, and `status` needs none of it
+    from skyctl.spec.models.manifest import from_canonical  # slow to import, and `status` needs none of it
 
     return from_canonical(spec)
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 
-from skyctl.spec.mounts import BucketMount, CacheOptions
+from skyctl.spec.models.mounts import BucketMount, CacheOptions
 from skyctl.templates import render
 
 SECRET_PREFIX = "SKYCTL_STORE_"  # then the store or the login's own name, and the end of the name of an AWS variable

@@ -10,7 +10,7 @@ from skyctl.errors import SkyctlError
 from skyctl.model.tree import Blobs, Tree
 from skyctl.model.unit import PORT_IN_USE, Node
 from skyctl.node.buckets import SECRET_PREFIX, BucketUse, mounter_script
-from skyctl.node.wishes import RegistryLogin, Wishes
+from skyctl.node.options import RegistryLogin, Wishes
 from skyctl.templates import render
 
 GRACE_SECONDS = 300  # the default `stop_grace`, as in `stopping.sh`

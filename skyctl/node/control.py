@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from skyctl.model.provider import Busy, ProviderError, Runner
 from skyctl.model.unit import Node
 from skyctl.node.bundle import Bundle, Cache, stream
-from skyctl.spec.infra import LOCAL
-from skyctl.spec.resources import Autostop
+from skyctl.spec.models.infra import LOCAL
+from skyctl.spec.models.resources import Autostop
 from skyctl.templates import render
 
 # Even `autostop: 0` leaves a Job that has just woken its Cluster the time to start there.

@@ -16,7 +16,7 @@ from skyctl.model.unit import Node, Unit
 from skyctl.node import control
 from skyctl.node.bundle import Bundle
 from skyctl.node.probe import Finding, probe
-from skyctl.spec.resources import Autostop
+from skyctl.spec.models.resources import Autostop
 
 _PARALLEL_NODES = 32
 

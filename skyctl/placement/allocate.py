@@ -7,8 +7,8 @@ from itertools import groupby, product
 from skyctl.model.capacity import Capacity, count_gpus
 from skyctl.placement.fit import describe_need, on_nodes, states_nothing
 from skyctl.placement.machines import take_machines
-from skyctl.placement.supply import Answer, Ask, Host, Impossible, Machine, Queued, Seats, Supply
-from skyctl.spec.resources import Candidate
+from skyctl.placement.requests import Answer, Ask, Host, Impossible, Machine, Queued, Seats, Supply
+from skyctl.spec.models.resources import Candidate
 
 
 def allocate(asks: Iterable[Ask], supply: Supply) -> dict[str, Answer]:

@@ -1,7 +1,7 @@
 """What was chosen and what was passed over, as a person is told of it."""
 
 from skyctl.model.capacity import Capacity, Choice, Offer
-from skyctl.placement.supply import Machine, Option
+from skyctl.placement.requests import Machine, Option
 
 _RUNNERS_UP = 3
 

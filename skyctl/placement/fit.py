@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from skyctl.model.capacity import Capacity, Gpu, Offer
-from skyctl.spec.accelerators import BY_MEMORY
-from skyctl.spec.infra import split_infra
-from skyctl.spec.resources import Candidate
+from skyctl.spec.models.accelerators import BY_MEMORY
+from skyctl.spec.models.infra import split_infra
+from skyctl.spec.models.resources import Candidate
 
 # Drivers report a little less memory than the box says.
 _MEMORY_SLACK = 0.9

@@ -8,11 +8,11 @@ from skyctl.model.capacity import Capacity, Offer, dollars
 from skyctl.placement.choices import choice_of, whole
 from skyctl.placement.fit import describe_need, image_for, may_go_to, on_machines
 from skyctl.placement.market import cheapest_in_each_zone, dearness, nearest
+from skyctl.placement.requests import Answer, Ask, Impossible, Machine, Option, Queued, Supply, Unsure
 from skyctl.placement.resize import keeps_disks
-from skyctl.placement.supply import Answer, Ask, Impossible, Machine, Option, Queued, Supply, Unsure
-from skyctl.spec.infra import is_within
-from skyctl.spec.money import price_at
-from skyctl.spec.resources import Candidate
+from skyctl.spec.models.infra import is_within
+from skyctl.spec.models.resources import Candidate
+from skyctl.spec.settings.money import price_at
 
 _SMALL_MACHINE = {"cpus": "2+", "memory": "2+", "disk_size": 30}  # to rent for overhead, like a gateway
 

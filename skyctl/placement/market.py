@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from skyctl.model.capacity import Market, Offer
 from skyctl.placement.fit import gpu_matches, gpus_wanted
-from skyctl.spec.resources import Candidate
+from skyctl.spec.models.resources import Candidate
 
 _NEAREST = 3
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from skyctl.model.capacity import Market, Offer
 from skyctl.model.unit import Unit
 from skyctl.placement.fit import image_for, machine_image_for
-from skyctl.placement.supply import Ask
-from skyctl.spec.manifest import Task
-from skyctl.spec.resources import Candidate
+from skyctl.placement.requests import Ask
+from skyctl.spec.models.manifest import Task
+from skyctl.spec.models.resources import Candidate
 
 
 def resize_ask(task: Task, unit: Unit) -> Ask:

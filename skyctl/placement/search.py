@@ -3,8 +3,8 @@
 from skyctl.model.capacity import Offer
 from skyctl.placement.fit import may_go_to, share_of
 from skyctl.placement.market import dearness, matching, wish_of
-from skyctl.placement.supply import Supply
-from skyctl.spec.resources import Candidate
+from skyctl.placement.requests import Supply
+from skyctl.spec.models.resources import Candidate
 
 
 def search(wanted: Candidate, supply: Supply, any_count: bool) -> tuple[list[Offer], list[Offer]]:

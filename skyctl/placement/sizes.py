@@ -1,6 +1,6 @@
 """How many units a task asks for."""
 
-from skyctl.spec.manifest import Pool, Service, Task
+from skyctl.spec.models.manifest import Pool, Service, Task
 
 
 def size_range(task: Task) -> tuple[int, int]:

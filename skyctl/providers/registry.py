@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from skyctl.errors import Problem, Rejected, SkyctlError, did_you_mean
 from skyctl.model.provider import Provider
 from skyctl.spec.base import explain
-from skyctl.spec.infra import CLOUDS, LOCAL, PROVIDER_GROUP
-from skyctl.spec.project import Project
+from skyctl.spec.models.infra import CLOUDS, LOCAL, PROVIDER_GROUP
+from skyctl.spec.settings.project import Project
 
 
 @cache

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Self
 
 from skyctl.errors import SkyctlError
 from skyctl.model.world import World
-from skyctl.reconcile.secrets import Secrets
-from skyctl.spec.project import Project
+from skyctl.reconcile.secrets.values import Secrets
+from skyctl.spec.settings.project import Project
 
 if TYPE_CHECKING:
     from skyctl.providers.buckets.provider import BucketProvider
@@ -89,7 +89,7 @@ class Session:
     def writer(self) -> "Writer":
         """State for writing. This is what creates or migrates it."""
         if self._writer is None:
-            from skyctl.state.remembering import Remembering
+            from skyctl.state.caching import Remembering
 
             self.check_may_create_state()
             location = self.project.state_location

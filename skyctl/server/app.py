@@ -2,11 +2,12 @@
 
 from aiohttp import web
 
-from skyctl.server import api, dashboard, health, metrics, webhook
-from skyctl.server.failures import explain
-from skyctl.server.guard import DOOR, guard
-from skyctl.server.sign_in import Door
-from skyctl.server.site import SITE, Site
+from skyctl.server import dashboard, health, metrics, webhook
+from skyctl.server.api import routes
+from skyctl.server.auth.guard import DOOR, guard
+from skyctl.server.auth.sign_in import Door
+from skyctl.server.core.failures import explain
+from skyctl.server.core.site import SITE, Site
 
 _LARGEST_BODY = 16 * 1024
 _HEADERS = {
@@ -26,7 +27,7 @@ def make_app(site: Site) -> web.Application:
     app = web.Application(middlewares=[explain, guard], client_max_size=_LARGEST_BODY)
     app[SITE], app[DOOR] = site, Door(site)
     app.on_response_prepare.append(_add_headers)
-    for module in (api, health, metrics, webhook):
+    for module in (routes, health, metrics, webhook):
         app.add_routes(module.routes)
     dashboard.add_routes(app)
     return app

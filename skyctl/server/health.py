@@ -4,10 +4,10 @@ import time
 
 from aiohttp import web
 
-from skyctl.server.guard import public
-from skyctl.server.local_token import CHALLENGE_HEADER, PROOF_HEADER, proof
-from skyctl.server.refusal import Refusal
-from skyctl.server.site import SITE
+from skyctl.server.auth.guard import public
+from skyctl.server.core.local_token import CHALLENGE_HEADER, PROOF_HEADER, proof
+from skyctl.server.core.refusal import Refusal
+from skyctl.server.core.site import SITE
 
 _SILENCE_SECONDS = 120
 

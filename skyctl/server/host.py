@@ -13,13 +13,13 @@ from copy import copy
 from ipaddress import ip_address
 
 from skyctl.errors import SkyctlError
-from skyctl.reconcile.meter import METER
+from skyctl.reconcile.loop.meter import METER
 from skyctl.reconcile.session import Session
-from skyctl.server.local_token import TokenFiles
-from skyctl.server.pulse import Pulse, Terms
-from skyctl.spec.listen import read_listen, sign_in_is_needed
-from skyctl.spec.project import Project
-from skyctl.spec.variables import Inputs
+from skyctl.server.core.heartbeat import Pulse, Terms
+from skyctl.server.core.local_token import TokenFiles
+from skyctl.spec.loading.variables import Inputs
+from skyctl.spec.settings.listen import read_listen, sign_in_is_needed
+from skyctl.spec.settings.project import Project
 
 _LOOK_SECONDS, _PULSE_SECONDS = 0.1, 1
 _LONGEST_PAUSE = 30

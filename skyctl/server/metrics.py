@@ -11,10 +11,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
-from skyctl.reconcile.meter import BOUNDS, Meter
+from skyctl.reconcile.loop.meter import BOUNDS, Meter
 from skyctl.reconcile.session import Session
-from skyctl.server.spend import spend_of
-from skyctl.server.visit import visit_of
+from skyctl.server.core.context import visit_of
+from skyctl.server.core.spend import spend_of
 
 routes = web.RouteTableDef()
 

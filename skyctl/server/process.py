@@ -13,8 +13,8 @@ from contextlib import suppress
 from aiohttp import web
 
 from skyctl.server.app import make_app
-from skyctl.server.local_token import TokenFiles
-from skyctl.server.site import PlanViews, Site
+from skyctl.server.core.local_token import TokenFiles
+from skyctl.server.core.site import PlanViews, Site
 
 _NICENESS = 3  # where cores are short the driver comes first, but local tasks must not starve this
 

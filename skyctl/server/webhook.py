@@ -6,11 +6,11 @@ import os
 
 from aiohttp import web
 
-from skyctl.server.attempts import Attempts
-from skyctl.server.guard import public
-from skyctl.server.refusal import Refusal
-from skyctl.server.sign_in import secret_at
-from skyctl.server.site import SITE
+from skyctl.server.auth.attempts import Attempts
+from skyctl.server.auth.guard import public
+from skyctl.server.auth.sign_in import secret_at
+from skyctl.server.core.refusal import Refusal
+from skyctl.server.core.site import SITE
 
 _LARGEST_BODY = 25 * 1024 * 1024  # GitHub sends no more
 _READ_SECONDS = 30

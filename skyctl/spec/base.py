@@ -20,7 +20,7 @@ from pydantic import (
 from pydantic_core import CoreSchema, ErrorDetails, PydanticCustomError, core_schema
 
 from skyctl.errors import choose_from
-from skyctl.spec.yaml_reader import KeyPath, typed
+from skyctl.spec.yaml.reader import KeyPath, typed
 
 
 def invalid(cause: str, fix: str, at: KeyPath = ()) -> PydanticCustomError:

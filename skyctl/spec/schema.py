@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from skyctl.spec.manifest import KINDS, Task
-from skyctl.spec.project import Settings
-from skyctl.spec.resources import ALIASES
+from skyctl.spec.models.manifest import KINDS, Task
+from skyctl.spec.models.resources import ALIASES
+from skyctl.spec.settings.project import Settings
 
 Schema = dict[str, Any]
 

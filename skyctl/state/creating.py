@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from skyctl.spec.state_location import StateLocation
+from skyctl.spec.settings.state_location import StateLocation
 from skyctl.state import migrations, sqlite, tables
 from skyctl.state.database import Fill
 from skyctl.state.sql import sql_on

@@ -3,7 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
-from skyctl.spec.state_location import StateLocation
+from skyctl.spec.settings.state_location import StateLocation
 from skyctl.state import migrations, sqlite
 from skyctl.state.database import Database, StateError, named, version_in
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 
-from skyctl.spec.state_location import StateLocation
+from skyctl.spec.settings.state_location import StateLocation
 from skyctl.state.database import Database
 from skyctl.state.sqlite import SqliteFile
 

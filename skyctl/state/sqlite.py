@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from skyctl.locks import locked
-from skyctl.spec.state_location import StateLocation
+from skyctl.spec.settings.state_location import StateLocation
 from skyctl.state.database import Database, Fill, StateError, StateUnreachable, corrupt
 from skyctl.state.sql import Sql
 

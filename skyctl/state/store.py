@@ -14,7 +14,7 @@ from skyctl.model.spend import Span
 from skyctl.model.sync import Source, Sync
 from skyctl.model.unit import Run, Unit
 from skyctl.model.world import Event, LogEnd, World
-from skyctl.spec.state_location import StateLocation
+from skyctl.spec.settings.state_location import StateLocation
 from skyctl.state.blobs import BlobStore
 from skyctl.state.database import Database, StateError, corrupt, named
 from skyctl.state.lease import Lease

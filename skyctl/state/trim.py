@@ -9,7 +9,7 @@ from skyctl.model.codec import decode
 from skyctl.model.resource import Accepted, Progress
 from skyctl.model.tree import blobs_in, read_tree
 from skyctl.model.unit import Phase, Run
-from skyctl.spec.retention import Retention
+from skyctl.spec.settings.retention import Retention
 from skyctl.spec.values import seconds_in
 from skyctl.state.database import StateError
 from skyctl.state.sealed import put_sealed, sealed_blobs

@@ -16,7 +16,7 @@ from skyctl.model.resource import Accepted, Orders, Progress, Resource
 from skyctl.model.sync import Source
 from skyctl.model.unit import Run, Unit
 from skyctl.model.world import WHOLE, Event, Writes
-from skyctl.spec.state_location import StateLocation
+from skyctl.spec.settings.state_location import StateLocation
 from skyctl.state import ledger
 from skyctl.state.database import StateError, named
 from skyctl.state.lease import actor

@@ -15,7 +15,7 @@ from skyctl.model.provider import Provider, ProviderError, Repairable, Stoppable
 from skyctl.model.unit import Marks, Node, Rental, Unit
 from skyctl.node.bundle import Bundle, Mount
 from skyctl.node.operator import operator_of
-from skyctl.reconcile.snapshot import LocalFiles
+from skyctl.reconcile.files.snapshot import LocalFiles
 from skyctl.testing import wait_until
 
 Make = Callable[..., Unit]

@@ -4,7 +4,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skyctl.cli.annotations import Defuser
+from skyctl.cli.render.annotations import Defuser
 
 GITHUB = {"GITHUB_ACTIONS": "true"}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from skyctl.cli.plan_markdown import digest_in
+from skyctl.cli.render.plan_markdown import digest_in
 from tests.cli.forge import TOKEN, Forge, read_yaml, run_gitlab_job, run_workflow
 from tests.harness import REPOSITORY, require
 

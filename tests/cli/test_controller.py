@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from ruamel.yaml import YAML
 
-from skyctl.spec.project import load_project
+from skyctl.spec.settings.project import load_project
 from tests.harness import require
 
 AWKWARD = 'A=x "y" \\ %h ${HOME} $(CI) ; é😀\u2028\nExecStartPost=/bin/false\n---\n'

@@ -1,6 +1,6 @@
 """What commands say beside their results."""
 
-from skyctl.cli.progress import Lines
+from skyctl.cli.render.progress import Lines
 from skyctl.model.world import Event, World
 
 

@@ -6,8 +6,8 @@ from enum import Enum
 import pytest
 import typer
 
-from skyctl.cli import usage
 from skyctl.cli.main import app
+from skyctl.cli.render import usage
 from skyctl.errors import SkyctlError
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from skyctl.cli.plan_markdown import digest_in, plan_markdown
+from skyctl.cli.render.plan_markdown import digest_in, plan_markdown
 from skyctl.model.change import Action, Change, FieldDiff, Plan
 from skyctl.model.resource import Accepted, Content
 

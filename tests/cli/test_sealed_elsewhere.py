@@ -1,10 +1,10 @@
 """A one-off's sealed values reach an SSH host and a pod, through another person's `watch` (P16)."""
 
-from tests.cli.test_sealed import everything_stored, person, started_watch
 from tests.e2e.support import files_holding
 from tests.harness import wait_until
-from tests.kubernetes.conftest import kube  # noqa: F401
-from tests.ssh.conftest import lab  # noqa: F401
+from tests.providers.kubernetes.conftest import kube  # noqa: F401
+from tests.providers.ssh.conftest import lab  # noqa: F401
+from tests.reconcile.secrets.test_sealed import everything_stored, person, started_watch
 
 # The word that the values share is spelled apart, as the script itself is stored.
 TASK = """

@@ -10,7 +10,7 @@ import pytest
 # Each is a program of its own, as a fault would hang it for good.
 PAST_THE_TIMEOUT = """
 import signal, time
-from skyctl.reconcile.workers import Workers
+from skyctl.reconcile.loop.executor import Workers
 
 signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.6))  # as slow as on a busy machine
 workers = Workers()
@@ -19,7 +19,7 @@ assert workers.news(0.5) == []
 """
 WITH_THE_LOCK_HELD = """
 import signal
-from skyctl.cli.driving import catching_signals
+from skyctl.cli.flows.driving import catching_signals
 
 with catching_signals() as caught:
     with caught._cond:  # as inside `wait`, or inside the handler of an earlier signal

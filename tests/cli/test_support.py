@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from skyctl.providers.kubernetes import KubernetesProvider
-from skyctl.reconcile.checks.unhonoured import Unhonoured
-from skyctl.spec.loader import load_file
-from skyctl.spec.variables import Inputs
+from skyctl.reconcile.plan.checks.unhonoured import Unhonoured
+from skyctl.spec.loading.loader import load_file
+from skyctl.spec.loading.variables import Inputs
 
 
 def test_plan_names_a_missing_provider(project):

@@ -5,9 +5,9 @@ from ruamel.yaml import YAML
 
 from skyctl.errors import Rejected
 from skyctl.providers.registry import Providers
-from skyctl.spec.loader import load_file, load_revision
-from skyctl.spec.project import PROJECT_FILE, load_project
-from skyctl.spec.variables import Inputs
+from skyctl.spec.loading.loader import load_file, load_revision
+from skyctl.spec.loading.variables import Inputs
+from skyctl.spec.settings.project import PROJECT_FILE, load_project
 from tests.docs.pages import BLOCKS, Block
 from tests.harness import REPOSITORY
 

@@ -3,10 +3,10 @@
 import pytest
 
 from skyctl.providers.local import LocalProvider
-from skyctl.reconcile.recover import find_lost
+from skyctl.reconcile.ops.recover import find_lost
+from skyctl.reconcile.report.status import status_of
 from skyctl.reconcile.session import Session
-from skyctl.reconcile.status import status_of
-from skyctl.spec.project import load_project
+from skyctl.spec.settings.project import load_project
 from tests.e2e.support import cluster, declare, hold, job, release
 
 

@@ -9,7 +9,7 @@ from skyctl.node import control
 from skyctl.node.bundle import Bundle
 from skyctl.node.probe import probe
 from skyctl.providers.local.runner import LocalRunner
-from skyctl.spec.resources import Autostop
+from skyctl.spec.models.resources import Autostop
 from tests.e2e.support import await_lines, hold, note, release
 from tests.harness import wait_until
 

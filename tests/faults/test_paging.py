@@ -3,15 +3,15 @@
 from contextlib import closing
 
 from skyctl.model.unit import Phase
-from skyctl.reconcile.accept import accept
-from skyctl.reconcile.driver import Driver
-from skyctl.reconcile.planning import propose
-from skyctl.reconcile.request import Request
+from skyctl.reconcile.loop.driver import Driver
+from skyctl.reconcile.loop.executor import Workers
+from skyctl.reconcile.plan.accept import accept
+from skyctl.reconcile.plan.planning import propose
+from skyctl.reconcile.request.request import Request
 from skyctl.reconcile.session import Session
-from skyctl.reconcile.workers import Workers
-from skyctl.spec.loader import load_revision
-from skyctl.spec.project import load_project
-from skyctl.spec.variables import Inputs
+from skyctl.spec.loading.loader import load_revision
+from skyctl.spec.loading.variables import Inputs
+from skyctl.spec.settings.project import load_project
 from tests.e2e.support import cluster, declare
 
 

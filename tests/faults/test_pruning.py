@@ -8,7 +8,7 @@ from skyctl.model.sync import Sync
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.watch.remote import Remote
 from skyctl.reconcile.watch.syncer import Options, Syncer
-from skyctl.spec.project import load_project
+from skyctl.spec.settings.project import load_project
 from skyctl.state.store import SYNC
 from tests.e2e.support import cluster, declare
 from tests.e2e.watching import git, publish, push

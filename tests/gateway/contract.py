@@ -16,7 +16,7 @@ from dataclasses import replace
 
 import pytest
 
-from skyctl.spec.scaling import TLS_CERT, TLS_KEY, TOKEN
+from skyctl.spec.models.scaling import TLS_CERT, TLS_KEY, TOKEN
 from tests.gateway.replica import PROBE, ZIPPED, Replica
 from tests.gateway.running import Running
 from tests.harness import wait_until

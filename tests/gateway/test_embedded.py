@@ -17,7 +17,7 @@ from skyctl.model.provider import ProviderError
 from skyctl.model.traffic import Backend, Routes
 from skyctl.model.unit import Node
 from skyctl.providers.local.runner import LocalRunner
-from skyctl.spec.scaling import TOKEN
+from skyctl.spec.models.scaling import TOKEN
 from tests.gateway.contract import RARE_PROBE, SECRET, GatewayContract, echoes, open_socket, shares
 from tests.gateway.replica import PROBE
 from tests.harness import wait_until

@@ -17,7 +17,7 @@ import pytest
 from skyctl.gateway.haproxy import Haproxy
 from skyctl.model.provider import ProviderError
 from skyctl.model.unit import Node
-from skyctl.spec.scaling import TOKEN
+from skyctl.spec.models.scaling import TOKEN
 from skyctl.templates import render
 from tests.gateway.contract import RARE_PROBE, GatewayContract, echoes, open_socket, shares
 from tests.gateway.replica import PROBE

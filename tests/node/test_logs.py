@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from skyctl.node import control
-from skyctl.spec.resources import Autostop
+from skyctl.spec.models.resources import Autostop
 from tests.e2e.support import hold, release
 from tests.harness import wait_until
 from tests.node.machine import Machine

@@ -9,7 +9,7 @@ from skyctl.model.observed import INTERRUPTED, Ending, Stage
 from skyctl.node import control
 from skyctl.node.bundle import Bundle
 from skyctl.node.probe import read_rank
-from skyctl.spec.resources import Autostop
+from skyctl.spec.models.resources import Autostop
 from tests.e2e.support import await_lines, hold, is_alive, kill_node, note, release
 from tests.harness import wait_until
 from tests.node.machine import FOREVER, Machine

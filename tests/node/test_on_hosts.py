@@ -10,8 +10,8 @@ import pytest
 
 from tests.e2e.support import await_text, cluster, declare, finish, job
 from tests.harness import wait_until
-from tests.ssh.conftest import lab as lab
-from tests.ssh.lab import HOLD, ON_LAB, note
+from tests.providers.ssh.conftest import lab as lab
+from tests.providers.ssh.lab import HOLD, ON_LAB, note
 
 
 def halted(lab):

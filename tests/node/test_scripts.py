@@ -22,7 +22,7 @@ from skyctl.node.probe import probe
 from skyctl.providers.disk import Disk, Space
 from skyctl.providers.local.operator import LocalOperator
 from skyctl.providers.local.runner import LocalRunner
-from skyctl.spec.resources import Autostop
+from skyctl.spec.models.resources import Autostop
 from skyctl.templates import render
 from tests.harness import REPOSITORY, wait_until
 

@@ -12,7 +12,7 @@ import pytest
 from skyctl.model.observed import Ending
 from skyctl.node import control
 from skyctl.node.bundle import GRACE_SECONDS
-from skyctl.spec.resources import Autostop
+from skyctl.spec.models.resources import Autostop
 from skyctl.templates import render
 from tests.e2e.support import await_lines, is_alive, note, release
 from tests.harness import wait_until

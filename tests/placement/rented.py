@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from skyctl.model.capacity import Capacity, Gpu, Offer
-from skyctl.placement.supply import Supply
+from skyctl.placement.requests import Supply
 from skyctl.providers.aws.catalog import market_for
 
 SCOPES = {"east": "1/east", "west": "1/west"}

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from skyctl.model.capacity import Capacity, Gpu, Offer
 from skyctl.placement.allocate import allocate
 from skyctl.placement.fit import gpu_matches
-from skyctl.placement.supply import Ask, Host, Impossible, Machine, Queued, Seats, Supply, Unsure
-from skyctl.spec.resources import read_resources
+from skyctl.placement.requests import Ask, Host, Impossible, Machine, Queued, Seats, Supply, Unsure
+from skyctl.spec.models.resources import read_resources
 
 BOX = Capacity(8, 32, tuple(Gpu(str(index), "NVIDIA A100-SXM4-80GB", 80) for index in range(4)))
 

@@ -4,10 +4,10 @@ import pytest
 
 from skyctl.model.capacity import Shortage
 from skyctl.placement.allocate import allocate, take
+from skyctl.placement.requests import Ask, Impossible, Queued
 from skyctl.placement.search import search
-from skyctl.placement.supply import Ask, Impossible, Queued
-from skyctl.spec.money import Budget, Price
-from skyctl.spec.resources import Candidate, read_resources
+from skyctl.spec.models.resources import Candidate, read_resources
+from skyctl.spec.settings.money import Budget, Price
 from tests.placement.rented import supply
 
 SPOT_L4 = {"accelerators": "L4", "use_spot": True}

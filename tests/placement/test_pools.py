@@ -2,8 +2,8 @@
 
 from skyctl.model.capacity import Capacity, Gpu, Offer
 from skyctl.placement.allocate import take
-from skyctl.placement.supply import Ask, Impossible, Queued, Supply
-from skyctl.spec.resources import read_resources
+from skyctl.placement.requests import Ask, Impossible, Queued, Supply
+from skyctl.spec.models.resources import read_resources
 
 
 def host(name, gpus, free=None, scope=None):

@@ -11,7 +11,7 @@ from skyctl.providers.local import hardware
 from skyctl.testing.contract import ProviderContract, RepairableContract, StoppableContract
 from tests.e2e.support import declare, job
 from tests.harness import require
-from tests.ssh.lab import BUSY_GPUS
+from tests.providers.ssh.lab import BUSY_GPUS
 
 
 class TestLocal(ProviderContract, StoppableContract, RepairableContract):

@@ -8,12 +8,12 @@ import bcrypt
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from skyctl.reconcile.meter import Meter
+from skyctl.reconcile.loop.meter import Meter
 from skyctl.server.app import make_app
-from skyctl.server.pulse import Pulse, Terms
-from skyctl.server.site import Site
-from skyctl.spec.project import load_project
-from skyctl.spec.variables import Inputs
+from skyctl.server.core.heartbeat import Pulse, Terms
+from skyctl.server.core.site import Site
+from skyctl.spec.loading.variables import Inputs
+from skyctl.spec.settings.project import load_project
 
 PASSWORD = "password-of-the-tests"
 TOKEN = "token-of-the-start"

@@ -4,9 +4,9 @@ from contextlib import contextmanager
 from unittest import mock
 
 from skyctl.providers.buckets.provider import BucketProvider
-from skyctl.reconcile.driver import Driver
-from skyctl.reconcile.workers import Look
-from skyctl.spec.stores import Stores
+from skyctl.reconcile.loop.driver import Driver
+from skyctl.reconcile.loop.executor import Look
+from skyctl.spec.settings.stores import Stores
 from skyctl.state.database import StateUnreachable
 
 

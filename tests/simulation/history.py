@@ -9,15 +9,16 @@ from unittest import mock
 from skyctl.errors import SkyctlError
 from skyctl.model.member import Role, top_of
 from skyctl.model.resource import Status, Wait
-from skyctl.reconcile import custody, operate
-from skyctl.reconcile.accept import accept
-from skyctl.reconcile.planning import plan_request, propose
-from skyctl.reconcile.recover import find_lost, take_in
-from skyctl.reconcile.request import Request
-from skyctl.reconcile.snapshot import LocalFiles
-from skyctl.spec.loader import load_revision
-from skyctl.spec.money import Budget
-from skyctl.spec.variables import Inputs
+from skyctl.reconcile.files.snapshot import LocalFiles
+from skyctl.reconcile.observe import custody
+from skyctl.reconcile.ops import operate
+from skyctl.reconcile.ops.recover import find_lost, take_in
+from skyctl.reconcile.plan.accept import accept
+from skyctl.reconcile.plan.planning import plan_request, propose
+from skyctl.reconcile.request.request import Request
+from skyctl.spec.loading.loader import load_revision
+from skyctl.spec.loading.variables import Inputs
+from skyctl.spec.settings.money import Budget
 from skyctl.state.lease import LeaseLost
 from skyctl.state.writer import Overtaken
 from tests.simulation.cloud import REGIONS, Cloud

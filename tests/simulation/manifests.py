@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass, field, replace
 
 from skyctl.model.resource import Content
-from skyctl.reconcile.request import Desired
-from skyctl.spec.manifest import from_canonical
+from skyctl.reconcile.request.request import Desired
+from skyctl.spec.models.manifest import from_canonical
 
 TICK_SECONDS = 600
 

@@ -6,7 +6,7 @@ from skyctl.model.member import Role, top_of
 from skyctl.model.observed import Ending
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Phase
-from skyctl.reconcile.kinds.step import Verb
+from skyctl.reconcile.kinds.shared.step import Verb
 from tests.simulation.stage import SECRET
 
 

@@ -17,9 +17,9 @@ from unittest import mock
 
 from skyctl.gateway import gateway_of
 from skyctl.reconcile.session import Session
-from skyctl.spec.money import Budget
-from skyctl.spec.project import Project, load_project
-from skyctl.state.remembering import Remembering
+from skyctl.spec.settings.money import Budget
+from skyctl.spec.settings.project import Project, load_project
+from skyctl.state.caching import Remembering
 
 SECRET = "a-secret-that-state-must-not-hold"
 BEGINNING = 1_800_000_000.0  # on the hour

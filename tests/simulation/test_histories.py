@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from skyctl.model.provider import ProviderError
 from skyctl.model.resource import Wait
 from skyctl.model.unit import Marks
-from skyctl.reconcile.kinds.step import Verb
+from skyctl.reconcile.kinds.shared.step import Verb
 from skyctl.state.writer import Writer
 from tests.simulation.cloud import MISHAPS
 from tests.simulation.history import History, play

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.e2e.serving import service
 from tests.e2e.support import cluster, job
-from tests.kubernetes.conftest import IMAGE
+from tests.providers.kubernetes.conftest import IMAGE
 from tests.soak.evidence import CHAIN
 
 LOCAL, KUBERNETES = "local", "kubernetes"

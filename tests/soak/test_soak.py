@@ -10,7 +10,7 @@ import random
 import pytest
 
 from tests.e2e.serving import constant_load
-from tests.kubernetes.conftest import kube  # noqa: F401
+from tests.providers.kubernetes.conftest import kube  # noqa: F401
 from tests.soak.soak import PATIENCE, Soak
 
 ROUNDS = int(os.environ.get("SKYCTL_SOAK_ROUNDS", 4))

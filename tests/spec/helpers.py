@@ -6,10 +6,10 @@ import textwrap
 import pytest
 
 from skyctl.errors import Rejected
-from skyctl.spec.loader import load_file, load_revision
-from skyctl.spec.project import load_project
-from skyctl.spec.variables import Inputs
-from skyctl.spec.yaml_writer import to_yaml
+from skyctl.spec.loading.loader import load_file, load_revision
+from skyctl.spec.loading.variables import Inputs
+from skyctl.spec.settings.project import load_project
+from skyctl.spec.yaml.writer import to_yaml
 
 
 def forms(revision):

@@ -9,10 +9,10 @@ from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
 from skyctl.errors import Rejected
-from skyctl.spec.infra import split_infra
-from skyctl.spec.loader import load_file
+from skyctl.spec.loading.loader import load_file
+from skyctl.spec.loading.variables import Inputs
+from skyctl.spec.models.infra import split_infra
 from skyctl.spec.schema import SCHEMAS
-from skyctl.spec.variables import Inputs
 from tests.harness import require
 from tests.spec.helpers import forms
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from skyctl.errors import Rejected
-from skyctl.spec.manifest import from_canonical
+from skyctl.spec.models.manifest import from_canonical
 from tests.spec.helpers import canonical
 
 WRONG = {

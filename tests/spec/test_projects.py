@@ -3,7 +3,7 @@
 import pytest
 
 from skyctl.errors import SkyctlError
-from skyctl.spec.project import load_project
+from skyctl.spec.settings.project import load_project
 from tests.spec.helpers import forms
 
 

@@ -5,7 +5,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skyctl.spec.manifest import from_canonical
+from skyctl.spec.models.manifest import from_canonical
 from tests.spec.helpers import canonical
 
 TRICKY = [

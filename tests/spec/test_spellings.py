@@ -2,7 +2,7 @@
 
 import pytest
 
-from skyctl.spec.manifest import from_canonical
+from skyctl.spec.models.manifest import from_canonical
 from tests.spec.helpers import canonical, forms
 
 # The first of each row is the normal form's value, and the rest are ways to write it.

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from skyctl.spec.manifest import from_canonical
+from skyctl.spec.models.manifest import from_canonical
 
 OWNED = ["GROUPS", "RANDOM", "LINENO", "SECONDS", "UID", "PPID", "BASH_ARGV0", "IFS", "PWD", "_", "SKYCTL_RANK_ID"]
 

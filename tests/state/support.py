@@ -5,7 +5,7 @@ from sqlalchemy import select
 from skyctl.model.change import Action, Change, Plan
 from skyctl.model.resource import Accepted, Content, Progress, Status
 from skyctl.model.world import Event, Writes
-from skyctl.spec.state_location import read_location
+from skyctl.spec.settings.state_location import read_location
 from skyctl.state import migrations, tables
 
 RUNNING = Writes(progress={"job/a": Progress(Status.RUNNING)})

@@ -9,16 +9,16 @@ from unittest.mock import Mock
 import psycopg
 import pytest
 
-from skyctl.reconcile import outage
-from skyctl.reconcile.accept import accept
-from skyctl.reconcile.drive import drive
-from skyctl.reconcile.goal import Goal, Until
-from skyctl.reconcile.planning import propose
-from skyctl.reconcile.request import Request
+from skyctl.reconcile.loop import outage
+from skyctl.reconcile.loop.drive import drive
+from skyctl.reconcile.loop.goal import Goal, Until
+from skyctl.reconcile.plan.accept import accept
+from skyctl.reconcile.plan.planning import propose
+from skyctl.reconcile.request.request import Request
 from skyctl.reconcile.session import Session
-from skyctl.spec.loader import load_revision
-from skyctl.spec.project import load_project
-from skyctl.spec.variables import Inputs
+from skyctl.spec.loading.loader import load_revision
+from skyctl.spec.loading.variables import Inputs
+from skyctl.spec.settings.project import load_project
 from tests.e2e.support import await_lines, await_text, declare, files_holding, finish, hold, job, note, release
 from tests.postgres import run_sql
 
@@ -61,8 +61,8 @@ def test_no_attempt_starts_twice_whichever_commits_are_lost(project, postgres_ur
     monkeypatch.setenv("SKYCTL_STATE", postgres_url)
     monkeypatch.setenv("SKYCTL_HOME", str(project.home))
     monkeypatch.setattr(outage, "_PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr("skyctl.reconcile.retries._FAILURES_BEFORE_GIVING_UP", 100)
-    monkeypatch.setattr("skyctl.reconcile.retries._LONGEST_DELAY", 0.1)
+    monkeypatch.setattr("skyctl.reconcile.loop.retries._FAILURES_BEFORE_GIVING_UP", 100)
+    monkeypatch.setattr("skyctl.reconcile.loop.retries._LONGEST_DELAY", 0.1)
     project.write("src/file", "so that delivering reads state")
     declare(project, *(job(name, note("ran", f"{name} $SKYCTL_ATTEMPT"), workdir="src") for name in "abc"))
     with Session(load_project(project.root)) as session:

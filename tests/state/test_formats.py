@@ -12,10 +12,10 @@ import pytest
 
 from skyctl.model.codec import encode
 from skyctl.model.tree import blobs_in, read_tree
-from skyctl.reconcile.compare import identity_of
-from skyctl.reconcile.kinds.specs import version_of
-from skyctl.reconcile.secrets import salted_digest
-from skyctl.spec.manifest import KINDS
+from skyctl.reconcile.kinds.shared.specs import version_of
+from skyctl.reconcile.plan.compare import identity_of
+from skyctl.reconcile.secrets.values import salted_digest
+from skyctl.spec.models.manifest import KINDS
 from skyctl.state import migrations, tokens
 from skyctl.state.writer import Writer
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from skyctl.errors import SkyctlError
-from skyctl.spec.state_location import has_password, read_location
+from skyctl.spec.settings.state_location import has_password, read_location
 from skyctl.state.database import lease_seconds
 from skyctl.state.store import Store
 from tests.state.support import located

@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from skyctl.model.resource import Status
-from skyctl.reconcile import outage
+from skyctl.reconcile.loop import outage
 from skyctl.state import postgres as adapter
 from skyctl.state.database import StateError, StateUnreachable
 from skyctl.state.store import Store

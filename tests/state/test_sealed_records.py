@@ -8,10 +8,10 @@ import pytest
 from skyctl.errors import SkyctlError
 from skyctl.model.resource import Progress, Status
 from skyctl.model.world import Writes
-from skyctl.reconcile.keys import public_key
-from skyctl.reconcile.sealing import Files, Values, seal, shared, unseal
-from skyctl.reconcile.snapshot import LocalFiles
-from skyctl.spec.retention import Retention
+from skyctl.reconcile.files.snapshot import LocalFiles
+from skyctl.reconcile.secrets.keys import public_key
+from skyctl.reconcile.secrets.sealing import Files, Values, seal, shared, unseal
+from skyctl.spec.settings.retention import Retention
 from skyctl.state.snapshots import Trimmed
 from skyctl.state.trim import trim
 

@@ -82,7 +82,7 @@ def test_a_process_that_comes_and_goes_leaves_the_log_of_one_that_has_opened_sta
 def test_using_a_file_does_not_import_sqlalchemy(store, path):
     code = f"""
 import sys, pathlib
-import skyctl.reconcile.accept, skyctl.reconcile.drive, skyctl.reconcile.status
+import skyctl.reconcile.plan.accept, skyctl.reconcile.loop.drive, skyctl.reconcile.report.status
 from skyctl.state.writer import Writer
 store = Writer.create(pathlib.Path({str(path)!r}), "test", "default")
 assert store.world().resources and store.lease.acquire() and "sqlalchemy" not in sys.modules

@@ -13,7 +13,7 @@ from sqlmodel import SQLModel
 
 from skyctl.model.codec import encode
 from skyctl.model.resource import Progress, Status
-from skyctl.reconcile.snapshot import LocalFiles
+from skyctl.reconcile.files.snapshot import LocalFiles
 from skyctl.state import lease, migrations, tables
 from skyctl.state.database import StateError, version_in
 from skyctl.state.sql import sql_on

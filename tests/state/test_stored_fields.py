@@ -18,8 +18,8 @@ from skyctl.model.sync import Sync
 from skyctl.model.unit import Run, Unit
 from skyctl.providers.buckets.mark import Mark
 from skyctl.providers.kubernetes.endpoint import Routing
-from skyctl.reconcile.notify.notifier import _Cursors
-from skyctl.reconcile.receipts import Receipt
+from skyctl.reconcile.effects.receipts import Receipt
+from skyctl.reconcile.watch.notify.notifier import _Cursors
 from skyctl.state.lease import Holder
 from skyctl.state.sealed import Sealed, WatchKeys
 from skyctl.state.tokens import Token

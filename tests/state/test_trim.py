@@ -8,15 +8,15 @@ from skyctl.model.resource import Accepted, Content, Fleet, Progress, Resource
 from skyctl.model.tree import blobs_of
 from skyctl.model.unit import Marks, Phase, Run, Unit
 from skyctl.model.world import Event, LogEnd, Writes
-from skyctl.reconcile import plan_file
-from skyctl.reconcile.accept import accept
-from skyctl.reconcile.planning import propose
-from skyctl.reconcile.request import Request
+from skyctl.reconcile.plan import plan_file
+from skyctl.reconcile.plan.accept import accept
+from skyctl.reconcile.plan.planning import propose
+from skyctl.reconcile.request.request import Request
 from skyctl.reconcile.session import Session
-from skyctl.spec.loader import load_revision
-from skyctl.spec.project import load_project
-from skyctl.spec.retention import Retention
-from skyctl.spec.variables import Inputs
+from skyctl.spec.loading.loader import load_revision
+from skyctl.spec.loading.variables import Inputs
+from skyctl.spec.settings.project import load_project
+from skyctl.spec.settings.retention import Retention
 from skyctl.state import trim as trimming
 from skyctl.state.lease import LeaseLost
 from skyctl.state.trim import trim

@@ -20,7 +20,7 @@ from skyctl.providers.aws.machines import Machines
 from skyctl.providers.aws.prepare import prepared
 from skyctl.providers.gang import link_ranks
 from skyctl.providers.ssh.docker import UNBORN, Container, container_of
-from skyctl.spec.resources import Autostop
+from skyctl.spec.models.resources import Autostop
 from skyctl.spec.values import seconds_in
 
 LEAST_TRYING_SECONDS = 60  # of that, which this process must have seen fail

@@ -14,9 +14,9 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from skyctl.model.provider import ProviderError
-from skyctl.spec.notifications import is_web_url
-from skyctl.spec.secrets import SecretSource
-from skyctl.spec.stores import StoreSettings
+from skyctl.spec.models.secrets import SecretSource
+from skyctl.spec.settings.notifications import is_web_url
+from skyctl.spec.settings.stores import StoreSettings
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

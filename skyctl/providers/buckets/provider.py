@@ -20,7 +20,7 @@ from skyctl.providers.buckets.mark import MARK_KEY, Claim, Mark, claim_on, is_he
 from skyctl.providers.buckets.s3 import Refused, S3Bucket
 from skyctl.providers.buckets.stores import OpenStores
 from skyctl.providers.buckets.upload import upload
-from skyctl.spec.stores import Stores
+from skyctl.spec.settings.stores import Stores
 
 # The driver looks several times a second, and stores charge for each request.
 _FRESH_SECONDS, _FRESH_AFTER_ERROR = 15, 2

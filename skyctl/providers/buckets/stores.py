@@ -6,8 +6,8 @@ from skyctl.model.provider import ProviderError
 from skyctl.providers.buckets.access import Access, read_values
 from skyctl.providers.buckets.s3 import S3Bucket
 from skyctl.providers.remembered import Remembered
-from skyctl.spec.secrets import SecretSource
-from skyctl.spec.stores import Stores, StoreSettings
+from skyctl.spec.models.secrets import SecretSource
+from skyctl.spec.settings.stores import Stores, StoreSettings
 
 # Every step of a task asks, and reading a secret or searching the credential chain can be slow.
 _REMEMBERED_SECONDS = 10

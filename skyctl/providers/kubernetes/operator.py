@@ -31,7 +31,7 @@ from skyctl.providers.kubernetes.pod import (
 from skyctl.providers.kubernetes.probing import FRESH_SECONDS, Prober
 from skyctl.providers.kubernetes.shell import PodShell
 from skyctl.providers.kubernetes.site import Site
-from skyctl.spec.resources import Autostop
+from skyctl.spec.models.resources import Autostop
 
 _NOWHERE_TO_WRITE = re.compile(r"No space left|Wrote only|Disk quota|Read-only file|name too long|disk full")
 

@@ -4,8 +4,11 @@ from collections.abc import Callable
 
 from skyctl.model.member import Role
 from skyctl.model.resource import Wait
-from skyctl.reconcile.kinds import bucket, cluster, endpoint, job, pool, schedule, service, sweep, volume
-from skyctl.reconcile.kinds.step import Situation, Step
+from skyctl.reconcile.kinds import bucket, pool, volume
+from skyctl.reconcile.kinds.cluster import cluster
+from skyctl.reconcile.kinds.job import job, schedule, sweep
+from skyctl.reconcile.kinds.service import endpoint, service
+from skyctl.reconcile.kinds.shared.step import Situation, Step
 
 _STEPS: dict[str, Callable[[Step], None]] = {
     "cluster": cluster.advance,

@@ -5,15 +5,15 @@ from dataclasses import replace
 from skyctl.model.observed import Present
 from skyctl.model.resource import Accepted, Status, Wait
 from skyctl.model.unit import BUCKETS, BucketSpec, Marks, Phase, Unit
-from skyctl.reconcile.kinds import gates, units
-from skyctl.reconcile.kinds.step import Effect, Step, Verb
-from skyctl.spec.manifest import Bucket
+from skyctl.reconcile.kinds.shared import preconditions, units
+from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
+from skyctl.spec.models.manifest import Bucket
 
 
 def advance(step: Step) -> None:
     bucket = step.accepted.content.manifest
     assert isinstance(bucket, Bucket)
-    if step.accepted.deleting and not gates.may_delete(step):
+    if step.accepted.deleting and not preconditions.may_delete(step):
         return
     unit = step.unit
     if unit and units.awaits_approval(step, unit):
@@ -28,7 +28,7 @@ def advance(step: Step) -> None:
         step.forget = True
     elif unit and unit.phase is not Phase.CREATING:
         _keep(step, unit, bucket)
-    elif unit or gates.may_start(step, Status.PENDING):
+    elif unit or preconditions.may_start(step, Status.PENDING):
         unit = step.put_unit(unit or unit_for(step.accepted, step.situation.marks, step.now))
         step.effect = Effect(Verb.MAKE_BUCKET, unit)
         step.say(Status.PENDING, Wait.DRIVER)
@@ -82,7 +82,7 @@ def _keep(step: Step, unit: Unit, bucket: Bucket) -> None:
     spec = replace(unit.bucket, is_own=view.unit.bucket.is_own)
     unit = step.put_unit(unit, bucket=spec, hardware=step.accepted.hardware)
     if bucket.source and spec.uploaded != step.accepted.generation:
-        if gates.may_start(step, Status.PENDING):
+        if preconditions.may_start(step, Status.PENDING):
             step.effect = Effect(Verb.UPLOAD, unit)
             step.say(Status.PENDING, Wait.DRIVER, "uploading")
     else:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from skyctl.model.member import Member, Post, Role
 from skyctl.model.resource import Status, Wait
-from skyctl.reconcile.kinds import autoscale, members
-from skyctl.reconcile.kinds.crew import Crew
-from skyctl.reconcile.kinds.step import Step
-from skyctl.spec.manifest import Pool
+from skyctl.reconcile.kinds.shared import autoscale, members
+from skyctl.reconcile.kinds.shared.replica_set import Crew
+from skyctl.reconcile.kinds.shared.step import Step
+from skyctl.spec.models.manifest import Pool
 
 
 def advance(step: Step) -> None:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from skyctl.model.observed import Present
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Unit, VolumeSpec
-from skyctl.placement.supply import Ask
-from skyctl.reconcile.kinds import gates, units
-from skyctl.reconcile.kinds.step import Effect, Step, Verb
-from skyctl.spec.manifest import Volume
-from skyctl.spec.resources import Candidate
+from skyctl.placement.requests import Ask
+from skyctl.reconcile.kinds.shared import preconditions, units
+from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
+from skyctl.spec.models.manifest import Volume
+from skyctl.spec.models.resources import Candidate
 
 
 def ask_for(volume: Volume) -> Ask:
@@ -19,7 +19,7 @@ def ask_for(volume: Volume) -> Ask:
 def advance(step: Step) -> None:
     volume = step.accepted.content.manifest
     assert isinstance(volume, Volume)
-    if step.accepted.deleting and not gates.may_delete(step):
+    if step.accepted.deleting and not preconditions.may_delete(step):
         return
     wanted = VolumeSpec(
         volume.size, volume.name if volume.use_existing else "", volume.use_existing, volume.labels, volume.config
@@ -35,7 +35,7 @@ def advance(step: Step) -> None:
         _keep(step, unit, wanted)
     elif step.progress.outcome:
         step.say_outcome()
-    elif gates.may_start(step, Status.PENDING):
+    elif preconditions.may_start(step, Status.PENDING):
         units.request(step, ask_for(volume), Status.PENDING, wanted)
 
 

@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Protocol
 
 from skyctl.errors import SkyctlError
-from skyctl.reconcile.drive import Onlooker, drive
-from skyctl.reconcile.goal import Goal, Until
-from skyctl.reconcile.notify.notifier import Notifier
-from skyctl.reconcile.outage import Outage
+from skyctl.reconcile.loop.drive import Onlooker, drive
+from skyctl.reconcile.loop.goal import Goal, Until
+from skyctl.reconcile.loop.outage import Outage
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.watch.follower import Checkout, Follower
 from skyctl.reconcile.watch.guard import Guard
+from skyctl.reconcile.watch.notify.notifier import Notifier
 from skyctl.reconcile.watch.remote import Remote
 from skyctl.reconcile.watch.settings import SettingsReader
 from skyctl.reconcile.watch.syncer import Options, Syncer
-from skyctl.spec.loader import load_revision
-from skyctl.spec.project import PROJECT_FILE, Project, load_project
-from skyctl.spec.variables import Inputs
+from skyctl.spec.loading.loader import load_revision
+from skyctl.spec.loading.variables import Inputs
+from skyctl.spec.settings.project import PROJECT_FILE, Project, load_project
 from skyctl.state.store import Store
 from skyctl.state.trim import trim
 

@@ -11,13 +11,13 @@ from watchfiles import Change, watch
 
 from skyctl.home import skyctl_home
 from skyctl.model.words import listed
-from skyctl.reconcile.git.commits import source_of
-from skyctl.reconcile.own_files import has_state_name, output_files
-from skyctl.reconcile.paths import repository_of
-from skyctl.reconcile.snapshot import IGNORE_IT
+from skyctl.reconcile.files.git.commits import source_of
+from skyctl.reconcile.files.own_files import has_state_name, output_files
+from skyctl.reconcile.files.paths import repository_of
+from skyctl.reconcile.files.snapshot import IGNORE_IT
 from skyctl.reconcile.watch.follower import Checkout, Restless, Unsettled
 from skyctl.reconcile.watch.restless import Streak, after_change
-from skyctl.spec.ignore import Ignored
+from skyctl.spec.loading.ignore import Ignored
 
 _QUIET_MS, _LONGEST_BURST_MS = 80, 400
 _GRAVE_QUIET_SECONDS = 3  # before a delete or an error is believed

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from skyctl.model.change import Change
-from skyctl.reconcile.request import Desired
+from skyctl.reconcile.request.request import Desired
 
 
 def held_for_loss(changes: Sequence[Change], desired: Mapping[str, Desired], prunes: bool) -> set[str]:

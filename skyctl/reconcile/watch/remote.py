@@ -11,16 +11,16 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from skyctl.errors import SkyctlError
-from skyctl.reconcile.git import lfs
-from skyctl.reconcile.git.checkout import check_out
-from skyctl.reconcile.git.command import git
-from skyctl.reconcile.git.commits import commit_in
-from skyctl.reconcile.own_files import head_of
+from skyctl.reconcile.files.git import lfs
+from skyctl.reconcile.files.git.checkout import check_out
+from skyctl.reconcile.files.git.command import git
+from skyctl.reconcile.files.git.commits import commit_in
+from skyctl.reconcile.files.own_files import head_of
 from skyctl.reconcile.watch.cache import UNUSED_SECONDS, claim_folder, mark_used
 from skyctl.reconcile.watch.follower import Checkout, Untrusted
-from skyctl.spec.git_index import ask_git
-from skyctl.spec.pointers import LFS, pointer_in
-from skyctl.spec.project import PROJECT_FILE
+from skyctl.spec.loading.git_index import ask_git
+from skyctl.spec.loading.pointers import LFS, pointer_in
+from skyctl.spec.settings.project import PROJECT_FILE
 
 _FETCHED, _GOOD = "refs/tags/fetched", "refs/tags/good"
 _POLL_TIMEOUT = 60

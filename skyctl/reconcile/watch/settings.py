@@ -12,7 +12,7 @@ from pathlib import Path
 from skyctl.errors import SkyctlError
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.watch.guard import Guard
-from skyctl.spec.project import PROJECT_FILE, Project, load_project
+from skyctl.spec.settings.project import PROJECT_FILE, Project, load_project
 
 
 def read_again(old: Project, root: Path) -> Project:

@@ -12,18 +12,18 @@ from skyctl.model.change import Action
 from skyctl.model.resource import Content
 from skyctl.model.sync import Source, Sync
 from skyctl.model.world import WHOLE, Event
-from skyctl.reconcile.accept import accept, check_acceptable
-from skyctl.reconcile.planning import Proposal, plan_request, propose
-from skyctl.reconcile.request import Request
+from skyctl.reconcile.files.snapshot import LocalFiles
+from skyctl.reconcile.plan.accept import accept, check_acceptable
+from skyctl.reconcile.plan.planning import Proposal, plan_request, propose
+from skyctl.reconcile.request.request import Request
 from skyctl.reconcile.session import Session
-from skyctl.reconcile.snapshot import LocalFiles
 from skyctl.reconcile.watch.follower import Checkout, Follower, Restless, Unsettled, Untrusted
 from skyctl.reconcile.watch.guard import PASSING, Guard
 from skyctl.reconcile.watch.holds import held_for_loss
 from skyctl.reconcile.watch.settings import read_again
-from skyctl.spec.loader import Revision, load_revision
-from skyctl.spec.project import PROJECT_FILE, Project
-from skyctl.spec.variables import AcceptedSpecs, Inputs
+from skyctl.spec.loading.loader import Revision, load_revision
+from skyctl.spec.loading.variables import AcceptedSpecs, Inputs
+from skyctl.spec.settings.project import PROJECT_FILE, Project
 from skyctl.state.store import SYNC
 from skyctl.state.writer import Overtaken
 

@@ -2,8 +2,8 @@
 
 from skyctl.model.change import Action
 from skyctl.model.sync import Sync
-from skyctl.reconcile.git.commits import source_of
-from skyctl.reconcile.planning import Proposal
+from skyctl.reconcile.files.git.commits import source_of
+from skyctl.reconcile.plan.planning import Proposal
 from skyctl.reconcile.session import Session
 
 

@@ -8,9 +8,9 @@ from aiohttp import web
 from skyctl.model.change import HOURS_IN_A_MONTH
 from skyctl.model.spend import summed
 from skyctl.reconcile.session import Session
+from skyctl.server.core.spend import spend_of
 from skyctl.server.dashboard.chart import DAY, HOUR, Period, chart_of
 from skyctl.server.dashboard.render import View, respond
-from skyctl.server.spend import spend_of
 
 _PERIODS = {
     "24h": Period("24 hours", HOUR, 24),

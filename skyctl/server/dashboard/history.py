@@ -8,8 +8,8 @@ from typing import Any
 from aiohttp import web
 
 from skyctl.model.change import FieldDiff
-from skyctl.reconcile.diff import FILE
-from skyctl.reconcile.diff_text import is_script, mark_of, place_of, script_lines, value_text
+from skyctl.reconcile.plan.diff import FILE
+from skyctl.reconcile.plan.diff_text import is_script, mark_of, place_of, script_lines, value_text
 from skyctl.reconcile.session import Session
 from skyctl.server.dashboard.paging import number_in, paged
 from skyctl.server.dashboard.render import Values, View, respond

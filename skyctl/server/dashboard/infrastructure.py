@@ -11,7 +11,7 @@ from skyctl.model.capacity import Gpu, Offer
 from skyctl.model.member import top_of
 from skyctl.model.world import World
 from skyctl.placement.market import dearness
-from skyctl.placement.supply import Supply
+from skyctl.placement.requests import Supply
 from skyctl.reconcile.session import Session
 from skyctl.server.dashboard.look import Look, look_for
 from skyctl.server.dashboard.paging import number_in, paged

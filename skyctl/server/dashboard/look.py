@@ -10,12 +10,12 @@ from aiohttp import web
 
 from skyctl.errors import SkyctlError
 from skyctl.model.observed import View
-from skyctl.placement.supply import Supply
-from skyctl.reconcile.drift import drift_of
-from skyctl.reconcile.observe import all_views, observe_all
+from skyctl.placement.requests import Supply
+from skyctl.reconcile.observe.capacity import supply_of
+from skyctl.reconcile.observe.observe import all_views, observe_all
+from skyctl.reconcile.plan.drift import drift_of
 from skyctl.reconcile.session import Session
-from skyctl.reconcile.supplies import supply_of
-from skyctl.server.visit import Visit, visit_of
+from skyctl.server.core.context import Visit, visit_of
 
 _FRESH_SECONDS = 5
 _SLOW_SECONDS = 20

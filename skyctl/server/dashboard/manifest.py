@@ -4,8 +4,8 @@ import json
 import re
 from functools import lru_cache
 
-from skyctl.reconcile.diff_text import place_of
-from skyctl.spec.yaml_writer import to_yaml
+from skyctl.reconcile.plan.diff_text import place_of
+from skyctl.spec.yaml.writer import to_yaml
 
 _KEY = re.compile(r"( *(?:- )?)[\w./-]+:(?= |$)")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from skyctl.errors import SkyctlError
 from skyctl.model.resource import Orders, Resource, Status
 from skyctl.model.world import World
-from skyctl.reconcile import operate
+from skyctl.reconcile.ops import operate
 from skyctl.reconcile.session import Session
 
 

@@ -8,15 +8,15 @@ from aiohttp import web
 
 from skyctl.model.resource import Resource
 from skyctl.model.sync import Sync
-from skyctl.reconcile import concerns
+from skyctl.reconcile.observe import warnings
 from skyctl.reconcile.session import Session
+from skyctl.server.core.context import visit_of
+from skyctl.server.core.spend import spend_of
 from skyctl.server.dashboard.look import LOOKOUT, Look
 from skyctl.server.dashboard.orders import for_workspace
 from skyctl.server.dashboard.paging import number_in, paged
 from skyctl.server.dashboard.render import View, respond
 from skyctl.server.dashboard.rows import GROUPS, group_of, row_of
-from skyctl.server.spend import spend_of
-from skyctl.server.visit import visit_of
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _view(wanted: Wanted, look: Look | None, session: Session) -> View:
         "order": for_workspace(world),
         "look": look,
         "spend": spend_of(world, session.project.budget),
-        "warnings": list(concerns.of_abandoned(world)),
+        "warnings": list(warnings.of_abandoned(world)),
         "wanted": wanted,
         "kinds": sorted({item.kind for item in tops} | {wanted.kind} - {""}),
         "groups": [("", "All", len(found)), *((key, name, counts[key]) for key, (name, _) in GROUPS.items())],

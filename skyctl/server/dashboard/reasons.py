@@ -7,7 +7,7 @@ from skyctl.model.member import top_of
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.sync import Sync
 from skyctl.model.world import World
-from skyctl.reconcile.status import needs_driver
+from skyctl.reconcile.report.status import needs_driver
 from skyctl.server.dashboard.look import Look
 from skyctl.server.dashboard.rows import Row, is_delete_held, row_of
 

@@ -11,9 +11,9 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from skyctl.reconcile.session import Session
+from skyctl.server.core.context import visit_of
 from skyctl.server.dashboard import assets
 from skyctl.server.dashboard.wording import FILTERS
-from skyctl.server.visit import visit_of
 
 Values = dict[str, Any]
 

@@ -13,9 +13,10 @@ from skyctl.model.resource import Resource
 from skyctl.model.unit import Run
 from skyctl.model.words import age_text
 from skyctl.model.world import World
-from skyctl.reconcile.access.pick import telling_member
+from skyctl.reconcile.report.status_members import members_json
+from skyctl.reconcile.request.member import telling_member
 from skyctl.reconcile.session import Session
-from skyctl.reconcile.status_members import members_json
+from skyctl.server.core.context import visit_of
 from skyctl.server.dashboard.look import Look, look_for
 from skyctl.server.dashboard.manifest import manifest_lines
 from skyctl.server.dashboard.members import members_in
@@ -26,7 +27,6 @@ from skyctl.server.dashboard.render import View, respond
 from skyctl.server.dashboard.rollout import rollout_of
 from skyctl.server.dashboard.rows import Row, row_of
 from skyctl.server.dashboard.wording import iso
-from skyctl.server.visit import visit_of
 
 _SHOWN_EVENTS, _SHOWN_RUNS, _SHOWN_UNITS = 100, 20, 20
 

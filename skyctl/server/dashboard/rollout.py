@@ -5,7 +5,7 @@ from typing import Any
 
 from skyctl.model.resource import Fleet, Resource
 from skyctl.model.words import counted
-from skyctl.reconcile.kinds.specs import service_in
+from skyctl.reconcile.kinds.shared.specs import service_in
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import replace
 from aiohttp import web
 
 from skyctl.reconcile.session import Session
+from skyctl.server.core.context import visit_of
+from skyctl.server.core.spend import spend_of
 from skyctl.server.dashboard.render import Values, View, respond
 from skyctl.server.dashboard.rows import GROUPS, group_of
-from skyctl.server.spend import spend_of
-from skyctl.server.visit import visit_of
 
 
 async def show(request: web.Request) -> web.Response:

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import Connection, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from skyctl.spec.state_location import PostgresUrl
+from skyctl.spec.settings.state_location import PostgresUrl
 from skyctl.state import migrations, sqlite
 from skyctl.state.copying import copy_rows, tables_in
 from skyctl.state.database import Database, Fill, StateError, lease_seconds, version_in

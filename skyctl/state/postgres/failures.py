@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import psycopg
 from sqlalchemy.exc import DBAPIError
 
-from skyctl.spec.state_location import PostgresUrl
+from skyctl.spec.settings.state_location import PostgresUrl
 from skyctl.state.database import StateError, StateUnreachable
 
 _READ_ONLY, _NOT_ALLOWED = "25006", "42501"

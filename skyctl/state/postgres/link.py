@@ -8,7 +8,7 @@ import psycopg
 from psycopg.abc import Params, Query
 from psycopg.conninfo import conninfo_to_dict
 
-from skyctl.spec.state_location import URL_FIX, PostgresUrl
+from skyctl.spec.settings.state_location import URL_FIX, PostgresUrl
 from skyctl.state.database import StateError
 
 _BATCH_CHARACTERS = 256 * 1024

@@ -1,0 +1,132 @@
+"""Commands that only read."""
+
+import sys
+import time
+from collections import Counter
+from typing import Annotated, Any
+
+import typer
+
+from skyctl.cli.flows.options import Address, AnyAddress, Format, NodeRank, Output, open_session, server_of
+from skyctl.cli.render import output
+from skyctl.model.sync import Source
+
+app = typer.Typer()
+
+
+@app.command()
+def status(
+    context: typer.Context,
+    address: AnyAddress = None,
+    refresh: Annotated[bool, typer.Option("--refresh", help="Ask the providers, not only state.")] = False,
+    style: Output = Format.TEXT,
+) -> None:
+    """Show each resource's status."""
+    from skyctl.cli.render.status_text import print_status
+
+    if server := server_of(context):
+        report = server.get("status", address=address, refresh=refresh)
+    else:
+        from skyctl.reconcile.report.status import status_of
+
+        with open_session(context) as session:
+            report = status_of(session, address, refresh)
+    if style is Format.JSON:
+        output.print_json(report)
+    else:
+        print_status(report, in_detail=address is not None, refreshed=refresh, now=time.time())
+
+
+@app.command()
+def logs(
+    context: typer.Context,
+    address: Address,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
+    node: NodeRank = 0,
+    attempt: Annotated[int | None, typer.Option(min=1, metavar="N", help="An earlier attempt.")] = None,
+    trial: Annotated[str | None, typer.Option(metavar="NAME", help="A sweep's trial, like 3 or LR=0.1.")] = None,
+    style: Output = Format.TEXT,
+) -> None:
+    """Print the output of a resource's latest run."""
+    import codecs
+    from contextlib import ExitStack
+
+    from skyctl.errors import SkyctlError
+
+    if follow and attempt:
+        raise SkyctlError("-f follows the latest attempt, so --attempt does not go with it")
+    with ExitStack() as stack:
+        if server := server_of(context):
+            address, pieces = server.logs(address, follow=follow, node=node, attempt=attempt, trial=trial)
+        else:
+            from skyctl.reconcile.ops.access.logs import LogReader
+
+            reader = LogReader(stack.enter_context(open_session(context)), address, node, trial)
+            address, pieces = reader.address, reader.pieces(follow, attempt)
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        whole = []
+        for piece in pieces:
+            if isinstance(piece, str):
+                output.note(f"skyctl: {piece}")
+            elif style is Format.TEXT:
+                sys.stdout.buffer.write(piece)
+                sys.stdout.buffer.flush()
+            elif not follow:
+                whole.append(decode(piece))
+            elif text := decode(piece):
+                print(output.json_text({"address": address, "node": node, "log": text}), flush=True)
+    if style is Format.JSON and not follow:
+        output.print_json({"format_version": 1, "address": address, "node": node, "log": "".join(whole)})
+
+
+@app.command()
+def events(
+    context: typer.Context,
+    address: AnyAddress = None,
+    last: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N.")] = None,
+    style: Output = Format.TEXT,
+) -> None:
+    """List what has happened, oldest first."""
+    if server := server_of(context):
+        report = server.get("events", address=address, last=last)
+    else:
+        from skyctl.reconcile.report.events import events_of
+
+        with open_session(context) as session:
+            report = events_of(session, address, last)
+    if style is Format.JSON:
+        output.print_json(report)
+    elif found := report["events"]:
+        rows = ((output.clock(event["time"]), event["address"], event["status"], event["message"]) for event in found)
+        output.table(("TIME", "ADDRESS", "STATUS", "MESSAGE"), rows)
+    else:
+        output.note("Nothing has happened yet.")
+
+
+@app.command()
+def history(context: typer.Context, style: Output = Format.TEXT) -> None:
+    """List the plans that were accepted, oldest first."""
+    from dataclasses import asdict
+
+    with open_session(context) as session:
+        found = store.history() if (store := session.store()) else []
+    if style is Format.JSON:
+        output.print_json({"format_version": 1, "history": [asdict(entry) for entry in found]})
+    elif found:
+        rows = (
+            (str(e.serial), output.clock(e.time), e.actor, _revision(e.source), e.digest[:12], _summary(e.changes))
+            for e in found
+        )
+        output.table(("SERIAL", "TIME", "BY", "REVISION", "DIGEST", "CHANGES"), rows)
+    else:
+        output.note("Nothing has been applied yet.")
+
+
+def _revision(source: Source | None) -> str:
+    return str(source) if source and source.commit else "-"
+
+
+def _summary(changes: list[dict[str, Any]]) -> str:
+    if len(changes) <= 4:
+        return ", ".join(f"{change['action']} {change['address']}" for change in changes)
+    return ", ".join(f"{action} {number:,}" for action, number in Counter(c["action"] for c in changes).items())

@@ -1,0 +1,103 @@
+"""Commands that give an order, which changes no spec."""
+
+from typing import Annotated
+
+import typer
+
+from skyctl.cli.flows.options import Address, AnyAddress, Detach, Timeout, Yes, open_session, read_timeout, server_of
+from skyctl.cli.render import output
+from skyctl.model.member import top_of
+
+app = typer.Typer()
+
+
+def _order(
+    context: typer.Context,
+    verb: str,
+    address: str | None,
+    force: bool = False,
+    detach: bool = False,
+    timeout: str | None = None,
+) -> None:
+    """Gives it, here or through a server, and waits for what follows from it."""
+    seconds = read_timeout(timeout)
+    if server := server_of(context):
+        raise typer.Exit(0 if server.order(verb, address, force, detach, seconds) else 1)
+
+    from skyctl.cli.flows.driving import drive_and_report
+    from skyctl.reconcile.ops.actions import give
+
+    with open_session(context) as session:
+        given = give(session, verb, address, force, detach, seconds)
+        for note in given.notes:
+            output.note(note)
+        if given.goal and not drive_and_report(session, given.goal, given.expected):
+            raise typer.Exit(1)
+
+
+@app.command()
+def retry(context: typer.Context, address: Address, detach: Detach = False, timeout: Timeout = None) -> None:
+    """Try a failed or cancelled resource again, unchanged."""
+    _order(context, "retry", address, detach=detach, timeout=timeout)
+
+
+@app.command()
+def cancel(context: typer.Context, address: Address, timeout: Timeout = None) -> None:
+    """End a Job, with all its processes."""
+    _order(context, "cancel", address, timeout=timeout)
+
+
+@app.command()
+def stop(
+    context: typer.Context,
+    address: Address,
+    force: Annotated[bool, typer.Option("--force", help="Even while Jobs run on it.")] = False,
+    timeout: Timeout = None,
+) -> None:
+    """Stop a Cluster, and keep its disk."""
+    _order(context, "stop", address, force=force, timeout=timeout)
+
+
+@app.command()
+def start(context: typer.Context, address: Address, detach: Detach = False, timeout: Timeout = None) -> None:
+    """Start a stopped Cluster."""
+    _order(context, "start", address, detach=detach, timeout=timeout)
+
+
+@app.command()
+def discard(context: typer.Context, address: Address, yes: Yes = False, timeout: Timeout = None) -> None:
+    """Give up what a node could not upload to a bucket, so that it can be stopped or deleted."""
+    from skyctl.cli.flows.driving import drive_and_report
+    from skyctl.reconcile.effects import uploads
+    from skyctl.reconcile.loop.goal import Goal, Until
+    from skyctl.reconcile.request.addresses import resolve_address
+
+    seconds = read_timeout(timeout)
+    with open_session(context) as session:
+        store = session.existing_store()
+        world = store.world()
+        known = {*world.resources, *(unit.address for unit in store.units().values() if unit.has_buckets)}
+        address = resolve_address(address, known, "in state")
+        units = uploads.held_units(store, address)
+        for unit in units:
+            resource = world.resources.get(unit.address)
+            output.note(f"{unit.address}: {resource.progress.message if resource else 'its host was given up on'}")
+        output.confirm("Lose for good whatever these nodes have not uploaded?", yes)
+        for unit in units:
+            uploads.approve_loss(session.writer(), unit)
+        if holder := store.lease.holder():
+            output.note(f"Approved. {holder} goes on from here within a minute.")
+        elif not drive_and_report(session, Goal(Until.STARTED, [top_of(address)], timeout=seconds), top_of(address)):
+            raise typer.Exit(1)
+
+
+@app.command()
+def suspend(context: typer.Context, address: AnyAddress = None) -> None:
+    """Keep `watch` from changing or starting one resource, or any."""
+    _order(context, "suspend", address)
+
+
+@app.command()
+def resume(context: typer.Context, address: AnyAddress = None) -> None:
+    """Undo `suspend`."""
+    _order(context, "resume", address)

@@ -1,0 +1,85 @@
+"""Commands that ask the providers what works, and what they have."""
+
+from typing import Annotated
+
+import typer
+
+from skyctl.cli.flows.options import Format, Output, open_session
+from skyctl.cli.render import output
+from skyctl.errors import SkyctlError
+
+app = typer.Typer()
+
+
+@app.command()
+def check(context: typer.Context, style: Output = Format.TEXT) -> None:
+    """Say which providers work, and how to fix those that do not."""
+    from skyctl.model.provider import Check, ProviderError
+
+    found: list[Check] = []
+    with open_session(context) as session:
+        for name in session.providers.configured:
+            try:
+                if name not in session.providers:
+                    raise ProviderError("this provider is not installed", "Remove it from skyctl.yaml.")
+                found += session.providers[name].check()
+            except ProviderError as error:
+                found.append(Check(name, False, error.cause, error.fix))
+        found += session.buckets.check() if session.project.stores.named else ()
+    if style is Format.JSON:
+        output.print_json({"format_version": 1, "checks": [item._asdict() for item in found]})
+    else:
+        verdicts = {True: ("ok     ", "green"), None: ("limited", "yellow"), False: ("FAILED ", "red")}
+        for item in found:
+            print(f"{output.paint(*verdicts[item.ok])}  {output.inert(f'{item.place}: {item.finding}')}")
+            print(f"         {output.inert(item.fix)}\n" if item.fix else "", end="")
+    if any(item.ok is False for item in found):
+        raise typer.Exit(1)
+
+
+@app.command()
+def offers(
+    context: typer.Context,
+    gpus: Annotated[str | None, typer.Option(metavar="TYPE[:N]", help="Only machines that have these.")] = None,
+    cpus: Annotated[str | None, typer.Option(metavar="N[+]", help="So many CPUs, or at least so many.")] = None,
+    memory: Annotated[str | None, typer.Option(metavar="GB[+]", help="So much memory, or at least so much.")] = None,
+    instance_type: Annotated[str | None, typer.Option(metavar="TYPE", help="Only this type.")] = None,
+    spot: Annotated[bool, typer.Option("--spot", help="Spot machines, instead of those on demand.")] = False,
+    infra: Annotated[str | None, typer.Option(metavar="PLACE", help="Only there.")] = None,
+    limit: Annotated[int, typer.Option(min=0, metavar="N", help="The most machines for rent to list; 0 for all.")] = 20,
+    style: Output = Format.TEXT,
+) -> None:
+    """List the machines that you have or can rent, by price."""
+    from pydantic import ValidationError
+
+    from skyctl.cli.render.offers_text import offer_json, print_offers
+    from skyctl.model.world import World
+    from skyctl.placement.search import doubts_about, search
+    from skyctl.reconcile.observe.capacity import supply_of
+    from skyctl.reconcile.observe.observe import observe_all
+    from skyctl.spec.base import explain
+    from skyctl.spec.models.resources import Candidate
+
+    given = {"accelerators": gpus, "cpus": cpus, "memory": memory, "instance_type": instance_type, "infra": infra}
+    try:
+        wanted = Candidate.model_validate(given | {"use_spot": spot})
+    except ValidationError as error:
+        (key, *_), cause, fix = next(iter(explain(error)))
+        flag = "--gpus" if key == "accelerators" else f"--{key}".replace("_", "-")
+        raise SkyctlError(cause.replace(str(key), flag, 1), fix) from None
+    with open_session(context) as session:
+        supply = supply_of(session, observe_all(session, World()).values(), World())
+        supply.unnamed = session.providers.configured
+    owned, rented = search(wanted, supply, any_count=":" not in (gpus or ""))
+    found, origins = owned + rented[: limit or None], [market.origin for market in supply.markets]
+    doubts = doubts_about(wanted, supply)
+    if style is Format.JSON:
+        listed = list(map(offer_json, found))
+        output.print_json({"format_version": 1, "warnings": doubts, "origins": origins, "offers": listed})
+    else:
+        print_offers(found)
+        more = len(owned) + len(rented) - len(found)
+        for note in [*origins, *([f"{more:,} more are left out; --limit 0 lists all"] if more else [])]:
+            output.note(f"{note}.")
+    for doubt in doubts:
+        output.warning(doubt)

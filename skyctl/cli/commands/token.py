@@ -1,0 +1,79 @@
+"""`skyctl token`. It works on state itself, so no token can make another."""
+
+from dataclasses import asdict
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from skyctl.cli.flows.options import Format, Output, open_session, read_duration
+from skyctl.cli.render import output
+from skyctl.errors import SkyctlError, choose_from
+
+app = typer.Typer(help="Create, list and revoke tokens for `watch --listen`.")
+
+_LONGEST_SECONDS = 3650 * 86400
+Name = Annotated[str, typer.Argument(metavar="NAME", help="Events name it as `token:NAME`.")]
+
+
+class Role(StrEnum):
+    VIEWER = "viewer"
+    OPERATOR = "operator"
+
+
+@app.command()
+def create(
+    context: typer.Context,
+    name: Name,
+    role: Annotated[Role, typer.Option(help="An operator may also retry, cancel, stop and the like.")] = Role.VIEWER,
+    also: Annotated[list[str] | None, typer.Option(metavar="WORKSPACE", help="Good for this one too.")] = None,
+    expires: Annotated[str, typer.Option(metavar="DURATION", help="How long it lasts.")] = "90d",
+    style: Output = Format.TEXT,
+) -> None:
+    """Make a token for the workspace, and print it once."""
+    from skyctl.spec.values import is_name
+    from skyctl.state import tokens
+
+    if not is_name(name):
+        raise SkyctlError("that is not a valid name", "Use letters, digits and hyphens, like `ci-nightly`.")
+    if (seconds := read_duration("--expires", expires)) > _LONGEST_SECONDS:
+        raise SkyctlError("--expires is more than ten years", "Choose less.")
+    with open_session(context) as session:
+        workspaces, known = sorted({session.project.workspace, *(also or ())}), session.project.workspaces
+        if unknown := [each for each in workspaces if each not in known]:
+            raise SkyctlError(f"there is no workspace `{unknown[0]}`", choose_from(unknown[0], known))
+        token, value = tokens.create(session.writer(), name, role.value, tuple(workspaces), seconds)
+    if style is Format.JSON:
+        output.print_json({"format_version": 1, "token": value, **asdict(token)})
+    else:
+        print(value)
+        output.note(f"It is shown only now, and lasts until {output.clock(token.expires_at)}. Put it in $SKYCTL_TOKEN.")
+
+
+@app.command("list")
+def list_tokens(context: typer.Context, style: Output = Format.TEXT) -> None:
+    """List the tokens of every workspace, without their values."""
+    from skyctl.state import tokens
+
+    with open_session(context) as session:
+        found = tokens.listed(store) if (store := session.store()) else []
+    if style is Format.JSON:
+        output.print_json({"format_version": 1, "tokens": [asdict(each) | {"status": each.status} for each in found]})
+    elif found:
+        rows = (
+            (t.name, t.status, t.role, ",".join(t.workspaces), output.clock(t.expires_at), t.created_by) for t in found
+        )
+        output.table(("NAME", "STATUS", "ROLE", "WORKSPACES", "EXPIRES", "BY"), rows)
+    else:
+        output.note("There are no tokens.")
+
+
+@app.command()
+def revoke(context: typer.Context, name: Name) -> None:
+    """End a token, on every server at once."""
+    from skyctl.state import tokens
+
+    with open_session(context) as session:
+        session.existing_store()
+        was_valid = tokens.revoke(session.writer(), name)
+    output.note(f"Revoked {name}." if was_valid else f"{name} was no longer valid.")

@@ -1,0 +1,1 @@
+"""Turns results into text, tables and markdown. Nothing here changes anything."""

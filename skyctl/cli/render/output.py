@@ -1,0 +1,144 @@
+"""Printing. Data goes to stdout, and everything else to stderr."""
+
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any, TextIO
+
+import typer
+
+from skyctl.cli.render import annotations
+from skyctl.errors import Problem, SkyctlError
+from skyctl.model.words import counted
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COLOUR_CODES = re.compile("\x1b\\[[0-9;]*m")
+_STATUS_COLOURS = {
+    "SUCCEEDED": "green",
+    "UP": "green",
+    "READY": "green",
+    "RUNNING": "cyan",
+    "UNKNOWN": "yellow",
+    "RECOVERING": "yellow",
+    "UPDATING": "cyan",
+    "DEGRADED": "yellow",
+}
+
+
+def inert(text: str) -> str:
+    """Users' text must not move the cursor: it could hide a line of a plan from its reviewer."""
+    return text if text.isprintable() else _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+@cache
+def _takes_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR")
+
+
+def paint(text: str, colour: str | None = None, bold: bool = False, stream: TextIO | None = None) -> str:
+    if not (_takes_colour(stream or sys.stdout) and (colour or bold)):
+        return text
+    return typer.style(text, fg=colour, bold=bold or None)
+
+
+def unpainted(text: str) -> str:
+    return _COLOUR_CODES.sub("", text)
+
+
+def status_colour(status: str) -> str | None:
+    return "red" if status.startswith("FAILED") else _STATUS_COLOURS.get(status)
+
+
+def clock(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+
+
+def print_json(data: Any) -> None:
+    # Only compact JSON takes the fast encoder, and a program does not mind.
+    print(json_text(data, indent=2 if sys.stdout.isatty() else None))
+
+
+def json_text(data: Any, indent: int | None = None) -> str:
+    # The same value, spelt so that it is no workflow command, and needs no defusing under GitHub Actions.
+    return json.dumps(data, indent=indent).replace("##[", "##\\u005b")
+
+
+def print_yaml(documents: Iterable[Any]) -> None:
+    from skyctl.spec.yaml.writer import to_yaml
+
+    print(to_yaml(documents), end="")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    cells = [list(header), *([inert(cell).replace("\n", " ") for cell in row] for row in rows)]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
+    for index, row in enumerate(cells):
+        painted = (
+            paint(cell, status_colour(cell) if title == "STATUS" else None, bold=index == 0) + " " * (width - len(cell))
+            for cell, width, title in zip(row, widths, header, strict=True)
+        )
+        print("  ".join(painted).rstrip())
+
+
+def note(text: str = "") -> None:
+    sys.stdout.flush()
+    print(inert(text), file=sys.stderr, flush=True)
+
+
+def quote_log(data: bytes) -> None:
+    for line in data.decode(errors="replace").split("\n"):
+        # Only the last state of a progress bar is worth a line.
+        note("  | " + _COLOUR_CODES.sub("", line.rstrip("\r").rpartition("\r")[2])[-1000:])
+
+
+def warning(text: str) -> None:
+    _labelled("warning", "yellow", text)
+
+
+def error(cause: str, fix: str = "") -> None:
+    _labelled("error", "red", cause.replace("\n", "\n       ") + (f"\n  {fix}" if fix else ""))
+
+
+def say(kind: str, text: str, fix: str = "") -> None:
+    """A line of a closing report."""
+    if kind == "error":
+        error(text, fix)
+    elif kind == "log":
+        quote_log(text.encode(errors="replace"))
+    else:
+        (warning if kind == "warning" else note)(text)
+
+
+def event_line(moment: float, address: str, width: int, status: str, message: str) -> str:
+    return f"{clock(moment)[11:]}  {address.ljust(width)}  {status.ljust(9)}  {message}".rstrip()
+
+
+def _labelled(label: str, colour: str, text: str) -> None:
+    print(f"{paint(f'{label}:', colour, True, sys.stderr)} {inert(text)}", file=sys.stderr, flush=True)
+    annotations.annotate(label, inert(text))
+
+
+def problems(found: Sequence[Problem]) -> None:
+    for problem in found:
+        error(f"{problem.place}: {problem.cause}", problem.fix)
+    if len(found) > 1:
+        note(f"\n{counted(len(found), 'error')}. Nothing was changed.")
+
+
+def can_ask() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    if not can_ask():
+        raise SkyctlError("there is no terminal to ask on, so nothing was changed", "Pass --yes to go ahead.")
+    sys.stdout.flush()
+    print(f"\n{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise SkyctlError("not approved, so nothing was changed")

@@ -1,0 +1,171 @@
+"""Carries out one effect. Each is safe to repeat, as a crash may come between it and its record."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from skyctl.errors import SkyctlError
+from skyctl.gateway import gateway_of
+from skyctl.model.capacity import SHORTAGE_SECONDS, Shortage
+from skyctl.model.member import top_of
+from skyctl.model.provider import (
+    Busy,
+    CannotStart,
+    Declined,
+    Fronting,
+    NoCapacity,
+    Provider,
+    ProviderError,
+    Repairable,
+    Stoppable,
+)
+from skyctl.model.resource import Accepted
+from skyctl.model.traffic import Routes
+from skyctl.model.unit import Phase, Run, Unit
+from skyctl.model.world import LogEnd
+from skyctl.node.operator import Operator, in_parallel, operator_of
+from skyctl.reconcile.effects.buckets import on_bucket, prepare_buckets
+from skyctl.reconcile.effects.firewalls import admit_gateway
+from skyctl.reconcile.effects.launch import bundle_for
+from skyctl.reconcile.effects.uploads import uploads_secured
+from skyctl.reconcile.kinds.shared.step import Effect, Verb
+from skyctl.reconcile.session import Session
+from skyctl.state.store import Store
+from skyctl.state.writer import Writer
+
+KEPT_LOG_BYTES = 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    effect: Effect
+    error: str = ""
+    phase: Phase | None = None  # the unit's, from now on
+    run_changes: dict[str, Any] = field(default_factory=dict)
+    logs: tuple[LogEnd, ...] = ()
+    shortage: Shortage | None = None
+    unit_changes: dict[str, Any] = field(default_factory=dict)
+    is_busy: bool = False  # `error` only says what goes on
+
+
+def carry_out(session: Session, store: Writer, accepted: Accepted | None, effect: Effect) -> Result:
+    try:
+        # A driver that was paused past its lease must not act on what it decided before.
+        store.lease.confirm()
+        if effect.unit.bucket:
+            return Result(effect, unit_changes=on_bucket(session, store, accepted, effect))
+        provider = session.providers[effect.unit.provider]
+        if effect.run and accepted:
+            return _on_run(session, store, operator_of(provider), accepted, effect, effect.run)
+        if effect.routes and accepted:
+            _route(session, store, provider, accepted, effect.unit, effect.routes)
+            return Result(effect)
+        if effect.verb in (Verb.DELETE, Verb.HALT):
+            with uploads_secured(session, store, effect.unit, keeps_disks=effect.verb is Verb.HALT):
+                return _on_unit(provider, accepted, effect)
+        return _on_unit(provider, accepted, effect)
+    except Busy as busy:
+        return Result(effect, busy.told, is_busy=True)
+    except CannotStart as failure:
+        return Result(effect, run_changes={"stop_reason": failure.told, "cannot_start": True})
+    except NoCapacity as refusal:
+        if effect.verb not in (Verb.CREATE, Verb.WAKE):
+            return Result(effect, f"could not {effect.verb}: {refusal.cause}")
+        unit, until = effect.unit, time.time() + SHORTAGE_SECONDS
+        shortage = (
+            Shortage(refusal.place or unit.infra, unit.rental.instance_type, unit.rental.is_spot, until, refusal.cause)
+            if unit.rental
+            else None
+        )
+        return Result(effect, phase=Phase.GONE if effect.verb is Verb.CREATE else Phase.STOPPED, shortage=shortage)
+    except Exception as error:  # one resource's trouble must not end the driving of the others (P10)
+        cause = error.cause if isinstance(error, SkyctlError) else repr(error)
+        cause = error.told if isinstance(error, ProviderError) else cause
+        never_was = isinstance(error, Declined) and effect.unit.phase is Phase.CREATING
+        return Result(effect, f"could not {effect.verb}: {cause}", Phase.GONE if never_was else None)
+
+
+def _route(session: Session, store: Store, provider: Provider, accepted: Accepted, unit: Unit, routes: Routes) -> None:
+    service = store.accepted(top_of(unit.address))
+    secrets = session.secrets.for_run(unit.address, service, store.salt)[0] if service else {}
+    # A front keeps the first value that it is given, so a probe must not go to it with a gap.
+    unread = service.content.task.secrets.keys() - secrets.keys() if service else set()
+    for probe in (backend.probe for backend in routes.backends if backend.probe):
+        if lacking := [name for name in unread if probe.filled({name: ""}) != probe]:
+            raise SkyctlError(f"its readiness probe needs the secret {lacking[0]}")
+    if accepted.member and accepted.member.gateway:
+        admit_gateway(session, store, unit, routes)
+        gateway_of(accepted.member.gateway).route(
+            operator_of(provider).runner(unit.nodes[0]), unit.nodes[0], routes, secrets
+        )
+    elif isinstance(provider, Fronting):
+        provider.route(unit, routes, secrets)
+    else:
+        raise ProviderError(f"{unit.provider} has no endpoints of its own")
+
+
+def _on_unit(provider: Provider, accepted: Accepted | None, effect: Effect) -> Result:
+    unit = effect.unit
+    match effect.verb:
+        case Verb.CREATE:
+            provider.create(unit)
+        case Verb.DELETE:
+            provider.delete(unit)
+            return Result(effect, phase=Phase.GONE if unit.is_buried else Phase.DELETED)
+        case Verb.ABANDON:
+            with suppress(ProviderError):  # it ends what can be reached, and the rest when that returns
+                provider.delete(unit)
+            return Result(effect, phase=Phase.ABANDONED)
+        case Verb.ARM if accepted:
+            operator_of(provider).arm(unit, accepted.content.task.resources.candidates[0].autostop)
+        case Verb.WAKE if isinstance(provider, Stoppable):
+            provider.start(unit)
+        case Verb.HALT if isinstance(provider, Stoppable):
+            provider.stop(unit)
+            return Result(effect, phase=Phase.STOPPED)
+        case Verb.REPAIR if isinstance(provider, Repairable):
+            provider.repair(unit)
+        case Verb.REPAIR:
+            fix = f"`skyctl apply --replace {unit.address}` gives it new nodes, and loses the disks that it has left"
+            raise ProviderError(f"{unit.provider} can only replace all of them", fix)
+        case _:
+            raise ProviderError(f"{unit.provider} cannot do that")
+    return Result(effect)
+
+
+def _on_run(
+    session: Session, store: Writer, operator: Operator, accepted: Accepted, effect: Effect, run: Run
+) -> Result:
+    unit = effect.unit
+    nodes = [unit.nodes[index] for index in run.ranks]
+
+    def log_end(rank: int) -> LogEnd:
+        try:
+            return LogEnd(run.id, rank, *operator.log_end(nodes[rank], run.id, KEPT_LOG_BYTES))
+        except ProviderError as error:  # waiting for a log that may never come would hold the nodes
+            return LogEnd(run.id, rank, 0, f"skyctl: this log could not be read: {error.cause}\n".encode())
+
+    match effect.verb:
+        case Verb.DELIVER:
+            prepare_buckets(session, store, accepted, unit)
+            bundle = bundle_for(session, store, accepted, unit, run)
+            expires = any(use.flags and use.expires_at for use in bundle.buckets)
+            return Result(
+                effect,
+                run_changes={"delivered": True} if operator.deliver(unit, bundle) else {},
+                unit_changes={"has_expiring_keys": True} if expires else {},
+            )
+        case Verb.RELEASE:
+            operator.release(nodes, run.id)
+        case Verb.END:
+            in_parallel(lambda rank: operator.stop(nodes[rank], run.id, run.delivered), effect.ranks)
+        case Verb.ROUSE:
+            operator.rouse(nodes, run.id)
+        case Verb.COLLECT:
+            logs = tuple(in_parallel(log_end, range(len(nodes))))
+            with suppress(ProviderError):  # a head that is gone holds nothing
+                if unit.address != run.address:
+                    operator.let_go(unit, run.id)
+            return Result(effect, run_changes={"collected": True}, logs=logs)
+    return Result(effect)

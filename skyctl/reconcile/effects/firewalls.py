@@ -1,0 +1,53 @@
+"""Keeps providers' firewalls in line with their settings and with state."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from skyctl.errors import SkyctlError
+from skyctl.model.member import Role, top_of
+from skyctl.model.observed import Observation
+from skyctl.model.provider import Firewalled, Guarded, Provider, ServingPort
+from skyctl.model.traffic import Routes
+from skyctl.model.unit import Unit
+from skyctl.model.world import World
+from skyctl.reconcile.observe.observe import Inventory, observe
+from skyctl.reconcile.session import Session
+from skyctl.state.store import Store
+
+
+def admit_gateway(session: Session, store: Store, gateway: Unit, routes: Routes) -> None:
+    """Before the gateway is told its routes: a new gateway and a new replica both lead to that."""
+    firewalls = {name: provider for name, provider in session.providers.items() if isinstance(provider, Firewalled)}
+    units = store.units() if firewalls else {}
+    for backend in routes.backends:
+        replica = units.get(backend.unit)
+        if replica and not replica.is_leaving and replica.provider in firewalls:
+            firewalls[replica.provider].admit(gateway, replica, backend.port)
+
+
+def guarded_look(
+    name: str, provider: Provider | None, known: Inventory, world: World, confirm_lease: Callable[[], None]
+) -> Callable[[], Observation]:
+    """A driver's look, for another thread. It corrects the firewall too, so a new unit is admitted before its run."""
+    look = partial(observe, name, provider, known)
+    if not isinstance(provider, Guarded):
+        return look
+    units = [unit for unit in known.units.values() if not unit.is_buried]
+    serving = {
+        run.unit: ServingPort(run.port, world.unit_of(f"{top_of(run.address)}/{Role.GATEWAY}"))
+        for run in known.runs
+        if run.port and run.unit in known.units and not known.units[run.unit].is_gateway
+    }
+
+    def look_and_guard() -> Observation:
+        seen = look()
+        try:
+            confirm_lease()
+            taken = {unit.id for unit in seen.taken}
+            return look() if provider.guard([unit for unit in units if unit.id not in taken], serving) else seen
+        except Exception as error:  # what was seen still holds, and the next look tries again
+            cause = error.cause if isinstance(error, SkyctlError) else repr(error)
+            return replace(seen, warnings=(*seen.warnings, f"the firewall on {name} could not be changed: {cause}"))
+
+    return look_and_guard

@@ -1,0 +1,150 @@
+"""Puts a run's bundle together from what was accepted (P7), and from the secrets as they are now."""
+
+import json
+import posixpath
+from dataclasses import replace
+
+from skyctl.errors import SkyctlError
+from skyctl.gateway import gateway_of
+from skyctl.model.codec import encode
+from skyctl.model.member import Role, top_of
+from skyctl.model.resource import Accepted
+from skyctl.model.tree import read_tree
+from skyctl.model.unit import Run, Unit
+from skyctl.node.bundle import Bundle, Mount
+from skyctl.node.control import autostop_script
+from skyctl.node.options import VolumeUse, Wishes
+from skyctl.placement.fit import may_go_to
+from skyctl.reconcile.effects.buckets import bucket_uses
+from skyctl.reconcile.effects.receipts import receipt_for
+from skyctl.reconcile.files.snapshot import LocalFiles
+from skyctl.reconcile.kinds.shared.specs import PORT_VARIABLE
+from skyctl.reconcile.session import Session
+from skyctl.spec.models.infra import LOCAL, split_infra
+from skyctl.spec.models.manifest import Job, Task
+from skyctl.spec.models.mounts import WORKDIR, GitSource, place_on_node
+from skyctl.spec.values import seconds_in
+from skyctl.state.lease import actor, user_of
+from skyctl.state.store import Store
+
+
+def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, run: Run) -> Bundle:
+    content, task = accepted.content, accepted.content.task
+    secrets, missing = session.secrets.for_run(run.address, accepted, store.salt)
+    if missing:
+        raise SkyctlError(f"it lacks {missing[0]}")
+    is_job, is_guest = isinstance(task, Job), unit.address != run.address
+    # Jobs that share a Cluster must not overwrite each other's files, or the Cluster's.
+    has_own_files = task.workdir or any(not target.startswith(("~", "/", "$")) for target in task.file_mounts)
+    workdir = f"~/sky_jobs/{task.name}-{run.id.rpartition('-')[0]}" if is_guest and has_own_files else WORKDIR
+    buckets, keys = bucket_uses(session, store, accepted, unit, workdir)
+    uploaded = {f"file_mounts.{target}" for target in task.bucket_mounts}
+    mounts = [
+        Mount(
+            place_on_node("." if key == "workdir" else key.removeprefix("file_mounts."), workdir),
+            read_tree(store.blobs, tree),
+            store.blobs,
+        )
+        for key, tree in content.files.items()
+        if key not in uploaded
+    ]
+    for target, path in content.private_mounts.items():
+        files = session.secrets.files_for_run(run.address, path)
+        mounts.append(Mount(place_on_node(target, workdir), *files, is_private=True))
+    member, setup, script = accepted.member, task.setup, task.run
+    if member and member.gateway:
+        program = gateway_of(member.gateway).program(is_on_this_machine=unit.provider == LOCAL)
+        own = LocalFiles()
+        mounts += (Mount(place, own.trees[own.take(path)], own) for place, path in program.files.items())
+        setup, script = program.setup, program.run
+    if run.mounts_only:
+        mounts, setup, script = [], None, None
+        buckets = tuple(use for use in buckets if use.flags is not None)
+    nodes = tuple(unit.nodes[index] for index in run.ranks)
+    autostop = None if is_job else task.resources.candidates[0].autostop
+    top = store.accepted(top_of(run.address)) if member else accepted
+    user = user_of((top and top.submitter) or actor())
+    return Bundle(
+        run_id=run.id,
+        nodes=nodes,
+        workdir=place_on_node(workdir),
+        mounts=tuple(sorted(mounts, key=lambda mount: len(posixpath.normpath(f"/{mount.path}")))),  # outer ones first
+        setup=setup,
+        run=None if run.setup_only else script,
+        envs=tuple(_envs(accepted, unit, run, rank, user) for rank in range(len(nodes))),
+        secrets=secrets | keys,
+        buckets=buckets,
+        mounts_only=run.mounts_only,
+        disks=run.disks,
+        timeout=seconds_in(task.timeout) if isinstance(task, Job) and task.timeout else None,
+        stop_grace=seconds_in(task.stop_grace) if task.stop_grace else None,
+        is_job=is_job,
+        halt_when_done=is_job and not is_guest,
+        confined=session.providers[unit.provider].shares_hosts,
+        autostop_script=autostop_script(nodes, autostop) if autostop else None,
+        receipt=encode(receipt_for(store, accepted, run)) + "\n",
+        guest=task.name if is_guest else "",
+        also_hidden=_secrets_of_host(session, store, unit) if is_guest else (),
+        wishes=replace(_wishes(store, task, unit), serves=run.port, is_gateway=bool(member and member.gateway)),
+    )
+
+
+def _secrets_of_host(session: Session, store: Store, unit: Unit) -> tuple[str, ...]:
+    accepted = store.accepted(unit.address)
+    return tuple(session.secrets.for_run(unit.address, accepted, store.salt)[0].values()) if accepted else ()
+
+
+def _wishes(store: Store, task: Task, unit: Unit) -> Wishes:
+    fitting = (item for item in task.resources.candidates if may_go_to(item, unit.infra, [unit.provider]))
+    candidate = next(fitting, task.resources.candidates[0])
+    others = store.units().values() if task.volumes else ()
+    claims = {other.address: other.volume.claim for other in others if other.volume and not other.is_leaving}
+    if gone := [address for address in task.volume_addresses if address not in claims]:
+        raise SkyctlError(f"it mounts {gone[0]}, which is gone")
+    volumes = tuple(
+        VolumeUse(
+            place_on_node(path),
+            claims[f"volume/{use.name}"] if use.name else "",
+            use.sub_path or "",
+            use.mode == "ro",
+            use.size,
+            use.config,
+        )
+        for path, use in task.volumes.items()
+    )
+    return Wishes(candidate.labels, tuple(candidate.ports or ()), volumes, task.config)
+
+
+def _envs(accepted: Accepted, unit: Unit, run: Run, rank: int, user: str) -> dict[str, str]:
+    task, place, gpus = accepted.content.task, split_infra(unit.infra), run.shares[rank].gpus
+    number = accepted.task_id.rpartition("_")[2].partition("-")[0]
+    per_phase = {
+        "NODE_RANK": rank,
+        "NODE_IPS": "\n".join(unit.nodes[index].address for index in run.ranks),
+        "NUM_GPUS_PER_NODE": len(gpus),
+    }
+    skypilot = {
+        **per_phase,
+        **{f"SETUP_{name}": value for name, value in per_phase.items()},
+        "NUM_NODES": len(run.ranks),
+        "USER": user,
+        "CLUSTER_INFO": json.dumps(
+            {"cluster_name": unit.address.partition("/")[2].replace("/", "-"), **place._asdict()}
+        ),
+        "TASK_ID": accepted.task_id,
+        "INTERNAL_JOB_ID": run.attempt,
+    }
+    member = accepted.member
+    if member and member.role is Role.REPLICA:
+        skypilot["SERVE_REPLICA_ID"] = member.number
+    elif isinstance(task, Job):
+        skypilot |= {"TASK_IDS": accepted.task_id, "MANAGED_JOB_ID": number}
+        skypilot |= {"JOB_RANK": member.rank if member else 0, "NUM_JOBS": member.count if member else 1}
+        skypilot |= {"JOBGROUP_NAME": accepted.group} if accepted.group else {}
+    envs = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.id for gpu in gpus), "SKYCTL_ATTEMPT": str(run.attempt)}
+    if isinstance(task.workdir, GitSource):
+        envs |= {"GIT_URL": task.workdir.url, "GIT_COMMIT_HASH": accepted.content.commit}
+    envs |= run.links | {name: value for name, value in task.envs.items() if value is not None}
+    envs |= (member.values if member else {}) | ({PORT_VARIABLE: str(run.port)} if run.port else {})
+    envs |= {f"SKYPILOT_{name}": str(value) for name, value in skypilot.items()}
+    return {name: value for name, value in envs.items() if name not in task.secrets}

@@ -1,0 +1,1 @@
+"""Takes snapshots of the files that tasks use, from folders and from git."""

@@ -1,0 +1,169 @@
+"""Snapshots of local files: names, contents and the executable bit, and nothing that differs between clones."""
+
+import hashlib
+import os
+import posixpath
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from skyctl.errors import PLAN_AGAIN, SkyctlError
+from skyctl.home import skyctl_home
+from skyctl.model.tree import Entry, Tree, digest_of, encode_tree
+from skyctl.reconcile.files.credential_files import CredentialFiles, has_private_name
+from skyctl.reconcile.files.git import lfs
+from skyctl.reconcile.files.listing import Listing, list_files
+from skyctl.reconcile.files.own_files import HEAD_BYTES, output_files
+from skyctl.spec import limits
+from skyctl.spec.loading.pointers import LFS
+
+IGNORE_IT = "If it keeps changing, as a log does, ignore it in .gitignore or .skyignore, or write it elsewhere."
+_PIECE = 4 * limits.MIB
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    name: str
+    private: Tree  # files with credentials. No blob is kept of them, and the tree has an empty file in each one's place
+    own: set[str]  # as in Listing
+    once_dropped: set[str]
+
+
+class LocalFiles:
+    """Takes snapshots, and serves their blobs for as long as the files stay as they were."""
+
+    def __init__(self, left_out: Iterable[Path] = ()) -> None:
+        self._left_out = {str(path) for path in left_out}
+        self._clones = [skyctl_home().resolve() / "git"]  # skyctl's own checkouts lie in these
+        self._credentials = CredentialFiles()
+        self._taken: dict[tuple[Path, Path | None, bool], Snapshot] = {}
+        self._blobs: dict[str, bytes | str] = {}  # the bytes, or the file that has them
+        self._private: dict[str, str] = {}  # the same for withheld files, which `read` never serves
+        self._hashed: list[str] = []
+        self.trees: dict[str, Tree] = {}
+
+    def take(self, source: Path, repository: Path | None = None) -> str:
+        """The name of a snapshot with every file in it, credentials too."""
+        return self._take(source, repository, withholds=False).name
+
+    def take_to_store(self, source: Path, repository: Path | None = None) -> Snapshot:
+        """git's rules for the folders above `source` apply if `repository` is given."""
+        return self._take(source, repository, withholds=not self._is_in_clone(source))
+
+    def _take(self, source: Path, repository: Path | None, withholds: bool) -> Snapshot:
+        if (key := (source, repository, withholds)) not in self._taken:
+            listing = self.listing(source, repository)
+            with _reading(source):
+                tree, private = self._hash(listing, withholds)
+            self._taken[key] = Snapshot(self.add(tree), private, listing.own, listing.once_dropped)
+        return self._taken[key]
+
+    def side_by_side(self, snapshots: dict[str, Snapshot]) -> Snapshot:
+        """One snapshot, which holds each of these under its name."""
+        parts = snapshots.items()
+        return Snapshot(
+            self.add(_under_names({folder: self.trees[part.name] for folder, part in parts})),
+            _under_names({folder: part.private for folder, part in parts}),
+            {_join(folder, path) for folder, part in parts for path in part.own},
+            {_join(folder, path) for folder, part in parts for path in part.once_dropped},
+        )
+
+    def add(self, tree: Tree) -> str:
+        data = encode_tree(tree)
+        name = digest_of(data)
+        self._blobs[name], self.trees[name] = data, tree
+        return name
+
+    @property
+    def paths(self) -> set[str]:
+        """Of the files that its snapshots hold."""
+        return set(self._hashed)
+
+    def add_clone(self, clone: Path) -> None:
+        """A checkout that skyctl made. All of it is committed, and its LFS files may be downloaded."""
+        self._clones.append(clone)
+
+    def _is_in_clone(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self._clones))
+
+    def leave_out_of_copy(self, original: Path, copy: Path) -> None:
+        """What is left out under `original` is left out under a checkout of it too."""
+        inside = [path for path in map(Path, self._left_out) if path.is_relative_to(original)]
+        self._left_out |= {str(copy / path.relative_to(original)) for path in inside}
+
+    @cached_property
+    def _outputs(self) -> set[tuple[int, int]]:
+        return output_files()
+
+    def listing(self, source: Path, repository: Path | None = None) -> Listing:
+        """What a snapshot of it would hold. Raises SkyctlError if a node would not get the real files."""
+        with _reading(source):
+            listing = list_files(source, repository, self._left_out, self._outputs)
+            pointers = [Path(listing.file(path)) for path, pointer in listing.pointers.items() if pointer is LFS]
+            if pointers and self._is_in_clone(source):
+                lfs.download(pointers)
+                listing = list_files(source, repository, self._left_out, self._outputs)
+        listing.check_pointers()
+        return listing
+
+    def _hash(self, listing: Listing, withholds: bool) -> tuple[Tree, Tree]:
+        tree = {path: Entry("link", target, 0) for path, target in listing.links.items()}
+        linked = {os.path.realpath(link) for link in map(listing.file, listing.links) if has_private_name(link)}
+        private = {}
+        for path in listing.sizes:
+            file = listing.file(path)
+            with open(file, "rb") as reader:
+                head = reader.read(HEAD_BYTES)
+                digest = hashlib.sha256(head)
+                while piece := reader.read(limits.MIB):
+                    digest.update(piece)
+                size = reader.tell()
+            entry = Entry("executable" if path in listing.executables else "file", digest.hexdigest(), size)
+            if withholds and self._credentials.is_private(file, head, linked):
+                # The empty file makes its coming and going a change like any other file's.
+                private[path], tree[path] = entry, Entry("file", digest_of(b""), 0)
+                self._blobs[digest_of(b"")], self._private[entry.content] = b"", file
+            else:
+                tree[path] = entry
+                self._blobs[entry.content] = file if entry.size else b""
+                self._hashed.append(file)
+        return tree, private
+
+    def read(self, digest: str) -> Iterator[bytes]:
+        yield from self._read(self._blobs[digest], digest)
+
+    def read_private(self, digest: str) -> Iterator[bytes]:
+        return self._read(self._private[digest], digest)
+
+    def _read(self, source: bytes | str, digest: str) -> Iterator[bytes]:
+        if isinstance(source, bytes):
+            yield source
+            return
+        seen = hashlib.sha256()
+        try:
+            with open(source, "rb") as reader:
+                while piece := reader.read(_PIECE):
+                    seen.update(piece)
+                    yield piece
+        except OSError:
+            seen.update(b"unreadable")
+        if seen.hexdigest() != digest:
+            raise SkyctlError(f"{source} has changed since it was planned", f"{PLAN_AGAIN} {IGNORE_IT}")
+
+
+def _under_names(trees: dict[str, Tree]) -> Tree:
+    return {_join(folder, path): entry for folder, tree in trees.items() for path, entry in tree.items()}
+
+
+def _join(folder: str, path: str) -> str:
+    return posixpath.join(folder, path) if path else folder
+
+
+@contextmanager
+def _reading(source: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SkyctlError(f"cannot read {error.filename or source}: {error.strerror}", "Check the path.") from None

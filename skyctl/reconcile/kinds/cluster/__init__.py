@@ -1,0 +1,1 @@
+"""The step of a Cluster, which is also that of a Pool's worker."""

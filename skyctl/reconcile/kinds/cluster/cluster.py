@@ -1,0 +1,330 @@
+"""A Cluster's nodes stay up. Its outcome is that of its setup: UP or FAILED.
+
+Its disks go only by an approved plan, by `autostop` with `down`, or with their own nodes (P13). So a lost node is
+replaced beside the others, a new size is taken by a stop and a start, and new nodes are secured before the old go.
+"""
+
+from dataclasses import replace
+
+from skyctl.model.observed import Present, Stage, Unknown
+from skyctl.model.resource import Status, Wait
+from skyctl.model.unit import Phase, Run, Unit
+from skyctl.placement.fit import room_for_jobs
+from skyctl.placement.requests import Machine
+from skyctl.reconcile.kinds.cluster import replacement
+from skyctl.reconcile.kinds.shared import preconditions, runs, units
+from skyctl.reconcile.kinds.shared.step import HEALTHY_SECONDS, Effect, Step, Verb
+from skyctl.spec.models.manifest import Cluster
+
+_LOST = "a node was lost"
+_REPLACED = "its nodes are being replaced"
+_RESTARTED = "a node has restarted"
+
+
+def advance(step: Step) -> None:
+    if step.accepted.deleting and not preconditions.may_delete(step):
+        return
+    unit = step.unit
+    _note_idleness(step, unit)
+    if unit is None:
+        _without_unit(step)
+    elif not replacement.is_settled(step):
+        return
+    elif unit.is_leaving:
+        units.release(step, unit)
+        _say_leaving(step)
+    elif reason := _reason_to_delete(step, unit):
+        if reason != _REPLACED or replacement.is_secured(step, unit):
+            _delete(step, unit, reason)
+    elif unit.phase in (Phase.STOPPED, Phase.WAKING):
+        _wake(step, unit)
+    elif (ready := units.arrived(step, unit)) is None:
+        step.say(Status.INIT, Wait.DRIVER)
+    elif _is_held(step) or _halted(step, ready):
+        _halt(step, ready)
+    elif units.is_broken(step, ready):
+        _repair(step, ready)
+    elif replacement.is_missized(step, ready):
+        if ready.phase is Phase.DRAINING or replacement.has_room_to_resize(step, ready):
+            _halt(step, ready)
+    else:
+        _keep_up(step, _with_disks(step, units.refreshed(step, replace(ready, phase=Phase.READY))))
+
+
+def _is_held(step: Step) -> bool:
+    return step.resource.orders.stopped or (isinstance(step.manifest, Cluster) and step.manifest.stopped)
+
+
+def _halted(step: Step, unit: Unit) -> str:
+    view = step.view(unit.id)
+    if not isinstance(view, Present) or (view.is_interrupted and not view.can_stop):
+        return ""
+    return view.halted
+
+
+def _is_interrupted(step: Step, unit: Unit) -> bool:
+    view = step.view(unit.id)
+    return isinstance(view, Present) and view.is_interrupted
+
+
+def _note_idleness(step: Step, unit: Unit | None) -> None:
+    """A Cluster that stopped itself stays stopped until someone or something asks for it."""
+    address, starts = step.resource.address, step.resource.orders.starts
+    if unit and unit.phase is Phase.READY and _halted(step, unit) in ("autostop", "autodown"):
+        step.note(idle=True)
+    wanted = any(address in other.progress.wakes for other in step.world.dependents_of(address))
+    if wanted or starts != step.progress.starts or _is_held(step):
+        step.note(idle=False, starts=starts)
+
+
+def _rests(step: Step) -> bool:
+    """Says so, if it is meant to be stopped."""
+    if _is_held(step):
+        by = "`skyctl stop`" if step.resource.orders.stopped else "`stopped: true`"
+        step.say(Status.STOPPED, Wait.NOTHING, f"stopped by {by}")
+    elif step.progress.outcome is Status.FAILED:
+        step.say(Status.FAILED, Wait.NOTHING, step.progress.outcome_message)
+    elif step.progress.idle and step.progress.outcome:
+        step.say(Status.STOPPED, Wait.NOTHING, "autostopped")
+    else:
+        step.note(idle=False)
+        return False
+    return True
+
+
+def _say_leaving(step: Step, reason: str = "") -> None:
+    if step.accepted.deleting:
+        step.say(Status.DELETING, Wait.DRIVER)
+    elif step.owner and step.progress.outcome is Status.FAILED:  # a worker is replaced, never started again
+        step.say(Status.FAILED, Wait.DRIVER, step.progress.outcome_message)
+    else:
+        _say_going_down(step, Status.PENDING, reason or step.resource.progress.message)
+
+
+def _say_going_down(step: Step, status: Status, message: str) -> None:
+    """One that stopped itself is stopped already, though a driver has yet to tidy up after it."""
+    if step.progress.idle and step.progress.outcome and _rests(step):
+        step.note(wait=Wait.DRIVER)
+    else:
+        step.say(status, Wait.DRIVER, message)
+
+
+def _without_unit(step: Step) -> None:
+    if step.accepted.deleting:
+        step.forget = True
+    elif not _rests(step) and preconditions.may_start(step, Status.PENDING):
+        step.note(outcome=None)
+        units.request(step, units.basic_ask(step), Status.INIT)
+
+
+def _reason_to_delete(step: Step, unit: Unit) -> str:
+    if step.accepted.deleting:
+        return "it was deleted"
+    if units.is_broken(step, unit) and not _has_disks_to_keep(step, unit):
+        return _LOST
+    if step.resource.role and step.progress.outcome is Status.FAILED:  # a worker's log is all that is worth keeping
+        return step.progress.outcome_message
+    # A new spec that cannot start yet, for want of a secret or as it is stopped, takes nothing away.
+    if unit.hardware != step.accepted.hardware and not (step.situation.missing or (_is_held(step) and unit.used)):
+        return _REPLACED
+    return "autostop takes its nodes down" if _halted(step, unit) == "autodown" else ""
+
+
+def _has_disks_to_keep(step: Step, unit: Unit) -> bool:
+    view = step.view(unit.id)
+    return unit.used and not step.resource.role and isinstance(view, Present) and len(view.gone) < len(view.reports)
+
+
+def _delete(step: Step, unit: Unit, reason: str) -> None:
+    if _drained(step, unit, reason):
+        if reason == _LOST:
+            _take_loss(step, unit, reason)
+            step.shun(unit)
+        units.release(step, unit)
+    _say_leaving(step, reason)
+
+
+def _halt(step: Step, unit: Unit) -> None:
+    is_interrupted = _is_interrupted(step, unit)
+    if _drained(step, units.refreshed(step, unit), "its Cluster was stopped"):
+        if is_interrupted and step.progress.outcome is Status.UP:
+            _take_loss(step, unit, _RESTARTED)
+        step.effect = Effect(Verb.HALT, step.units[unit.id])
+    _say_going_down(step, Status.INIT, _RESTARTED if is_interrupted else "stopping")
+
+
+def _repair(step: Step, unit: Unit) -> None:
+    step.say(Status.INIT, Wait.DRIVER, _LOST)
+    if _drained(step, units.refreshed(step, unit), _LOST):
+        _replace_lost_nodes(step, step.units[unit.id])
+
+
+def _replace_lost_nodes(step: Step, unit: Unit) -> None:
+    if step.progress.outcome is Status.UP:
+        _take_loss(step, unit, _LOST)
+    if step.progress.outcome:
+        step.say_outcome()
+    elif preconditions.may_start(step, Status.INIT):
+        step.effect = Effect(Verb.REPAIR, unit)
+
+
+def _take_loss(step: Step, unit: Unit, what: str) -> None:
+    """It is set up again, unless that has had to be done too often with no word from the provider."""
+    view = step.view(unit.id)
+    loss = "" if isinstance(view, Unknown) else view.loss
+    message = ": ".join(filter(None, (what, loss or units.note_on(step, unit.id))))
+    step.drifted(message)
+    if step.progress.outcome is Status.FAILED and step.progress.losses:
+        return
+    since = step.progress.ended_at if step.progress.outcome else step.now
+    is_counted = step.progress.outcome is None and unit.used  # with the setup that it cut short
+    if step.progress.ran and step.now - since > HEALTHY_SECONDS:  # then nothing of its own is going round in a loop
+        step.note(losses=0)
+    step.note(outcome=None, idle=False, remounts="")
+    if loss or is_counted:
+        step.back_off(since, message)
+    else:
+        step.take_unconfirmed_loss(since, message)
+
+
+def _drained(step: Step, unit: Unit, reason: str) -> bool:
+    """Whether every run on the unit has ended and been recorded, so that no result goes with it."""
+    step.put_unit(unit, phase=Phase.CREATING if unit.phase is Phase.CREATING else Phase.DRAINING)
+    for run in step.world.runs_of(step.resource.address):
+        _follow(step, unit, run, reason)
+    return not step.world.runs_on(unit.id)
+
+
+def _wake(step: Step, unit: Unit) -> None:
+    view = step.view(unit.id)
+    if unit.phase is Phase.STOPPED and isinstance(view, Present) and not (view.halted or view.is_coming):
+        step.drifted("it was stopped, and something has started it")
+        step.note(idle=False)
+        unit = step.put_unit(unit, phase=Phase.WAKING, halted_at=0)
+    elif unit.phase is Phase.STOPPED:
+        if _rests(step):
+            return
+        if step.progress.outcome is None and not preconditions.may_start(step, Status.PENDING):
+            return
+        if (granted := _with_hardware(step, unit)) is None:
+            return
+        unit = step.put_unit(granted, phase=Phase.WAKING, halted_at=0)
+    step.say(Status.INIT, Wait.DRIVER)
+    if units.is_broken(step, unit):
+        _replace_lost_nodes(step, unit)
+    elif _halted(step, unit):
+        if _is_interrupted(step, unit) and step.progress.outcome is Status.UP:  # like a container that was removed
+            step.note(outcome=None)
+        step.effect = Effect(Verb.WAKE, unit)
+    else:
+        step.put_unit(unit, phase=Phase.READY)
+        if step.progress.outcome is Status.UP and any(m.mode != "COPY" for m in step.manifest.bucket_mounts.values()):
+            step.note(outcome=None, remounts=unit.id)
+
+
+def _with_hardware(step: Step, unit: Unit) -> Unit | None:
+    """The stopped unit, once it is granted what it had, or its new size."""
+    ask, is_resized = replace(units.basic_ask(step), scopes=unit.scopes), replacement.is_missized(step, unit)
+    ask = replace(ask, resized=unit) if is_resized else replace(ask, own=units.offer_of(unit))
+    grant = units.granted(step, ask, Status.PENDING, Status.FAILED)
+    if not isinstance(grant, Machine):
+        return None
+    unit = replace(unit, shares=grant.shares, room=room_for_jobs(grant.shares, grant.offers))
+    return replacement.resized(step, unit, grant) if is_resized else unit
+
+
+def _with_disks(step: Step, unit: Unit) -> Unit:
+    """Says so if a node has come back with an empty disk, which it may have set up by itself."""
+    view = step.view(unit.id)
+    disks = tuple(report.disk for report in view.reports if report) if isinstance(view, Present) else ()
+    if not (disks and all(disks)):
+        return unit
+    if unit.disks and disks != unit.disks:
+        step.drifted("a node has come back with an empty disk")
+    return step.put_unit(unit, disks=disks)
+
+
+def _keep_up(step: Step, unit: Unit) -> None:
+    run = next(iter(step.world.runs_of(step.resource.address)), None)
+    if run is None and step.progress.outcome is Status.UP and _is_interrupted(step, unit):
+        _take_loss(step, unit, _RESTARTED)
+    is_outdated = run is not None and run.generation != step.accepted.generation
+    may_start = (
+        step.progress.outcome is None and (run is None or is_outdated) and preconditions.may_start(step, Status.INIT)
+    )
+    if run:
+        wait, message = _follow(step, unit, run, "its spec was replaced" if may_start else "")
+        if step.progress.outcome:
+            step.say_outcome(Wait.NOTHING if wait is Wait.NODES else wait)
+        elif may_start or not is_outdated:
+            step.say(Status.INIT, wait, message)
+    elif may_start:
+        runs.begin(step, step.put_unit(unit, used=True), dict(enumerate(unit.shares)), setup_only=step.progress.ran)
+        step.say(Status.INIT, Wait.DRIVER)
+    elif step.progress.outcome:
+        step.say_outcome()
+    view = step.view(unit.id)
+    if isinstance(view, Present) and view.is_coming and step.progress.status is Status.UP:
+        step.say(Status.INIT, Wait.QUEUE, view.unit.note or "a node is coming back, and is being set up again")
+    elif step.effect is None and not _is_armed(step, unit):
+        step.effect = Effect(Verb.ARM, unit)
+        step.say(Status.INIT if step.progress.status is Status.UP else step.progress.status, Wait.DRIVER)
+
+
+def _is_armed(step: Step, unit: Unit) -> bool:
+    view = step.view(unit.id)
+    head = view.reports[0] if isinstance(view, Present) else None
+    autostop = step.manifest.resources.candidates[0].autostop
+    return head is None or head.is_bare or head.is_coming or head.autostop == (autostop.signature if autostop else "")
+
+
+def _follow(step: Step, unit: Unit, run: Run, stop_reason: str) -> tuple[Wait, str]:
+    if run.is_live:
+        stage = min(rank.stage for rank in runs.ranks_of(step, run))
+        run, wait, message = runs.follow(step, run, stop_reason)
+        if run.generation == step.accepted.generation:
+            _take_news(step, unit, run, stage)
+        if run.is_live:
+            return wait, message
+    runs.collect(step, run)
+    return Wait.DRIVER, ""
+
+
+def _take_news(step: Step, unit: Unit, run: Run, stage: Stage) -> None:
+    if stage >= Stage.READY and not step.progress.outcome:
+        step.conclude(Status.UP)
+    if run.is_live:
+        return
+    if step.progress.outcome:
+        _take_end_of_run(step, unit, run)
+    elif run.status in (Status.FAILED, Status.FAILED_SETUP):
+        step.conclude(Status.FAILED, run.message)
+    elif run.status in (Status.LOST, Status.UNKNOWN):
+        _set_up_again(step, run)
+
+
+def _take_end_of_run(step: Step, unit: Unit, run: Run) -> None:
+    """`run` starts once. Only one that is known to have been cut short by a loss starts again."""
+    is_hurt = units.is_broken(step, unit) or _is_interrupted(step, unit)
+    is_killed = run.status is Status.LOST and not _halted(step, unit)
+    cut_short = is_killed or (is_hurt and run.status in (Status.LOST, Status.CANCELLED))
+    step.note(ran=step.progress.ran or not cut_short)
+    if run.setup_only or run.mounts_only:
+        return
+    if run.status is Status.UNKNOWN and step.manifest.run:
+        step.events.append(("DRIFT", "its `run` may have finished, so it starts again only by `skyctl retry`"))
+        step.note(outcome_message=step.events[-1][1])
+    elif run.status is Status.FAILED:
+        step.note(outcome_message=run.message)
+    elif cut_short and run.status is Status.LOST:
+        if _reason_to_delete(step, unit) != _LOST:  # which is told when its nodes are deleted
+            step.drifted(run.message)
+        _set_up_again(step, run)
+
+
+def _set_up_again(step: Step, run: Run) -> None:
+    step.note(outcome=None)
+    if run.is_confirmed:
+        step.back_off(run.created_at, run.message)
+    else:
+        step.take_unconfirmed_loss(run.created_at, run.message)

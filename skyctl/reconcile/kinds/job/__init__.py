@@ -1,0 +1,1 @@
+"""The steps of a Job, a sweep and a schedule. Replicas and gateways run as Jobs too."""

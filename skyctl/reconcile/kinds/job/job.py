@@ -1,0 +1,279 @@
+"""A Job runs to its end, through lost nodes, and has one outcome for each generation."""
+
+from dataclasses import replace
+
+from skyctl.model.observed import Present, Unknown
+from skyctl.model.resource import Resource, Status, Wait
+from skyctl.model.unit import Phase, Run, Unit
+from skyctl.placement.requests import Ask, Impossible, Machine, Queued, Seats
+from skyctl.reconcile.kinds.job import serving
+from skyctl.reconcile.kinds.shared import preconditions, runs, units
+from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
+from skyctl.spec.models.manifest import Group, Job
+from skyctl.spec.models.resources import JobRecovery
+from skyctl.spec.values import duration_text, seconds_in
+
+_CANCELLED = "it was cancelled"
+_OUTLIVED = "the primary Jobs of its group have ended"
+
+
+def advance(step: Step) -> None:
+    address = step.resource.address
+    if step.accepted.deleting and not preconditions.may_delete(step):
+        return
+    for run in step.world.runs_of(address):
+        if run.is_live:
+            for own in step.world.units_of(address):
+                units.refreshed(step, own)
+            run, wait, message = runs.follow(step, run, _reason_to_stop(step, run))
+            if run.is_live:
+                _say_live(step, run, wait, message)
+                return
+            _take_result(step, run)
+        runs.collect(step, run)
+        _say_between(step, Wait.DRIVER)
+        return
+    if not step.progress.outcome:
+        if step.is_cancelled:
+            step.conclude(Status.CANCELLED, "before it ran")
+        elif fault := _fault(step):
+            step.conclude(Status.FAILED, fault)
+        elif _has_outlived_its_group(step):
+            step.conclude(Status.SUCCEEDED, _OUTLIVED)
+    unit = step.unit
+    if unit and not _is_wanted(step, unit):
+        # A successor waits for this, so no rank of the old attempt can meet the new one.
+        units.release(step, unit)
+        _say_between(step, Wait.DRIVER)
+    elif step.accepted.deleting:
+        step.forget = True
+    elif step.progress.outcome:
+        _say_between(step, Wait.NOTHING)
+    elif preconditions.may_start(step, _waiting_status(step)):
+        _start(step, unit)
+    elif unit and step.progress.wait in (Wait.DEPENDENCY, Wait.PERSON):
+        # It would cost for as long as that lasts, and may hold the very budget that it waits for.
+        units.release(step, unit)
+        step.note(wait=Wait.DRIVER)
+
+
+def without_sight(step: Step, unknown: Unknown) -> None:
+    """A Job waits for its nodes to be seen again. It may still be running there, so it moves only if that was asked."""
+    address, unit = step.resource.address, step.unit
+    is_unwanted = step.progress.outcome or step.accepted.deleting or step.is_cancelled
+    may_move = unknown.may_move or _asks_recovery(step) or serving.server_of(step) is not None
+    is_overdue = unit is not None and unknown.grace is not None and unknown.lasted >= unknown.grace
+    if is_overdue and not is_unwanted:
+        # With nowhere else to run, giving up would only throw away what the host may yet bring back.
+        step.ask = units.basic_ask(step) if may_move and step.situation.answer is None else None
+        is_overdue = isinstance(step.situation.answer, Machine | Queued)
+    if unit and unknown.grace is not None and is_overdue:
+        message = f"its host did not answer for {duration_text(round(unknown.grace))}"
+        for run in step.world.runs_of(address):
+            if run.is_live:
+                run = replace(run, status=Status.LOST, is_confirmed=True, message=message, ended_at=step.now)
+                _take_result(step, run)
+            step.put_run(run, collected=True)
+        step.effect = Effect(Verb.ABANDON, step.put_unit(unit, phase=Phase.DELETING))
+        _say_between(step, Wait.DRIVER)
+    elif step.progress.outcome and not step.accepted.deleting:
+        step.say(step.progress.outcome, Wait.PERSON, f"its nodes could not be released: {unknown.reason}")
+    elif unit is None or unknown.grace is None or is_unwanted:
+        step.cannot_look(unknown)
+    elif may_move:
+        after = duration_text(round(unknown.grace))
+        outlook = "nowhere else could run it" if step.situation.answer else f"recovered elsewhere if this lasts {after}"
+        step.say(Status.UNKNOWN, Wait.QUEUE, f"{outlook}: {unknown.reason}")
+    else:
+        outlook = "it may still be running, so it moves only by `skyctl cancel` and then `skyctl retry`"
+        step.cannot_look(replace(unknown, reason=f"{outlook}: {unknown.reason}"))
+
+
+def _asks_recovery(step: Step) -> bool:
+    return step.accepted.content.asks_recovery or step.manifest.states_recovery
+
+
+def _job(step: Step) -> Job:
+    assert isinstance(step.manifest, Job)
+    return step.manifest
+
+
+def _fault(step: Step) -> str:
+    return step.accepted.member.fault if step.accepted.member else ""
+
+
+def _waiting_status(step: Step) -> Status:
+    return Status.RECOVERING if step.progress.setbacks else Status.PENDING
+
+
+def _say_between(step: Step, wait: Wait) -> None:
+    if step.accepted.deleting:
+        step.say(Status.DELETING, wait)
+    else:
+        step.say(step.progress.outcome or _waiting_status(step), wait, step.progress.outcome_message)
+
+
+def _say_live(step: Step, run: Run, wait: Wait, message: str) -> None:
+    if step.accepted.deleting:
+        step.say(Status.DELETING, wait)
+    elif run.generation != step.accepted.generation and not run.stop_reason:
+        blocked = step.situation.missing and run.generation < step.accepted.stop_before
+        message = preconditions.lacking(step) if blocked else "the new spec starts when this run ends"
+        step.say(run.status, Wait.PERSON if blocked else wait, message)
+    elif not run.stop_reason and runs.has_lost_a_node(step, run):
+        step.say(Status.RECOVERING, wait, "a node was lost" if run.is_confirmed else message or "it was cut short")
+    else:
+        step.say(run.status, wait, message or (f"attempt {run.attempt}" if run.attempt > 1 else ""))
+
+
+def _reason_to_stop(step: Step, run: Run) -> str:
+    host = step.world.units.get(run.unit)
+    if step.accepted.deleting:
+        return "it was deleted"
+    if step.is_cancelled:
+        return _CANCELLED
+    if fault := _fault(step):
+        return fault
+    # A new spec that cannot start yet, for want of a secret, stops nothing.
+    if run.generation < step.accepted.stop_before and not step.situation.missing:
+        return "its spec was replaced"
+    if host and host.phase is Phase.DRAINING:
+        return f"{host.address} was stopped or replaced"
+    return _OUTLIVED if _has_outlived_its_group(step) else ""
+
+
+def _take_result(step: Step, run: Run) -> None:
+    if run.generation != step.accepted.generation or step.progress.outcome:
+        return
+    if server := serving.server_of(step):
+        serving.take_result(step, server, run)
+        return
+    recovery = step.manifest.resources.candidates[0].job_recovery
+    may_restart = run.status is Status.FAILED and not run.final
+    if run.status is Status.SUCCEEDED or run.stop_reason == _OUTLIVED:
+        step.conclude(Status.SUCCEEDED, run.message)
+    elif step.is_cancelled and run.status in (Status.CANCELLED, Status.LOST, Status.UNKNOWN):
+        step.conclude(Status.CANCELLED)
+    elif run.status is Status.UNKNOWN:
+        step.conclude(Status.UNKNOWN, f"{run.message}, so it runs again only by `skyctl retry`")
+    elif run.status is Status.LOST:
+        _recover(step, run, recovery)
+    elif run.status is Status.CANCELLED or (may_restart and run.exit_code in recovery.recover_on_exit_codes):
+        step.back_off(run.created_at, run.message)
+    elif may_restart and step.progress.restarts < recovery.max_restarts_on_errors:
+        restarts = step.progress.restarts + 1
+        step.note(restarts=restarts)
+        step.back_off(run.created_at, f"{run.message}; restart {restarts} of {recovery.max_restarts_on_errors}")
+    else:
+        step.conclude(run.status, run.message)
+
+
+def _recover(step: Step, run: Run, recovery: JobRecovery) -> None:
+    if run.is_confirmed:
+        step.back_off(run.created_at, run.message)
+    else:
+        step.take_unconfirmed_loss(run.created_at, run.message, recovery.max_restarts_on_errors)
+    unit = step.world.units.get(run.unit)
+    if unit and run.delivered and recovery.strategy == "FAILOVER":
+        step.note(prefer=unit.region)
+    elif unit:
+        step.shun(unit, unit.region)
+
+
+def _is_wanted(step: Step, unit: Unit) -> bool:
+    """Only a sound unit that was made for this attempt, and has yet to run it."""
+    return not (
+        step.accepted.deleting
+        or step.progress.outcome
+        or step.situation.missing
+        or _job(step).runs_on
+        or unit.used
+        or unit.is_leaving
+        or unit.generation != step.accepted.generation
+        or units.is_broken(step, unit)
+    )
+
+
+def _start(step: Step, unit: Unit | None) -> None:
+    attempt = step.progress.attempts + 1
+    step.say(Status.STARTING, Wait.DRIVER, f"attempt {attempt}" if attempt > 1 else "")
+    if unit:
+        if unit := units.arrived(step, unit):
+            port = serving.port_on(step, unit)
+            runs.begin(step, step.put_unit(unit, used=True), dict(enumerate(unit.shares)), port=port)
+        return
+    ask = replace(units.basic_ask(step), group=step.accepted.group, group_size=_starting_together(step))
+    if target := _job(step).runs_on:
+        _take_seats(step, ask, target)
+        return
+    ask = serving.placed(step, ask)
+    if not isinstance(grant := units.granted(step, ask, _waiting_status(step), Status.FAILED_NO_RESOURCE), Machine):
+        return
+    if grant.offers[0].instance_type and (holder := _holder_of_volume(step)):
+        step.say(_waiting_status(step), Wait.QUEUE, f"waiting for {holder}, as its Volume serves one machine at a time")
+    else:
+        units.create(step, grant, port=serving.held_port(step))
+
+
+def _holder_of_volume(step: Step) -> str:
+    """Another Job whose rented machine has one of its Volumes. A machine of its own would be billed for the wait."""
+    wanted = set(step.manifest.volume_addresses)
+    for unit in step.world.units.values() if wanted else ():
+        other = step.world.resources.get(unit.address) if unit.rental and unit.address.startswith("job/") else None
+        if other and not wanted.isdisjoint(other.accepted.content.task.volume_addresses):
+            return other.address
+    return ""
+
+
+def _take_seats(step: Step, ask: Ask, target: str) -> None:
+    other, answer = step.world.resources[target], step.situation.answer
+    pool = target if other.kind == "pool" else ""
+    posts = other.progress.fleet.posts if other.progress.fleet else {}
+    holders = [f"{pool}/{number}" for number, post in posts.items() if post.is_ready] if pool else [target]
+    hosts = tuple(unit.id for holder in holders for unit in step.world.units_of(holder) if _takes_guests(step, unit))
+    # A worker may have been given up since the ask, and one that is still to come may be larger.
+    is_too_soon = pool and isinstance(answer, Impossible) and other.wait is not Wait.NOTHING
+    if not hosts or is_too_soon or (isinstance(answer, Seats) and answer.host not in hosts):
+        step.say(_waiting_status(step), Wait.QUEUE if pool else Wait.DRIVER, f"waiting for {target}")
+    elif isinstance(
+        grant := units.granted(
+            step, replace(ask, hosts=hosts, pool=pool), _waiting_status(step), Status.FAILED_NO_RESOURCE
+        ),
+        Seats,
+    ):
+        runs.begin(step, step.world.units[grant.host], grant.shares)
+    step.note(queued=int(bool(pool) and step.progress.wait is Wait.QUEUE))
+
+
+def _takes_guests(step: Step, unit: Unit) -> bool:
+    view = step.situation.views.get(unit.id) if unit.phase is Phase.READY else None
+    return isinstance(view, Present) and view.is_whole and not (view.halted or view.is_coming)
+
+
+def _starting_together(step: Step) -> int:
+    """How many of its group have yet to start. One that is being recovered starts again by itself."""
+
+    def has_yet_to_start(member: Resource) -> bool:
+        generation = member.accepted.generation
+        held: list[Unit | Run] = [*step.world.units_of(member.address), *step.world.runs_of(member.address)]
+        recovering = member.progress.setbacks and member.progress.generation == generation
+        started = recovering or any(item.generation == generation for item in held)
+        return not (started or member.outcome or member.accepted.deleting)
+
+    if step.progress.setbacks:
+        return 1
+    return max(1, sum(map(has_yet_to_start, step.world.group_of(step.resource))))
+
+
+def _group(resource: Resource) -> Group | None:
+    manifest = resource.accepted.content.manifest
+    return manifest.group if isinstance(manifest, Job) else None
+
+
+def _has_outlived_its_group(step: Step) -> bool:
+    group = _job(step).group
+    if group is None or group.primary:
+        return False
+    primaries = [other for other in step.world.group_of(step.resource) if (theirs := _group(other)) and theirs.primary]
+    delay = seconds_in(group.termination_delay)
+    return bool(primaries) and all(other.outcome and step.now >= other.progress.ended_at + delay for other in primaries)

@@ -1,0 +1,99 @@
+"""How an owner makes, amends and removes its members. They are written with its step, and then step by themselves."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from skyctl.model.member import Member
+from skyctl.model.resource import Accepted, Content, Orders, Progress, Resource, Status, Wait
+from skyctl.reconcile.kinds.shared import preconditions
+from skyctl.reconcile.kinds.shared.step import Step
+
+_NEVER_STEPPED = -1
+
+
+def named(step: Step, name: object) -> Resource | None:
+    address = f"{step.resource.address}/{name}"
+    return step.members.get(address) or step.world.resources.get(address)
+
+
+def make(step: Step, name: object, member: Member, content: Content, version: str, needs: Iterable[str] = ()) -> None:
+    """A new member, or a new generation of one."""
+    address, old, owner = f"{step.resource.address}/{name}", named(step, name), step.accepted
+    generation = max(owner.generation, old.accepted.generation + 1 if old else 0)
+    # Ids follow from the owner's, so a state restored from a backup cannot start a member twice on a node.
+    number = int(hashlib.sha256(f"{owner.task_id}/{name}/{generation}".encode()).hexdigest()[:13], 16)
+    may_finish = old is not None and step.resource.kind == "job" and old.accepted.generation >= owner.stop_before
+    accepted = Accepted(
+        content,
+        tuple(needs),
+        version,
+        owner.upstream,
+        generation,
+        stop_before=old.accepted.stop_before if old and may_finish else generation,
+        task_id=f"{owner.task_id.rpartition('_')[0]}_{number}-0",
+        secret_digests=digests_for(step, content),
+        version=version,
+        member=member,
+    )
+    progress = old.progress if old else Progress(generation=generation, avoid=step.progress.avoid)
+    _put(step, Resource(address, step.resource.revision, accepted, Orders(), progress))
+
+
+def digests_for(step: Step, content: Content) -> dict[str, str]:
+    return {name: digest for name, digest in step.accepted.secret_digests.items() if name in content.task.secrets}
+
+
+def amend(step: Step, member: Resource, /, **changes: Any) -> None:
+    if any(getattr(member.accepted, key) != value for key, value in changes.items()):
+        _put(step, replace(member, accepted=replace(member.accepted, **changes)))
+
+
+def let_retry(step: Step, member: Resource) -> None:
+    _put(
+        step,
+        replace(member, revision=step.resource.revision, orders=replace(member.orders, retries=member.orders.starts)),
+    )
+
+
+def cancel(step: Step, member: Resource) -> None:
+    if not member.orders.cancelled:
+        _put(step, replace(member, orders=replace(member.orders, cancelled=True)))
+
+
+def remove(step: Step, member: Resource) -> None:
+    amend(step, member, deleting=True)
+
+
+def _put(step: Step, member: Resource) -> None:
+    step.members[member.address] = replace(member, progress=replace(member.progress, revision=_NEVER_STEPPED))
+
+
+def delete_owner(step: Step) -> None:
+    if not preconditions.may_delete(step):
+        return
+    members = step.world.members_of(step.resource.address)
+    for member in members:
+        remove(step, member)
+    if step.progress.fleet:  # a manifest that comes back starts afresh
+        step.note_fleet(stable=None, admitted="", posts={})
+    step.forget = not members
+    step.say(Status.DELETING, Wait.DRIVER)
+    speak_for(step, members, Status.DELETING)
+
+
+def speak_for(step: Step, members: Iterable[Resource], status: Status) -> bool:
+    """Says so, if a member cannot go on without a person, or cannot be looked at."""
+    for member in members:
+        if member.wait is Wait.PERSON or (member.is_current and member.status is Status.UNKNOWN):
+            step.note(lacks_secret=member.progress.lacks_secret)
+            is_blind = member.status is Status.UNKNOWN
+            step.say(Status.UNKNOWN if is_blind else status, member.wait, told(member, member.progress.message))
+            return True
+    return False
+
+
+def told(member: Resource, message: str) -> str:
+    name = member.address.rpartition("/")[2]
+    return f"its {name}: {message}" if name == member.role else f"{member.role} {name}: {message}"

@@ -1,0 +1,148 @@
+"""Seeing a run through, on all its ranks, for any kind."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from skyctl.model.capacity import Capacity
+from skyctl.model.observed import Ending, NodeReport, Present, Rank, Stage
+from skyctl.model.resource import Status, Wait
+from skyctl.model.unit import Run, Unit
+from skyctl.reconcile.kinds.shared.endings import judged, may_have_reached, ranks_in, reports_on
+from skyctl.reconcile.kinds.shared.links import links_for
+from skyctl.reconcile.kinds.shared.preconditions import lacking
+from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
+from skyctl.reconcile.kinds.shared.units import note_on
+
+_TIDYING_SECONDS = 1
+
+
+def begin(step: Step, unit: Unit, shares: Mapping[int, Capacity], setup_only: bool = False, port: int = 0) -> None:
+    attempt = step.progress.attempts + 1
+    step.note(attempts=attempt)
+    if step.manifest.bucket_mounts:
+        unit = step.put_unit(step.units.get(unit.id, unit), has_buckets=True)
+    # The id follows from the attempt, so even a state restored from a backup cannot start one twice on a disk.
+    series = hashlib.sha256(step.accepted.task_id.encode()).hexdigest()[:10]
+    run = Run(
+        id=f"{series}-{attempt}",
+        address=step.resource.address,
+        unit=unit.id,
+        generation=step.accepted.generation,
+        attempt=attempt,
+        ranks=tuple(shares),
+        shares=tuple(shares.values()),
+        created_at=step.now,
+        setup_only=setup_only,
+        mounts_only=step.progress.remounts == unit.id,
+        port=port,
+        links=links_for(step.owner or step.resource, unit, step.world),
+    )
+    if not _is_coming(step, step.put_run(run)):
+        _deliver(step, unit, run)
+
+
+def _deliver(step: Step, unit: Unit, run: Run) -> None:
+    """The disks are recorded first. A crash may leave the delivery unrecorded, and its claim goes with the disk."""
+    disks = tuple(report.disk if report else "" for report in _reports(step, run))
+    step.effect = Effect(Verb.DELIVER, unit, step.put_run(run, disks=disks if any(disks) else ()))
+
+
+def _is_coming(step: Step, run: Run) -> bool:
+    """A node that names its disk can take a new run while it sets itself up, or no edit could mend a hung setup."""
+    return any(
+        report and report.is_coming and (not report.disk or may_have_reached(run, index, report))
+        for index, report in enumerate(_reports(step, run))
+    )
+
+
+def _reports(step: Step, run: Run) -> list[NodeReport | None]:
+    return reports_on(run, step.view(run.unit))
+
+
+def ranks_of(step: Step, run: Run) -> list[Rank]:
+    ranks = ranks_in(run, step.resource, step.world, step.view(run.unit), run.id in step.situation.watched)
+    is_ending = run.stop_reason or any(rank.ending not in (None, Ending.OK) for rank in ranks)
+    for index, report in enumerate(_reports(step, run)):
+        is_unread = report and report.is_asleep and not ranks[index].over and _is_unwanted(step, ranks)
+        never_starts = report and report.is_bare and is_ending and ranks[index] == Rank()
+        if is_unread or never_starts:
+            ranks[index] = Rank(ending=Ending.STOPPED, over=True)
+    return ranks
+
+
+def _is_unwanted(step: Step, ranks: Sequence[Rank]) -> bool:
+    """Whether a result would change nothing, so that no node is started to read it."""
+    return step.accepted.deleting or step.is_cancelled or any(rank.ending is Ending.LOST for rank in ranks)
+
+
+def is_unclaimed(step: Step, run: Run) -> bool:
+    """Only its nodes can say so, as a delivery may have landed with its reply lost."""
+    return not run.delivered and all(report and report.ranks.get(run.id) == Rank() for report in _reports(step, run))
+
+
+def has_lost_a_node(step: Step, run: Run) -> bool:
+    return any(rank.ending is Ending.LOST for rank in ranks_of(step, run))
+
+
+def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]:
+    """One step of a live run. Gives the run as it now is, what it waits for, and a message."""
+    ranks = ranks_of(step, run)
+    went_wrong = any(rank.ending not in (None, Ending.OK) for rank in ranks)
+    if any(rank.is_confirmed for rank in ranks):  # a provider may forget that before the other ranks have ended
+        run = step.put_run(run, is_confirmed=True)
+    if all(rank.over for rank in ranks):
+        return step.put_run(judged(run, ranks, note_on(step, run.unit)), ended_at=step.now), Wait.DRIVER, ""
+    unit, reports = step.units.get(run.unit) or step.world.units[run.unit], _reports(step, run)
+    if any(report and report.is_asleep and not rank.over for report, rank in zip(reports, ranks, strict=True)):
+        step.effect = Effect(Verb.ROUSE, unit, run)
+        return run, Wait.DRIVER, "its node has stopped, and its result has yet to be read"
+    if stop_reason and not (run.stop_reason or went_wrong):
+        run = step.put_run(run, stop_reason=stop_reason)
+    if run.stop_reason or went_wrong or all(rank.ending for rank in ranks):
+        left = tuple(
+            index for index, report in enumerate(reports) if report and not (report.is_bare or ranks[index].over)
+        )
+        # A lone rank that has only just ended is tidying up by itself.
+        is_tidying = len(ranks) == 1 and ranks[0].ended_at > 0 and 0 <= step.now - ranks[0].ended_at < _TIDYING_SECONDS
+        # A node that has forgotten the run must not record it as one that never started.
+        was_sent = any(report and may_have_reached(run, index, report) for index, report in enumerate(reports))
+        if left and not is_tidying:
+            step.effect = Effect(Verb.END, unit, replace(run, delivered=was_sent), left)
+        why = run.stop_reason or (judged(run, ranks, "").message if went_wrong and len(ranks) > 1 else "")
+        return run, Wait.DRIVER, f"stopping: {why}" if why else ""
+    stage = min(rank.stage for rank in ranks)
+    if stage is Stage.UNCLAIMED:
+        if run.generation != step.accepted.generation:
+            return follow(step, run, "its spec was replaced")
+        if _is_coming(step, run):
+            note = note_on(step, run.unit)
+            return run, Wait.QUEUE if note else Wait.DRIVER, note
+        if step.situation.missing:
+            return run, Wait.PERSON, lacking(step)
+        _deliver(step, unit, run)
+        return step.runs[run.id], Wait.DRIVER, ""
+    run = step.put_run(run, delivered=True, status=Status.RUNNING if stage is Stage.RUNNING else Status.STARTING)
+    if stage is Stage.RUNNING:
+        return run, Wait.NODES, ""
+    # Ranks on one host see each other get ready. Others need the driver to tell them.
+    need_telling = len({unit.nodes[node].host for node in run.ranks}) > 1
+    if stage is Stage.READY and need_telling:
+        step.effect = Effect(Verb.RELEASE, unit, run)
+    if stage is Stage.SETUP and step.manifest.setup:
+        return run, Wait.DRIVER if need_telling else Wait.NODES, "running setup"
+    return run, Wait.DRIVER, ""
+
+
+def collect(step: Step, run: Run) -> None:
+    view = step.view(run.unit)
+    # A stopped node may have to be started for its log, which a resource that is going has no use for.
+    is_worth_it = isinstance(view, Present) and not (step.accepted.deleting and view.unit.halted_at)
+    # A node that is gone may have left the end of its log with its result.
+    has_logs = any(
+        each and (not each.is_gone or each.ranks.get(run.id, Rank()).ended_at) for each in _reports(step, run)
+    )
+    if is_worth_it and has_logs:
+        step.effect = Effect(Verb.COLLECT, step.world.units[run.unit], run)
+    else:
+        step.put_run(run, collected=True)

@@ -1,0 +1,186 @@
+"""Getting a unit and giving it back, for any kind."""
+
+import re
+from dataclasses import replace
+
+from skyctl.model.capacity import Offer
+from skyctl.model.member import Role
+from skyctl.model.observed import Absent, Present, Unknown, View
+from skyctl.model.resource import Status, Wait
+from skyctl.model.unit import Phase, Rental, Unit, VolumeSpec
+from skyctl.placement.fit import machine_image_for, room_for_jobs
+from skyctl.placement.requests import Ask, Impossible, Machine, Queued, Seats, Unsure
+from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
+
+
+def basic_ask(step: Step) -> Ask:
+    task = step.manifest
+    volumes = [
+        unit for need in step.accepted.needs if need in task.volume_addresses for unit in step.world.units_of(need)
+    ]
+    return replace(
+        Ask.of(task, volumes),
+        address=step.resource.address,
+        age=step.resource.revision,
+        has_nodes=step.resource.role is not Role.ENDPOINT,
+        is_overhead=step.resource.role is Role.GATEWAY,
+        prefer=step.progress.prefer,
+        avoid=step.progress.avoid,
+        turn=step.accepted.member.number if step.accepted.member else 0,
+    )
+
+
+def granted(step: Step, ask: Ask, waiting: Status, impossible: Status) -> Machine | Seats | None:
+    """The capacity, once it is granted. Until then the step asks, or says why it has none."""
+    match answer := step.situation.answer:
+        case None:
+            step.ask = ask
+        case Queued(message, on_group, on_budget):
+            if on_budget and not step.resource.progress.is_over_budget:
+                step.events.append(("OVER_BUDGET", message))
+            step.note(is_over_budget=on_budget)
+            step.say(waiting, Wait.DEPENDENCY if on_group else Wait.QUEUE, message)
+        case Unsure(message):
+            step.cannot_look(Unknown(message))
+        case Impossible(message):
+            step.conclude(impossible, message)
+            step.say(impossible, Wait.NOTHING, message)
+        case _:
+            step.note(is_over_budget=False)
+            return answer
+    return None
+
+
+def request(step: Step, ask: Ask, status: Status, volume: VolumeSpec | None = None, serves: int = 0) -> None:
+    """Creates the unit once it is granted, and is then left with `status`."""
+    if isinstance(grant := granted(step, ask, Status.PENDING, Status.FAILED), Machine):
+        create(step, grant, volume, serves)
+        step.say(status, Wait.DRIVER)
+
+
+def create(step: Step, machine: Machine, volume: VolumeSpec | None = None, serves: int = 0, port: int = 0) -> None:
+    marks, offer = replace(step.situation.marks, spec_hash=step.accepted.identity), machine.offers[0]
+    shares = () if volume or serves else machine.shares
+    slug = re.sub(r"[^a-z0-9]+", "-", step.manifest.name.lower())[:30].strip("-")
+    unit = Unit(
+        id=f"{slug}-{marks.token[:10]}",
+        address=step.resource.address,
+        provider=offer.provider,
+        infra=offer.place,
+        scopes=tuple(each.scope for each in machine.offers),
+        marks=marks,
+        shares=shares,
+        room=room_for_jobs(shares, machine.offers),
+        image=machine.image,
+        volume=volume,
+        serves=serves,
+        shares_host=not offer.schedules_itself,
+        port=port,
+        generation=step.accepted.generation,
+        hardware=step.accepted.hardware,
+        created_at=step.now,
+        hourly_cost=machine.hourly_cost,
+        rental=_rental(step, machine) if shares else None,
+        labels=dict(machine.candidate.labels) if machine.candidate else {},
+    )
+    step.effect = Effect(Verb.CREATE, step.put_unit(unit))
+
+
+def _rental(step: Step, machine: Machine) -> Rental | None:
+    offer, wish = machine.offers[0], machine.candidate
+    if not (offer.instance_type and wish):
+        return None
+    stops_itself = step.resource.runs_as_job or wish.autostop is not None
+    disk, ports = (wish.disk_size, wish.disk_tier), tuple(wish.ports or ())
+    return Rental(
+        offer.instance_type,
+        offer.is_spot,
+        machine_image_for(wish, offer),
+        *disk,
+        ports,
+        step.manifest.config,
+        stops_itself,
+    )
+
+
+def offer_of(unit: Unit) -> Offer | None:
+    """A rented unit starts again as it was, whatever the catalog says by now."""
+    if unit.rental is None:
+        return None
+    share, cost = unit.shares[0], unit.hourly_cost and unit.hourly_cost / len(unit.shares)
+    return Offer(
+        unit.provider,
+        unit.infra,
+        unit.scopes[0],
+        share,
+        share,
+        hourly_cost=cost,
+        schedules_itself=True,
+        has_volumes=True,
+        instance_type=unit.rental.instance_type,
+        is_spot=unit.rental.is_spot,
+    )
+
+
+def arrived(step: Step, unit: Unit) -> Unit | None:
+    """The unit, once a sweep has shown it. Until then its create is repeated: it may have been made, and be late."""
+    if unit.phase is not Phase.CREATING:
+        return unit
+    view = step.view(unit.id)
+    if isinstance(view, Present):
+        return step.put_unit(unit, phase=Phase.READY, nodes=view.unit.nodes, scopes=view.unit.scopes)
+    step.effect = Effect(Verb.CREATE, unit)
+    return None
+
+
+def refreshed(step: Step, unit: Unit) -> Unit:
+    """As the provider gives it now: a pod has no address at first, and a cluster may be reached by another way."""
+    view = step.view(unit.id)
+    if not isinstance(view, Present):
+        return unit
+    return step.put_unit(
+        unit,
+        nodes=view.unit.nodes,
+        endpoints=view.unit.endpoints,
+        reached_by=view.unit.reached_by,
+        scopes=view.unit.scopes,
+        halted_at=view.unit.halted_at,
+    )
+
+
+def note_on(step: Step, unit: str) -> str:
+    view = step.view(unit)
+    return view.unit.note if isinstance(view, Present) else ""
+
+
+def is_broken(step: Step, unit: Unit) -> bool:
+    view = step.view(unit.id)
+    return unit.phase is not Phase.CREATING and not (isinstance(view, Present) and view.is_whole)
+
+
+def awaits_approval(step: Step, unit: Unit) -> bool:
+    """Says so, if a Volume's or a Bucket's data is gone and no plan has approved an empty one (P13)."""
+    if step.accepted.deleting or not is_vanished(unit, step.view(unit.id)) or unit.hardware != step.accepted.hardware:
+        return False
+    if step.resource.progress.status is not Status.LOST:
+        step.drifted("it is gone with its data")
+    step.say(Status.LOST, Wait.PERSON, "it is gone with its data; restore it, or have `skyctl apply` make an empty one")
+    return True
+
+
+def is_vanished(unit: Unit, view: View | None) -> bool:
+    """Of a Volume or a Bucket that skyctl would make again. One that is only borrowed is waited for."""
+    spec = unit.volume or unit.bucket
+    was_there = unit.phase is not Phase.CREATING and not unit.is_leaving
+    return spec is not None and not spec.is_borrowed and was_there and isinstance(view, Absent)
+
+
+def release(step: Step, unit: Unit) -> None:
+    """One step of deleting it. It is forgotten only when the delete has returned and a later sweep agrees (P5)."""
+    unit = refreshed(step, unit)
+    if unit.phase is Phase.DELETED and not isinstance(step.view(unit.id), Present):
+        step.put_unit(unit, phase=Phase.GONE)
+    else:
+        step.effect = Effect(
+            Verb.DELETE, unit if unit.phase is Phase.DELETED else step.put_unit(unit, phase=Phase.DELETING)
+        )

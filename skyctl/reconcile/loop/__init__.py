@@ -1,0 +1,1 @@
+"""The driver: it observes, steps each resource, commits, and starts the effects."""

@@ -1,0 +1,1 @@
+"""Reads what the providers have, and matches it with state."""

@@ -1,0 +1,145 @@
+"""Keeps two states from driving one unit.
+
+A unit's marks say which state has it, and its driver renews that now and then. A state that finds another named there
+leaves the unit alone. That covers a copy of a state, which knows the same tokens, and a state that was taken over.
+"""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from skyctl.model.observed import Observation, Present
+from skyctl.model.provider import Markable, Provider
+from skyctl.model.unit import Custody, Phase, Unit
+from skyctl.node.operator import in_parallel
+from skyctl.reconcile.session import Session
+from skyctl.spec.models.infra import LOCAL
+
+RENEW_SECONDS = 300
+_RETRY_SECONDS = 30
+_MOST_AT_ONCE = 32  # the look that they follow waits for them
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """This state's custody, with the times from its `Lineage`."""
+
+    custody: Custody
+    inherits_until: float = 0
+    backed_up_at: float = 0
+
+
+def custody_of(session: Session) -> Custody:
+    """What a unit would say if this session's state made it now. That state may not exist yet."""
+    from skyctl.state.lease import actor  # a plan with no state imports nothing that reads one
+    from skyctl.state.place import place_of, storage_id
+
+    store, user = session.store(), actor()
+    ids = (store.state_id, storage_id(store.database)) if store else ("", "")
+    return Custody(*place_of(session.project.state_location), *ids, user, user, time.time())
+
+
+def standing_of(session: Session) -> Standing:
+    if (store := session.store()) is None:
+        return Standing(custody_of(session))
+    from skyctl.state.lineage import lineage_of
+
+    lineage = lineage_of(store)
+    return Standing(custody_of(session), lineage.inherits_until, lineage.backed_up_at)
+
+
+def is_ours(found: Custody, here: Standing) -> bool:
+    """Whether `found` names this state, one that was lost in its place, or this one before a move or a restore."""
+    if found.is_at(here.custody):
+        return True
+    return found.state_id == here.custody.state_id and (found.driven_at <= here.inherits_until or _has_left(found))
+
+
+def _has_left(found: Custody) -> bool:
+    from skyctl.state.place import this_machine
+
+    if found.machine != this_machine() or not os.path.isabs(found.location):
+        return False
+    try:
+        os.stat(found.location)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)  # another user's folder may be closed to us
+    return False
+
+
+def may_recover(orphan: Unit, here: Standing) -> bool:
+    """Whether no other state can be using it."""
+    if found := orphan.marks.custody:
+        return is_ours(found, here)
+    # An older skyctl noted no custody. What it ran on `local` is at least this user's, on this machine.
+    return orphan.provider == LOCAL or orphan.marks.state_id == here.custody.state_id
+
+
+def with_latest_custody(seen: Unit, recorded: Unit) -> Unit:
+    """A part of a unit that could not be marked, like a pod that outlives its Service, still names an earlier state."""
+    found, known = seen.marks.custody, recorded.marks.custody
+    is_outdated = found and known and found.driven_at < known.driven_at and not found.is_at(known)
+    return replace(seen, marks=recorded.marks) if is_outdated else seen
+
+
+def is_taken(provider: Provider, unit: Unit, here: Standing | None) -> bool:
+    """Whether another state has a unit that this one records. `unit` is as a sweep gave it."""
+    found = unit.marks.custody
+    return bool(found and here and not is_ours(found, here) and can_mark(provider, unit))
+
+
+def can_mark(provider: Provider, unit: Unit) -> bool:
+    return isinstance(provider, Markable) and not (unit.volume and unit.volume.is_borrowed)
+
+
+def in_custody(unit: Unit, here: Custody) -> Unit:
+    before = unit.marks.custody or replace(here, made_by="", driven_at=0)
+    moment = max(here.driven_at, before.driven_at + 0.001)  # the later one counts, and clocks may differ
+    return replace(unit, marks=replace(unit.marks, custody=replace(here, made_by=before.made_by, driven_at=moment)))
+
+
+def renewing(
+    look: Callable[[], Observation],
+    provider: Provider | None,
+    units: Mapping[str, Unit],
+    here: Standing | None,
+    tried: dict[str, float],
+) -> Observation:
+    """Looks, and then notes on the units that this state drives them. `tried` is kept from one call to the next."""
+    observation = look()
+    if not (provider and here):
+        return observation
+    now, views = time.monotonic(), observation.views
+    for key in [key for key, at in tried.items() if now - at > _RETRY_SECONDS]:
+        del tried[key]
+    settled = (Phase.READY, Phase.STOPPED)
+    seen = (view.unit for key, view in views.items() if isinstance(view, Present) and units[key].phase in settled)
+    due = [unit for unit in seen if unit.id not in tried and _is_due(unit, here) and can_mark(provider, unit)]
+
+    def mark(unit: Unit) -> None:
+        assert isinstance(provider, Markable)
+        tried[unit.id] = now
+        with suppress(Exception):  # it is tried again later, and must not end the driving (P10)
+            provider.mark(in_custody(unit, here.custody))
+
+    in_parallel(mark, due[:_MOST_AT_ONCE])
+    return observation
+
+
+def _is_due(unit: Unit, standing: Standing) -> bool:
+    found, here = unit.marks.custody, standing.custody
+    if found is None or here.driven_at - found.driven_at > RENEW_SECONDS or found.driven_at < standing.backed_up_at:
+        return True
+    return (found.location, found.state_id, found.storage_id) != (here.location, here.state_id, here.storage_id)
+
+
+def changed_hands(units: Mapping[str, Unit], observation: Observation) -> list[Unit]:
+    """The records to update. Once a unit is gone, nothing else would show that replacing it is another state's job."""
+    lost = (seen for seen in observation.taken if seen.id in units and not units[seen.id].is_taken)
+    back = (view.unit for view in observation.views.values() if isinstance(view, Present))
+    return [
+        *(replace(units[seen.id], marks=seen.marks, is_taken=True) for seen in lost),
+        *(replace(units[s.id], marks=s.marks, is_taken=False) for s in back if s.id in units and units[s.id].is_taken),
+    ]

@@ -1,0 +1,148 @@
+"""Looks at the world: one sweep for each provider, and one probe for each host."""
+
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from skyctl.errors import SkyctlError
+from skyctl.model.observed import Absent, NodeReport, Observation, Present, Sweep, Unknown, View
+from skyctl.model.provider import NotSetUp, Provider, ProviderError, Stoppable
+from skyctl.model.unit import BUCKETS, Node, Phase, Run, Unit
+from skyctl.model.world import World
+from skyctl.node.operator import in_parallel, operator_of
+from skyctl.node.probe import Finding
+from skyctl.reconcile.observe.custody import Standing, is_taken, standing_of, with_latest_custody
+from skyctl.reconcile.observe.other_states import why_taken
+from skyctl.reconcile.session import Session
+from skyctl.spec.models.infra import is_within
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """What state holds on one provider: a copy, which another thread can use while the driver goes on."""
+
+    project: str
+    workspace: str
+    units: Mapping[str, Unit]  # with the tombstones
+    runs: Sequence[Run]
+    here: Standing | None = None
+
+
+def inventories(session: Session, world: World) -> dict[str, Inventory]:
+    """For each provider that is set up, or that state still has a unit on."""
+    if world.has_services:
+        session.providers.include_local()
+    if world.has_buckets:
+        session.providers.include(BUCKETS, session.buckets)
+    names = [*session.providers, *(unit.provider for unit in world.units.values())]
+    every_unit = world.tombstones | world.units
+    runs = [run for run in world.runs.values() if run.is_live]
+    owner = session.project.name, session.project.workspace
+    here = standing_of(session) if every_unit else None
+    return {
+        name: Inventory(*owner, {key: unit for key, unit in every_unit.items() if unit.provider == name}, runs, here)
+        for name in dict.fromkeys(names)
+    }
+
+
+def observe_all(session: Session, world: World, glance: bool = False) -> dict[str, Observation]:
+    known = inventories(session, world)
+    seen = in_parallel(lambda name: observe(name, session.providers.get(name), known[name], glance), known)
+    recorded = _recorded_by_now(session) if any(observation.orphans for observation in seen) else ()
+    return {
+        name: replace(observation, orphans=tuple(unit for unit in observation.orphans if unit.id not in recorded))
+        for name, observation in zip(known, seen, strict=True)
+    }
+
+
+def _recorded_by_now(session: Session) -> Container[str]:
+    """A live driver may have made units during the look. It records each before it makes it, so none is an orphan."""
+    with suppress(SkyctlError):  # `offers` looks too, and needs no state
+        if store := session.store():
+            return store.units()
+    return ()
+
+
+def all_views(observations: Mapping[str, Observation]) -> dict[str, View]:
+    return {unit: view for observation in observations.values() for unit, view in observation.views.items()}
+
+
+def observe(name: str, provider: Provider | None, known: Inventory, glance: bool = False) -> Observation:
+    try:
+        if provider is None:
+            raise NotSetUp(name)
+        return _observe(provider, known, glance)
+    except Exception as error:  # whatever went wrong, it could not look (P4), and others go on (P10)
+        reason = error.cause if isinstance(error, SkyctlError) else f"{name} failed: {error!r}"
+        unknown = Unknown(error.told if isinstance(error, ProviderError) else reason)
+        live = [key for key, unit in known.units.items() if not unit.is_buried]
+        return Observation(dict.fromkeys(live, unknown), unreachable={name: unknown.reason})
+
+
+def _observe(provider: Provider, known: Inventory, glance: bool) -> Observation:
+    gone = Phase.GONE  # there may be very many, and one matters only if it is seen again
+    sought = {key: unit for key, unit in known.units.items() if unit.phase is not gone}
+    sweep = provider.sweep(list(sought.values()))
+    found = {unit.id: unit for unit in sweep.units}
+    sought |= {key: known.units[key] for key in found.keys() - sought.keys() if key in known.units}
+    ours = {key: found[key] for key, unit in sought.items() if key in found and found[key].marks == unit.marks}
+    ours = {key: with_latest_custody(unit, sought[key]) for key, unit in ours.items()}
+    taken = {key: unit for key, unit in ours.items() if is_taken(provider, unit, known.here)}
+    taken |= {key: unit for key, unit in sought.items() if unit.is_taken and key not in found}
+    whole = {key: unit for key, unit in ours.items() if key not in taken and len(unit.nodes) == len(unit.shares)}
+    live = [unit for key, unit in whole.items() if not known.units[key].is_buried]
+    findings = _probe(provider, live, known.runs, glance)
+    views: dict[str, View] = {}
+    can_stop = isinstance(provider, Stoppable)
+    for key, unit in sought.items():
+        is_covered = sweep.scopes.issuperset(unit.scopes)
+        if key in taken:
+            views |= {} if unit.is_buried else {key: Unknown(why_taken(taken[key]))}
+        elif unit.is_buried:
+            if key in ours or (is_covered and unit.phase is Phase.ABANDONED):
+                views[key] = Present(ours[key]) if key in ours else Absent()
+        elif key in whole:
+            views[key] = _present(whole[key], findings, sweep.losses.get(key, ""), can_stop)
+        elif key in found and key not in ours:
+            views[key] = Unknown(f"the unit {key} now carries marks that are not ours")
+        else:
+            views[key] = Absent(sweep.losses.get(key, "")) if is_covered else _out_of_sight(unit, sweep)
+    owner = known.project, known.workspace
+    orphans = [u for u in sweep.units if u.id not in known.units and (u.marks.project, u.marks.workspace) == owner]
+    held = tuple(replace(unit, address=sought[key].address) for key, unit in taken.items() if key in views)
+    return Observation(views, tuple(orphans), sweep.offers, sweep.unreachable, sweep.market, sweep.warnings, held)
+
+
+def _out_of_sight(unit: Unit, sweep: Sweep) -> Unknown:
+    errors = {place: why for place, why in sweep.unreachable.items() if is_within(place, unit.infra)}
+    hosts = {node.machine for node in unit.nodes}
+    # Once its hosts are known, the trouble of another host in the pool explains nothing.
+    own = [
+        why for place, why in errors.items() if not hosts or place == unit.infra or place.rpartition("/")[2] in hosts
+    ]
+    own += (why for place, why in sweep.unreachable.items() if "/" in place and unit.infra.startswith(f"{place}/"))
+    if own:
+        return Unknown(own[0], sweep.grace.get(unit.id), may_move=unit.id in sweep.may_move)
+    missing = next(scope for scope in unit.scopes if scope not in sweep.scopes)
+    return Unknown(f"the unit {unit.id} is in {missing}, which cannot be seen from here")
+
+
+def _probe(provider: Provider, units: Sequence[Unit], runs: Sequence[Run], glance: bool) -> dict[Node, Finding]:
+    nodes_of = {unit.id: unit.nodes for unit in units}
+    wanted: dict[Node, list[str]] = {node: [] for unit in units for node in unit.nodes}
+    for run in runs:
+        for index in run.ranks if run.unit in nodes_of else ():
+            wanted[nodes_of[run.unit][index]].append(run.id)
+    operator = operator_of(provider)
+    return (operator.glance if glance else operator.probe)(wanted) if wanted else {}
+
+
+def _present(unit: Unit, findings: Mapping[Node, Finding], loss: str, can_stop: bool) -> View:
+    reports: list[NodeReport | None] = []
+    for finding in (findings[node] for node in unit.nodes):
+        if isinstance(finding, Unknown):
+            return finding
+        reports.append(finding)
+    times = [report.halted_at if report else 0 for report in reports]
+    unit = replace(unit, halted_at=max(times)) if times and all(times) else unit
+    return Present(unit, tuple(reports), loss, can_stop)

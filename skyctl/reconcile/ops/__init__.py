@@ -1,0 +1,1 @@
+"""What an operator does by hand: actions like `retry`, reaching nodes, and recovering a lost state."""

@@ -1,0 +1,1 @@
+"""Compares manifests with state, checks and prices the changes, and accepts them."""

@@ -1,0 +1,203 @@
+"""Makes a reviewed plan the accepted truth."""
+
+import secrets
+import time
+from collections.abc import Container, Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from skyctl.errors import SkyctlError
+from skyctl.model.change import Action, Change
+from skyctl.model.member import top_of
+from skyctl.model.resource import Accepted, Content
+from skyctl.model.sync import Source
+from skyctl.model.tree import Blobs, Layered, blobs_of
+from skyctl.model.world import World
+from skyctl.reconcile.credentials.handover import hand_over, readers, resealed, sealed_for_drivers
+from skyctl.reconcile.observe import other_states
+from skyctl.reconcile.plan.excludes import secret_files_of
+from skyctl.reconcile.plan.planning import Proposal
+from skyctl.reconcile.secrets.sealing import own_origin
+from skyctl.reconcile.secrets.values import needs_values, salted_digest
+from skyctl.reconcile.session import Session
+from skyctl.state.lease import actor
+from skyctl.state.sealed import WATCH_KEYS, Sealed, WatchKeys
+from skyctl.state.snapshots import Trimmed
+from skyctl.state.writer import Overtaken, Writer
+
+
+def check_acceptable(session: Session, proposal: Proposal) -> None:
+    """What would stop the plan, said before anyone is asked to approve it."""
+    changed = {change.address for change in proposal.plan.changes if not change.after.deleting}
+    claimed = changed | {item.renamed_from for key, item in proposal.request.desired.items() if key in changed}
+    if doubled := [unit for unit in proposal.orphans if top_of(unit.marks.address) in claimed]:
+        raise other_states.would_double(session, doubled)
+    touched = {address for change in proposal.plan.changes for address in (change.address, change.moved_from)}
+    if taken := [unit for unit in proposal.taken if top_of(unit.address) in touched]:
+        raise other_states.would_disturb(taken)
+    if proposal.plan.changes:
+        session.check_may_create_state()
+    for change in _of_desired(proposal, proposal.plan.changes):
+        if change.after.one_off and needs_values(change.after.content):
+            _check_can_seal(session, change.address, change.after.content)
+
+
+def _of_desired(proposal: Proposal, changes: Iterable[Change]) -> list[Change]:
+    """Without the deletes, and the renames of other people's one-offs."""
+    return [change for change in changes if change.address in proposal.request.desired and not change.after.deleting]
+
+
+def _check_can_seal(session: Session, address: str, content: Content) -> None:
+    stored = {name for name, source in content.manifest.secret_sources.items() if source and source.stored}
+    for what in session.secrets.values(address, content)[1]:
+        if not any(what.startswith(f"the secret {name} (") for name in stored):  # the driver may read those
+            fix = "A one-off gets its secrets and outside mounts from where it is run, so provide that here."
+            raise SkyctlError(f"{address} needs {what}", fix)
+    holder = store.lease.holder() if (store := session.store()) else None
+    if holder and not holder.key and not holder.is_this_process:
+        cause = f"an older skyctl is driving ({holder}), and would give {address} its own secrets and files"
+        raise SkyctlError(cause, "Start that again with this version.")
+
+
+def accept(session: Session, proposal: Proposal, source: Source | None = None) -> None:
+    """Raises Overtaken if something else was accepted since the plan was made."""
+    store, resources = session.writer(), proposal.world.resources
+    if proposal.state_id not in ("", store.state_id):
+        raise Overtaken
+    if proposal.plan.changes:
+        with_secrets = (c.after.content for c in proposal.plan.changes if c.after.content.may_have_secrets)
+        store.add_secret_files(secret_files_of(content.manifest for content in with_secrets))
+        own = {c.address: _submitted(session, store, c) for c in _of_desired(proposal, proposal.plan.changes)}
+        changes = tuple(replace(c, after=own.get(c.address, c.after)) for c in proposal.plan.changes)
+        with_new_files = [
+            c.after
+            for c in _of_desired(proposal, proposal.plan.changes)
+            if c.starts_afresh or c.after.content.files != resources[c.moved_from or c.address].accepted.content.files
+        ]
+        while True:
+            try:
+                blobs = keep_snapshots(store, with_new_files, proposal.blobs)
+            except KeyError:  # only state had it
+                raise Trimmed from None
+            sealed = _sealed_with(session, store, _of_desired(proposal, changes))
+            with suppress(Trimmed):  # a trim took some just now, and takes each only once
+                store.accept(replace(proposal.plan, changes=changes), proposal.world.serial, source, blobs, sealed)
+                break
+    changed = {change.address for change in proposal.plan.changes}
+    # The environment of a command that reads no manifests is not meant for their resources.
+    planned = {key for key, item in proposal.request.desired.items() if not item.one_off}
+    unchanged = planned - changed
+    for address in proposal.request.desired.keys() - planned - changed:
+        take_secrets_as_they_are(session, address)
+    if _with_new_digests(session, store, proposal.world, unchanged):  # seldom, so state is not read again for it
+        _catch_up_on_secrets(session, store, unchanged)
+    if not store.lease.me.is_watch and (handed_over := unchanged & store.all_sealed().keys()):
+        world = store.world()
+        with suppress(Overtaken, Trimmed):  # the next apply does it
+            hand_over(session, filter(None, map(world.resources.get, handed_over)), world.revision)
+
+
+def _submitted(session: Session, store: Writer, change: Change) -> Accepted:
+    after = change.after
+    submitter = actor() if change.starts_afresh or after.one_off else after.submitter
+    return _with_digests(session, store, change.address, replace(after, submitter=submitter))
+
+
+def _sealed_with(session: Session, store: Writer, changes: Iterable[Change]) -> dict[str, Sealed | None]:
+    """A one-off's values are always sealed, and those of a manifest if another process may come to drive it."""
+    holder, before = store.lease.claimant(), store.all_sealed()
+    is_following = holder is not None and not holder.is_this_process
+    if store.lease.me.is_watch:
+        is_wanted = is_following and holder is not None and holder.is_watch
+    else:
+        is_wanted = is_following or store.note(WATCH_KEYS, WatchKeys) is not None
+    found: dict[str, Sealed | None] = {}
+    for change in changes:
+        address, after = change.address, change.after
+        is_renewed = not store.lease.me.is_watch and (change.moved_from or address) in before
+        if address in before and (after.one_off or change.action is Action.CREATE):
+            found[address] = None
+        if not needs_values(after.content):
+            continue
+        if after.one_off or (change.action is Action.CREATE and is_wanted):
+            values = session.secrets.to_seal(address, after, store.salt)[0]
+            found[address] = sealed_for_drivers(session, values, after.task_id)
+        elif (is_wanted or is_renewed) and change.action is not Action.CREATE:
+            found |= {address: sealed} if (sealed := resealed(session, address, after)) else {}
+    return found
+
+
+def keep_snapshots(store: Writer, accepted: Iterable[Accepted], source: Blobs) -> set[str]:
+    """Gives the names of their blobs. Any may be trimmed until it is accepted, so no list vouches for its files."""
+    trees = {tree for item in accepted for tree in item.content.files.values()}
+    if not trees:
+        return set()
+    names = blobs_of(Layered(store.blobs, store.blobs.names(), source), trees)
+    store.blobs.add(names, source)
+    return names
+
+
+def new_task_id(address: str) -> str:
+    kind, _, name = address.partition("/")
+    stamp = f"{time.strftime('%Y-%m-%d-%H-%M-%S', time.gmtime())}-{secrets.randbelow(10**6):06}"
+    number = secrets.randbelow(10**9) + 1
+    return f"sky-managed-{stamp}_{name}_{number}-0" if kind == "job" else f"sky-{stamp}_{name}_{number}"
+
+
+def _digests(session: Session, store: Writer, address: str, accepted: Accepted) -> dict[str, str]:
+    values, _ = session.secrets.values(address, accepted.content)
+    return {name: salted_digest(store.salt, value) for name, value in values.items()}
+
+
+def _with_digests(session: Session, store: Writer, address: str, after: Accepted) -> Accepted:
+    digests = after.secret_digests | _digests(session, store, address, after)
+    return replace(after, task_id=after.task_id or new_task_id(address), secret_digests=digests)
+
+
+def stamped(session: Session, store: Writer, address: str, after: Accepted) -> Accepted:
+    """With a task id, and the digests of the secrets here. Those say nothing of a one-off, which may be another's."""
+    if after.deleting:
+        return after
+    if after.one_off:
+        return replace(after, task_id=after.task_id or new_task_id(address))
+    return _with_digests(session, store, address, after)
+
+
+def take_secrets_as_they_are(session: Session, address: str) -> tuple[str, ...]:
+    """A `retry` often follows a corrected token. Gives what to tell the user."""
+    store, address = session.writer(), top_of(address)
+    while True:
+        revision, before = store.revision(), store.accepted(address)
+        if before is None or before.deleting or not needs_values(before.content):
+            return ()
+        if before.one_off and not _is_submitter(store, address):
+            return (f"{address} keeps the secrets and files that {store.submitter(address)} ran it with.",)
+        after = _with_digests(session, store, address, before)
+        is_wanted = before.one_off or readers(store) or store.sealed(address)
+        sealed = resealed(session, address, after) if is_wanted else None
+        with suppress(Overtaken, Trimmed):
+            store.add_secret_digests({address: after}, revision, {address: sealed} if sealed else {})
+            return ()
+
+
+def _is_submitter(store: Writer, address: str) -> bool:
+    sealed = store.sealed(address)
+    return sealed.origin == own_origin() if sealed else store.submitter(address) in ("", actor())
+
+
+def _with_new_digests(session: Session, store: Writer, world: World, among: Container[str]) -> dict[str, Accepted]:
+    found: dict[str, Accepted] = {}
+    for address, resource in world.tops.items():
+        before = resource.accepted
+        if address in among and before.content.may_have_secrets and not before.one_off:
+            digests = _digests(session, store, address, before) | before.secret_digests
+            found |= {address: replace(before, secret_digests=digests)} if digests != before.secret_digests else {}
+    return found
+
+
+def _catch_up_on_secrets(session: Session, store: Writer, among: Container[str]) -> None:
+    """A secret that had no value when it was accepted gets its digest now, so that its rotation shows."""
+    world = store.world()
+    with suppress(Overtaken):  # the next apply does it
+        if known := _with_new_digests(session, store, world, among):
+            store.add_secret_digests(known, world.revision)

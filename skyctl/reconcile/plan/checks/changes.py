@@ -1,0 +1,69 @@
+"""Puts a plan's changes, and the manifests behind them, through each check."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from skyctl.errors import Problem, Rejected
+from skyctl.model.change import Change
+from skyctl.model.world import World
+from skyctl.placement.requests import Supply
+from skyctl.reconcile.plan.checks.crowding import crowded_out
+from skyctl.reconcile.plan.checks.ingress import front_refusals, port_problems
+from skyctl.reconcile.plan.checks.node_logins import login_refusals
+from skyctl.reconcile.plan.checks.support import Support
+from skyctl.reconcile.plan.checks.unhonoured import Unhonoured
+from skyctl.reconcile.request.request import Desired
+from skyctl.reconcile.session import Session
+from skyctl.spec.loading.draft import Declared
+
+
+def check_changes(
+    session: Session,
+    changes: Sequence[Change],
+    declared: Mapping[str, Declared],
+    desired: Mapping[str, Desired],
+    world: World,
+    supply: Supply,
+) -> list[Problem]:
+    """Gives warnings. Raises Rejected for what could never run."""
+    support = Support(session.providers, declared, world, supply.idle())
+    starting = [declared[change.address] for change in changes if _may_start(change, world)]
+    if refused := [problem for item in starting for problem in support.refusals(item)]:
+        raise Rejected(refused)
+    stopping = [declared[change.address] for change in changes if _changes_stopping(change)]
+    if refused := [problem for item in stopping for problem in support.stop_refusals(item)]:
+        raise Rejected(refused)
+    if refused := list(login_refusals(session, support, starting)):
+        raise Rejected(refused)
+    crowded = list(crowded_out(starting, declared, desired, support.supply)) if starting else []
+    for change in changes:
+        if change.address.startswith("service/") and change.starts_afresh:
+            item, old = declared[change.address], world.resources.get(change.moved_from or change.address)
+            crowded += ((each, True) for each in front_refusals(session, item, change.after.content, support.supply))
+            crowded += port_problems(item, change, old, support.supply)
+    if refused := [problem for problem, is_certain in crowded if is_certain]:
+        raise Rejected(refused)
+    unhonoured = Unhonoured(session.providers, support, session.project.policy.required_labels or ())
+    return [
+        *(problem for problem, _ in crowded),
+        *(problem for item in declared.values() for problem in unhonoured.warnings(item)),
+        *_of_project(session),
+    ]
+
+
+def _changes_stopping(change: Change) -> bool:
+    return any(diff.path == "stopped" or "autostop" in diff.path for diff in change.diff)
+
+
+def _may_start(change: Change, world: World) -> bool:
+    old = world.resources.get(change.moved_from or change.address)
+    return change.starts_afresh or not (change.after.deleting or (old and old.outcome))
+
+
+def _of_project(session: Session) -> Iterator[Problem]:
+    store = session.store()
+    for name in sorted(store.workspaces_in_use() - session.project.workspaces) if store else ():
+        fix = f"Put it back, or run `skyctl -w {name} destroy`."
+        yield session.project.problem(("workspaces",), f"the workspace `{name}` is gone, but still has resources", fix)
+    for name in session.providers.configured:
+        if name not in session.providers:
+            yield session.project.problem(("providers", name), f"the provider `{name}` is not installed")

@@ -1,0 +1,167 @@
+"""Refuses, when it is planned, what this version and its providers could never run."""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from skyctl.errors import Problem
+from skyctl.model.provider import Stoppable
+from skyctl.model.world import World
+from skyctl.placement.allocate import never_together, take
+from skyctl.placement.fit import room_for_jobs
+from skyctl.placement.requests import Ask, Host, Impossible, Machine, Supply, Unsure
+from skyctl.providers.registry import Providers, installed
+from skyctl.reconcile.kinds.volume import ask_for
+from skyctl.reconcile.plan.checks.buckets import BucketRules
+from skyctl.spec.loading.draft import Declared
+from skyctl.spec.models.infra import split_infra
+from skyctl.spec.models.manifest import Bucket, Cluster, Job, Pool, Task, Volume
+from skyctl.spec.models.mounts import place_on_node
+from skyctl.spec.models.resources import Candidate
+
+
+class Support:
+    def __init__(self, providers: Providers, declared: Mapping[str, Declared], world: World, supply: Supply) -> None:
+        self.supply = supply
+        self._providers = providers
+        self._declared = declared
+        self._world = world
+        self.buckets = BucketRules(providers.stores, declared, world)
+        # Manifests with equal `resources` share one object, so a large project asks each question once.
+        self._fits: set[tuple[int, int]] = set()
+
+    def clouds(self, candidate: Candidate) -> list[str]:
+        cloud = split_infra(candidate.infra).cloud
+        return [cloud] if cloud else self._providers.unnamed
+
+    def host_of(self, task: Task) -> Task:
+        """The task whose nodes this one runs on."""
+        return (self.task_at(task.runs_on) if isinstance(task, Job) and task.runs_on else None) or task
+
+    def task_at(self, address: str) -> Task | None:
+        if address in self._declared and isinstance(task := self._declared[address].manifest, Task):
+            return task
+        return self._world.resources[address].accepted.content.task if address in self._world.resources else None
+
+    def refusals(self, item: Declared) -> Iterator[Problem]:
+        """Why a resource that is about to start could never run as it is written."""
+        task = item.manifest
+        if isinstance(task, Volume):
+            yield from self._volume_refusals(item, task)
+            return
+        if isinstance(task, Bucket):
+            yield from self.buckets.refusals(item)
+            return
+        assert isinstance(task, Task)
+        address, host = task.address, self.host_of(task)
+        yield from self.buckets.refusals(item, host)
+        for need in task.needs:
+            if need.startswith("bucket/") and need not in task.depends_on:
+                continue
+            if need not in self._declared and need not in self._world.resources:
+                is_mounted = need in task.volume_addresses
+                fix = "Add a `kind: Volume` manifest, with `use_existing: true` if it is there already."
+                cause = f"{address}: there is no {need}" + ("" if is_mounted else " in state")
+                yield item.problem(
+                    ("volumes" if is_mounted else "depends_on",), cause, fix if is_mounted else "Apply it first."
+                )
+        if task.volumes and host is not task:
+            yield item.problem(
+                ("volumes",), f"{address}: a Job on a {host.kind} sees that {host.kind}'s volumes", "Mount them there."
+            )
+        for path in (path for path, use in task.volumes.items() if use.host_path):  # a warning would not do
+            cause = f"{address}: this version reads `host_path`, but cannot run that"
+            yield item.problem(("volumes", path), cause, "Remove it.")
+        clouds = {cloud for candidate in host.resources.candidates for cloud in self.clouds(candidate)}
+        usable = [self._providers[cloud] for cloud in clouds if cloud in self._providers]
+        if not usable:
+            yield from [self._missing_provider(item, sorted(clouds))] if host is task else ()
+            return
+        if isinstance(task, Cluster) and len({repr(item.autostop) for item in task.resources.candidates}) > 1:
+            yield item.problem(
+                ("resources",), f"{address}: its candidates differ in `autostop`", "Set it once, beside the list."
+            )
+        yield from self.stop_refusals(item)
+        for target in task.file_mounts if all(provider.shares_hosts for provider in usable) else ():
+            if place_on_node(target).startswith(("/", "../")) or place_on_node(target) == "..":
+                cause = f"{address}: {target} is outside the node's home, and its machine is shared"
+                yield item.problem(("file_mounts", target), cause, f"Mount it at `~/{posixpath.basename(target)}`.")
+        if why := self._never_fits(task, host) or self._never_together(task):
+            fix = "Give it one there" if "has no price" in why else "Ask for less"
+            yield item.problem(("resources",), f"{address} can never run: {why}", f"{fix}, or run it elsewhere.")
+
+    def stop_refusals(self, item: Declared) -> Iterator[Problem]:
+        """A Cluster may not ask to stop where that would lose its disks (P13), whether it is new or already up."""
+        if not isinstance(cluster := item.manifest, Cluster):
+            return
+        address = cluster.address
+        clouds = {cloud for candidate in cluster.resources.candidates for cloud in self.clouds(candidate)}
+        usable = (self._providers[cloud] for cloud in clouds if cloud in self._providers)
+        if cluster.stopped and not all(isinstance(provider, Stoppable) for provider in usable):
+            yield item.problem(
+                ("stopped",), f"{address}: its nodes cannot stop and keep their disks there", "Remove it."
+            )
+        if cloud := self._deletes_on_autostop(cluster):
+            cause = f"{address}: on {cloud}, nodes cannot stop and keep their disks, so `autostop` would delete them"
+            yield item.problem(("resources", "autostop"), cause, "Add `down: true` to allow that, or remove it.")
+
+    def _deletes_on_autostop(self, cluster: Cluster) -> str:
+        """The provider on which its `autostop` would lose a disk that it has not given up (P13), if there is one."""
+        keeping = (each for each in cluster.resources.candidates if each.autostop and not each.autostop.down)
+        clouds = (cloud for candidate in keeping for cloud in self.clouds(candidate) if cloud in self._providers)
+        return next((cloud for cloud in clouds if not isinstance(self._providers[cloud], Stoppable)), "")
+
+    def _volume_refusals(self, item: Declared, volume: Volume) -> Iterator[Problem]:
+        ask = ask_for(volume)
+        clouds = self.clouds(ask.candidates[0])
+        if volume.type not in (None, "k8s-pvc"):
+            yield item.problem(
+                ("type",), f"{volume.address}: this version cannot make a `{volume.type}`", "Use `k8s-pvc`."
+            )
+        elif not (volume.size or volume.use_existing):
+            yield item.problem(("size",), f"{volume.address} has no size", "Add `size`, or `use_existing: true`.")
+        elif not self._providers.keys() & clouds:
+            yield self._missing_provider(item, clouds)
+        elif isinstance(answer := take(ask, self.supply.copy()), Impossible):
+            yield item.problem(
+                ("infra",),
+                f"{volume.address} cannot be made: {answer.message}",
+                "Put it on a provider that has volumes, like `kubernetes` or `aws`.",
+            )
+
+    def _missing_provider(self, item: Declared, clouds: list[str]) -> Problem:
+        cause = f"{item.manifest.address} needs the provider {' or '.join(f'`{cloud}`' for cloud in clouds)}"
+        if installed().keys() & clouds:
+            return item.problem(
+                ("resources", "infra"), f"{cause}, which is not set up", "Add it to `providers` in skyctl.yaml."
+            )
+        fix = f"Set `resources.infra` to one that is: {', '.join(sorted(installed()))}."
+        return item.problem(("resources", "infra"), f"{cause}, which is not installed", fix)
+
+    def _never_fits(self, task: Task, host: Task) -> str:
+        question = id(task.resources), task.num_nodes
+        if host is task and not task.volumes and question in self._fits:
+            return ""
+        supply = self.supply.copy()
+        answer = take(Ask.of(host), supply)
+        if host is not task:
+            if not isinstance(answer, Machine):
+                return ""  # the Cluster's own refusal says why
+            room = room_for_jobs(answer.shares, answer.offers)
+            supply.hosts[host.address] = Host(host.address, room, room)
+            pool = host.address if isinstance(host, Pool) else ""
+            answer = take(replace(Ask.of(task), hosts=(host.address,), pool=pool), supply)
+        # A place that cannot be reached may have room, and the plan warns of it.
+        if isinstance(answer, Impossible | Unsure) and answer.message not in supply.errors.values():
+            return answer.message
+        if host is task:
+            self._fits.add(question)
+        return ""
+
+    def _never_together(self, task: Task) -> str:
+        if not (isinstance(task, Job) and task.group):
+            return ""
+        jobs = [item.manifest for item in self._declared.values() if isinstance(item.manifest, Job)]
+        members = [job for job in jobs if job.group and job.group.name == task.group.name and not job.runs_on]
+        asks = [replace(Ask.of(job), group=task.group.name) for job in members]
+        return never_together(asks, self.supply)

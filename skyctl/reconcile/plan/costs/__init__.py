@@ -1,0 +1,38 @@
+"""What a plan costs, where it would put things, and whether the budget allows it. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from skyctl.model.change import Change, Cost, Total
+from skyctl.model.world import World
+from skyctl.placement.requests import Supply
+from skyctl.reconcile.plan.costs.budget import check_budget
+from skyctl.reconcile.plan.costs.estimate import Estimator, Use, held_by
+
+
+def with_costs(changes: Sequence[Change], world: World, supply: Supply) -> tuple[list[Change], Cost | None]:
+    """Raises SkyctlError if it takes what stays up further past the budget."""
+    has_prices = any(unit.rental or unit.hourly_cost is not None for unit in world.units.values())
+    if not (supply.markets or supply.prices or supply.budget or has_prices):
+        return list(changes), None
+    estimator = Estimator(world, supply)
+    before = {address: held_by(resource, world) for address, resource in world.tops.items()}
+    after, priced = dict(before), []
+    for change in changes:
+        was = after.pop(change.moved_from or change.address, Use())
+        after[change.address] = now = estimator.after(change, was)
+        priced.append(replace(change, cost_before=was.hourly_cost, cost_after=now.hourly_cost, placement=now.placement))
+    if supply.budget:
+        check_budget(priced, world, supply, estimator, before, after)
+    origins = tuple(market.origin for market in supply.markets if market.origin)
+    cost = Cost(_total(before), _total(after), origins)
+    return priced, cost if supply.markets or supply.prices or has_prices else None
+
+
+def _total(uses: dict[str, Use]) -> Total:
+    known = {address: use.hourly_cost for address, use in uses.items() if use.hourly_cost is not None}
+    unpriced = sum(bool(use.units) for address, use in uses.items() if address not in known)
+    if unpriced and not known:
+        return Total(unpriced=unpriced)
+    standing = sum(cost for address, cost in known.items() if not address.startswith("job/"))
+    return Total(round(sum(known.values()), 6), round(standing, 6), unpriced)

@@ -1,0 +1,105 @@
+"""What a change would interrupt or destroy. Pure."""
+
+from collections.abc import Mapping
+
+from skyctl.model.observed import Present, View
+from skyctl.model.resource import Accepted, Fleet, Resource, Status
+from skyctl.model.words import age_text, counted
+from skyctl.model.world import World
+from skyctl.placement.fit import may_go_to
+from skyctl.placement.requests import Supply
+from skyctl.reconcile.kinds.shared.specs import is_scheduled, service_in, trials_in
+from skyctl.reconcile.plan.compare import Comparison, Impact
+from skyctl.reconcile.plan.drift import is_going
+from skyctl.spec.models.manifest import Task
+
+
+def disruption_of(
+    resource: Resource, impact: Impact, interrupts: bool, world: World, views: Mapping[str, View], now: float
+) -> str:
+    """`impact` is REBUILD for a delete too."""
+    if impact < Impact.RERUN:
+        return ""
+    own = [run for run in world.runs_of(resource.address) if is_going(run, views)]
+    verb = "stops" if interrupts or resource.kind == "cluster" else "waits for"
+    parts = [f"{verb} a run that is {age_text(now - run.created_at)} old" for run in own]
+    if resource.kind == "cluster" and impact is Impact.RERUN and not own and resource.status is Status.UP:
+        task = resource.accepted.content.task
+        parts += ["ends whatever its scripts left in the background"] if task.setup or task.run else []
+    if resource.kind == "cluster" and impact is Impact.REBUILD:
+        parts += ["its disk is lost"] if world.units_of(resource.address) else []
+        parts += _stopped_guests(resource, world, views)
+    return "; ".join(parts)
+
+
+def disruption_of_resize(cluster: Resource, world: World, views: Mapping[str, View], now: float) -> str:
+    return _keeping_disks("its nodes are stopped and resized, and keep their disks", cluster, world, views, now)
+
+
+def disruption_of_repair(cluster: Resource, world: World, views: Mapping[str, View], now: float) -> str:
+    seen = [views.get(unit.id) for unit in world.units_of(cluster.address)]
+    if not any(isinstance(view, Present) and len(view.gone) < len(view.reports) for view in seen):
+        return disruption_of(cluster, Impact.REBUILD, True, world, views, now)
+    return _keeping_disks("it is set up again, and the nodes that it has keep their disks", cluster, world, views, now)
+
+
+def _keeping_disks(what: str, cluster: Resource, world: World, views: Mapping[str, View], now: float) -> str:
+    own = disruption_of(cluster, Impact.RERUN, True, world, views, now)
+    return "; ".join(filter(None, (what, own, *_stopped_guests(cluster, world, views))))
+
+
+def _stopped_guests(cluster: Resource, world: World, views: Mapping[str, View]) -> list[str]:
+    runs = (run for unit in world.units_of(cluster.address) for run in world.runs_on(unit.id) if is_going(run, views))
+    guests = sorted(run.address for run in runs if run.address != cluster.address)
+    return [f"stops {address}, which runs on it" for address in guests]
+
+
+def may_queue_without_nodes(cluster: Task, supply: Supply) -> bool:
+    """Whether its new nodes may be ones that cannot be secured while it has the old: see kinds/replacement.py."""
+    places = {offer.infra for offer in supply.offers if offer.schedules_itself}
+    if supply.budget:
+        places |= {offer.infra for market in supply.markets for offer in market.offers}
+    return any(may_go_to(wish, place, supply.unnamed) for wish in cluster.resources.candidates for place in places)
+
+
+def disruption_of_members(old: Resource, after: Accepted, result: Comparison, world: World) -> str:
+    if (calendar := old.progress.calendar) is not None:
+        is_replaced = result.impact >= Impact.RERUN and after.content.manifest.lifecycle.on_change == "replace"
+        stops = after.deleting or is_replaced or (result.interrupts and not is_scheduled(after.content))
+        return f"stops {counted(len(calendar.going), 'run')}" if stops and calendar.going else ""
+    if old.kind == "job":
+        listed = trials_in(after.content.spec) if result.impact is Impact.AMEND else {}
+        going = [m for m in world.members_of(old.address) if world.runs_of(m.address) and not m.outcome]
+        count = sum(member.address.rpartition("/")[2] not in listed for member in going)
+        is_patient = result.impact is Impact.RERUN and not result.interrupts
+        return f"{'waits for' if is_patient else 'stops'} {counted(count, 'running trial')}" if count else ""
+    fleet, noun = old.progress.fleet or Fleet(), "replica" if old.kind == "service" else "worker"
+    living = {
+        number: world.resources[f"{old.address}/{number}"]
+        for number in fleet.posts
+        if f"{old.address}/{number}" in world.resources
+    }
+    if after.deleting:
+        lost = [f"stops {counted(len(living), noun)}"] if living else []
+        return "; ".join(lost + [f"its endpoint {endpoint} closes" for endpoint in fleet.endpoints[:1]])
+    count = sum(
+        member.accepted.version != after.version or number in after.retired for number, member in living.items()
+    )
+    if old.kind == "pool":
+        disks = "its disk" if count == 1 else "their disks"
+        return f"replaces {counted(count, noun)} when idle, with {disks}" if count else ""
+    update = service_in(after.content).service.update
+    parts = [f"replaces {counted(count, noun)} ({update.strategy})"] if count else []
+    if count and update.strategy != "blue_green" and update.max_unavailable >= len(living):
+        parts.append("none serves in between")
+    if result.restarts_gateway and fleet.endpoints:
+        parts.append("restarts its gateway, which may cut the requests in flight")
+    return "; ".join(parts)
+
+
+def new_trials(old: Resource, after: Accepted, world: World) -> str:
+    if old.kind != "job" or is_scheduled(after.content) or old.accepted.version != after.version:
+        return ""
+    known = {m.address.rpartition("/")[2] for m in world.members_of(old.address) if m.accepted.version == after.version}
+    count = len(trials_in(after.content.spec).keys() - trials_in(old.accepted.content.spec).keys() - known)
+    return f"{counted(count, 'new trial') if count else 'no new trial'} to run"

@@ -1,0 +1,156 @@
+"""Gathers what the pure planner needs. Nothing here changes state or the world (P1)."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+
+from skyctl.errors import Rejected, SkyctlError
+from skyctl.model.change import Change, Plan
+from skyctl.model.observed import Observation, Unknown
+from skyctl.model.resource import Wait
+from skyctl.model.tree import Blobs, Tree, read_tree
+from skyctl.model.unit import Unit
+from skyctl.model.world import World
+from skyctl.placement.requests import Supply
+from skyctl.reconcile.observe import other_states, warnings
+from skyctl.reconcile.observe.capacity import supply_to_plan_with
+from skyctl.reconcile.observe.observe import all_views, observe_all
+from skyctl.reconcile.plan.checks.changes import check_changes
+from skyctl.reconcile.plan.checks.support import Support
+from skyctl.reconcile.plan.costs import with_costs
+from skyctl.reconcile.plan.desired import Snapshotter
+from skyctl.reconcile.plan.drift import is_result_gone
+from skyctl.reconcile.plan.one_off_renames import make_way
+from skyctl.reconcile.plan.planner import plan_changes
+from skyctl.reconcile.plan.policy.verdict import judge
+from skyctl.reconcile.plan.ports import closed_to_dependents, with_ports
+from skyctl.reconcile.request.addresses import resolved
+from skyctl.reconcile.request.request import Request
+from skyctl.reconcile.session import Session
+from skyctl.spec.loading.loader import Revision
+from skyctl.spec.loading.variables import AcceptedSpecs
+from skyctl.spec.models.infra import LOCAL
+
+
+@dataclass(frozen=True)
+class Proposal:
+    plan: Plan
+    request: Request
+    world: World
+    state_id: str  # empty if there is no state yet
+    blobs: Blobs  # has each snapshot that state lacks
+    orphans: tuple[Unit, ...]
+    supply: Supply
+    taken: tuple[Unit, ...] = ()  # in this state, but in the custody of another
+
+    @property
+    def unfinished(self) -> list[str]:
+        """Work that was accepted before, and is not at rest."""
+        waiting = (Wait.NOTHING, Wait.DEPENDENCY)
+        return sorted(address for address, item in self.world.tops.items() if item.wait not in waiting)
+
+
+def propose(
+    session: Session,
+    options: Request,
+    load: Callable[[AcceptedSpecs], Revision],
+    refresh: bool = True,
+    one_off: bool = False,
+    world: World | None = None,
+) -> Proposal:
+    """Plans the revision that `load` gives. A destroy loads nothing, so that a broken manifest cannot block it."""
+    world = world or session.world()
+
+    def accepted_spec(address: str) -> Mapping[str, object] | None:
+        resource = world.resources.get(address)
+        return resource.accepted.content.manifest.normal_form() if resource and not resource.accepted.one_off else None
+
+    if not options.destroy:
+        session.project.check_workspace()
+    revision = Revision() if options.destroy else load(accepted_spec)
+    verdict = judge(session.project, revision, session.providers.unnamed, one_off, world.resources)
+    revision = verdict.revision
+    if verdict.problems and (one_off or not world.tops):  # otherwise the plan may only delete, which is allowed
+        raise Rejected(verdict.problems)
+    snapshotter = Snapshotter(session, revision, world, one_off)
+    try:
+        desired = snapshotter.desired()
+    except Rejected as rejected:
+        support = Support(session.providers, revision.declared, world, supply_to_plan_with(session, {}, world))
+        new = (item for address, item in revision.declared.items() if address not in world.resources)
+        raise Rejected([*rejected.problems, *(p for item in new for p in support.refusals(item))]) from None
+    request = resolved(replace(options, desired=desired, written=verdict.written), world, one_off)
+    try:
+        proposal = plan_request(session, request, world, snapshotter.files, refresh)
+    except SkyctlError as error:  # which may come only of an amendment that a broken hook did not make
+        raise Rejected(verdict.hook_problems) if verdict.hook_problems else error from None
+    of_policy = list(verdict.warnings_for(proposal.plan))
+    own = [change for change in proposal.plan.changes if change.after.deleting or change.address in desired]
+    notes = check_changes(session, own, revision.declared, desired, proposal.world, proposal.supply)
+    notes += (*revision.warnings, *snapshotter.warnings)
+    found = (*map(str, sorted(set(notes))), *of_policy, *proposal.plan.warnings)
+    return replace(proposal, plan=replace(proposal.plan, warnings=found))
+
+
+def plan_request(session: Session, request: Request, world: World, blobs: Blobs, refresh: bool) -> Proposal:
+    store = session.store()
+    observations = observe_all(session, world, glance=True) if refresh else {}
+    views = all_views(observations)
+    orphans = tuple(unit for observation in observations.values() for unit in observation.orphans)
+    if store and any(not isinstance(view, Unknown) for view in views.values()):
+        # A live driver may have released units during the look, which is no drift.
+        now = store.units()
+        views = {key: view for key, view in views.items() if key in now and not now[key].is_leaving}
+
+    @cache
+    def tree(name: str) -> Tree | None:
+        for source in (blobs, *([store.blobs] if store else [])):
+            try:
+                return read_tree(source, name)
+            except (KeyError, SkyctlError):
+                continue
+        return None
+
+    renames, world = make_way(request, world)
+    supply = supply_to_plan_with(session, observations, world)
+    changes = plan_changes(request, world, views, tree, time.time(), supply)
+    changes, cost = with_costs(changes, world, supply)
+    changes = with_ports(session, changes)
+    found = _world_warnings(session, world, observations, changes)
+    found += closed_to_dependents(session, changes, world)
+    if supply.budget and not refresh and session.providers.keys() - {LOCAL}:
+        found.append("with --no-refresh, prices are not read, so the budget is not checked")
+    if request.targets and not request.destroy and not any(item.one_off for item in request.desired.values()):
+        found.append("--target is in use, so other resources may have changes that are not shown")
+    return Proposal(
+        Plan((*renames, *changes), tuple(found), cost),
+        request,
+        world,
+        store.state_id if store else "",
+        blobs,
+        orphans,
+        supply,
+        tuple(unit for observation in observations.values() for unit in observation.taken),
+    )
+
+
+def _world_warnings(
+    session: Session, world: World, observations: Mapping[str, Observation], changes: list[Change]
+) -> list[str]:
+    found = [*warnings.of_providers(observations.values()), *warnings.of_abandoned(world)]
+    for observation in observations.values():
+        taken = {unit.id for unit in observation.taken}
+        for key, view in observation.views.items():
+            if isinstance(view, Unknown) and key not in taken:
+                found.append(f"{world.units[key].address} is UNKNOWN: {view.reason}")
+    views = all_views(observations)
+    found += (
+        f"{run.address} may have finished, but its result is gone, so it runs again only by `skyctl retry`"
+        for run in world.runs.values()
+        if is_result_gone(run, world, views)
+    )
+    found += other_states.warnings_of(session, observations.values())
+    renewed = {change.address for change in changes if change.after.deleting or change.starts_afresh}
+    found += warnings.of_old_failures(world, renewed)
+    return found

@@ -1,0 +1,1 @@
+"""What `status`, `events` and the end of an `apply` say."""

@@ -1,0 +1,160 @@
+"""What `status` shows: state as recorded, or as a driver would record it after one look."""
+
+import time
+from collections import defaultdict
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+from skyctl.model.change import FORMAT_VERSION
+from skyctl.model.member import top_of
+from skyctl.model.observed import View
+from skyctl.model.resource import Resource, Status, Wait
+from skyctl.model.unit import Marks, Phase, Run
+from skyctl.model.world import World
+from skyctl.reconcile.observe import other_states, warnings
+from skyctl.reconcile.report.status_members import members_json, unit_json
+from skyctl.reconcile.request.addresses import find
+from skyctl.reconcile.session import Session
+
+if TYPE_CHECKING:
+    from skyctl.state.lease import Holder
+    from skyctl.state.store import Store
+
+_SHOWN_RUNS = 20
+_NEEDS_DRIVER = {
+    Wait.DRIVER: "to be started, stopped or cleaned up",
+    Wait.QUEUE: "to leave the queue",
+    Wait.DEPENDENCY: "to start after what it depends on",
+}
+
+
+def needs_driver(resource: Resource) -> str:
+    """What will not happen to it until something drives (P12)."""
+    if resource.progress.fleet and resource.wait is Wait.NODES:
+        return "to finish the change that is under way"
+    if resource.progress.fleet and resource.wait is Wait.NOTHING and resource.status is not Status.FAILED:
+        return "to scale and to replace what dies, which takes a standing `watch`"
+    if resource.status is Status.SCHEDULED:
+        return "to run at its ticks, which only `watch` keeps"
+    if resource.wait is Wait.NODES:
+        return "to record its result, and to recover it if a node is lost"
+    return _NEEDS_DRIVER.get(resource.wait, "")
+
+
+def needs_renewal(resource: Resource, world: World) -> bool:
+    """Whether its nodes have mounted a bucket with credentials that expire."""
+    units = [unit for address in world.family_of(resource.address) for unit in world.units_of(address)]
+    return any(unit.has_expiring_keys and unit.phase is Phase.READY for unit in units)
+
+
+def behind_failures(world: World) -> set[str]:
+    """What waits, however far back, for something that has failed. No driver would start it."""
+    found: set[str] = set()
+    pending = [item for item in world.resources.values() if item.status.failed or item.is_result_unknown]
+    while pending:
+        current = pending.pop()
+        for other in (*world.dependents_of(current.address), *world.group_of(current)):
+            if other.wait is Wait.DEPENDENCY and other.address not in found:
+                found.add(other.address)
+                pending.append(other)
+    return found
+
+
+def _refreshed(session: Session) -> tuple[World, list[str], dict[str, View]]:
+    """The world after a step in memory, with no effect and no write; warnings; and what was seen."""
+    from skyctl.reconcile.kinds import decide
+    from skyctl.reconcile.kinds.shared.step import Situation
+    from skyctl.reconcile.observe.observe import all_views, observe_all
+
+    before = session.world()
+    observations = observe_all(session, before)
+    world = session.world()
+    views, no_marks = all_views(observations), Marks("", "", "", "", "", "")
+    for address, resource in sorted(world.resources.items(), key=lambda item: (-item[0].count("/"), item[0])):
+        units, runs = world.units_of(address), world.runs_of(address)
+        # What a live driver has recorded during the look may be newer than the look.
+        is_overtaken = (units, runs) != (before.units_of(address), before.runs_of(address))
+        if is_overtaken or not (units or runs or world.has_members(address)):
+            continue
+        step = decide(Situation(time.time(), resource, world, views, no_marks))
+        if step.ask or step.forget:
+            continue
+        world.put_resource(replace(resource, progress=step.progress))
+        for run in step.runs.values():
+            if run.id in world.runs:
+                world.put_run(replace(run, collected=False))
+    seen = observations.values()
+    return world, [*warnings.of_providers(seen), *other_states.warnings_of(session, seen)], views
+
+
+def status_of(session: Session, address: str | None, look: bool) -> dict[str, Any]:
+    world, seen_warnings, views = _refreshed(session) if look else (session.world(), [], {})
+    store = session.store()
+    resources = [find(world, address)] if address else [item for _, item in sorted(world.tops.items())]
+    runs: dict[str, list[Run]] = defaultdict(list)
+    for run in store.runs(resources[0].address if address else None) if store else ():
+        runs[resources[0].address if address else top_of(run.address)].append(world.runs.get(run.id, run))
+    holder, held_up = store.lease.holder() if store else None, behind_failures(world)
+    return {
+        "format_version": FORMAT_VERSION,
+        "project": session.project.name,
+        "workspace": session.project.workspace,
+        "observed_at": time.time() if look else store.observed_at() if store else None,
+        "driver": str(holder) if holder else None,
+        "suspended": bool(world.suspended_at),
+        **(_sources(store, world, holder) if store else {"revision": None, "sync": None}),
+        "warnings": [*seen_warnings, *warnings.of_abandoned(world)],
+        "resources": [
+            _resource(item, world, runs[item.address], item.address in held_up)
+            | members_json(item, world, views, bool(address))
+            for item in resources
+        ],
+    }
+
+
+def _sources(store: "Store", world: World, holder: "Holder | None") -> dict[str, Any]:
+    source, sync, is_live = store.latest_source(), store.sync(), bool(holder and holder.syncs)
+    return {
+        "revision": source and asdict(source),
+        "sync": sync
+        and asdict(sync)
+        | {"held_deletes": sync.still_held(world), "held_losses": sync.losses_held(world), "is_live": is_live},
+    }
+
+
+def _resource(resource: Resource, world: World, runs: list[Run], is_held_up: bool) -> dict[str, Any]:
+    renewal = "to renew its credentials for buckets" if needs_renewal(resource, world) else ""
+    return {
+        "address": resource.address,
+        "status": resource.status.value,
+        "message": resource.message,
+        "since": resource.progress.changed_at or None,
+        "needs_driver": None if is_held_up else ", and ".join(filter(None, (needs_driver(resource), renewal))) or None,
+        "one_off": resource.accepted.one_off,
+        "suspended": bool(resource.orders.suspended_at),
+        "task_id": resource.accepted.task_id,
+        "endpoint": next((f"http://{at}" for unit in world.units_of(resource.address) for at in unit.endpoints), None),
+        "units": [unit_json(unit) for unit in world.units_of(resource.address)],
+        "runs": [_run(run) for run in _latest(resource, runs)],
+    }
+
+
+def _latest(resource: Resource, runs: list[Run]) -> list[Run]:
+    if resource.accepted.version and not resource.role:
+        runs = sorted((run for run in runs if not run.address.endswith("/gateway")), key=lambda run: run.created_at)
+    return runs[-_SHOWN_RUNS:]
+
+
+def _run(run: Run) -> dict[str, Any]:
+    return {
+        "id": run.id,
+        "address": run.address,
+        "status": run.status.value,
+        "attempt": run.attempt,
+        "exit_code": run.exit_code,
+        "generation": run.generation,
+        "message": run.message,
+        "unit": run.unit,
+        "started_at": run.created_at,
+        "ended_at": run.ended_at,
+    }

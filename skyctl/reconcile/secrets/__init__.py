@@ -1,0 +1,1 @@
+"""Reads the values of secrets, and seals them for a driver."""

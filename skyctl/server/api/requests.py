@@ -1,0 +1,80 @@
+"""What each call of the API may be asked. The OpenAPI description is made from these."""
+
+from typing import Annotated, Literal, TypeVar, get_origin
+
+from aiohttp import web
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from skyctl.errors import SkyctlError
+from skyctl.server.core.refusal import Refusal
+
+_LARGEST = 2**31 - 1  # that PostgreSQL compares an id with
+_Count = Annotated[int, Field(ge=1, le=_LARGEST)]
+_Address = Annotated[str, Field(description="Like `job/train` or `job/sweep/LR=0.1`, or a name that only one has.")]
+
+
+class Asked(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Status(Asked):
+    address: _Address | None = None
+    refresh: bool = Field(default=False, description="Ask the providers, not only state.")
+
+
+class Events(Asked):
+    address: _Address | None = None
+    last: _Count | None = Field(default=None, description="Only the newest so many.")
+    after: int = Field(default=0, ge=0, le=_LARGEST, description="Only those with a greater `id`.")
+
+
+class Plan(Asked):
+    target: tuple[str, ...] = ()
+    replace: tuple[str, ...] = ()
+    refresh: bool = Field(default=True, description="Look at the providers for drift.")
+    destroy: bool = False
+    allow_empty: bool = False
+    view: Literal["text", "markdown"] | None = Field(default=None, description="Adds `view`, as the command prints it.")
+
+
+class Logs(Asked):
+    follow: bool = False
+    node: int = Field(default=0, ge=0, description="The node's rank.")
+    attempt: _Count | None = None
+    trial: str | None = None
+    format: Literal["text", "ndjson"] = "text"
+
+
+class Order(Asked):
+    address: _Address | None = Field(default=None, description="Without it, suspend and resume mean the workspace.")
+    force: bool = Field(default=False, description="Stop a Cluster even while Jobs run on it.")
+    wait: Literal["started", "settled"] | None = Field(default=None, description="Answer with a stream, until then.")
+    timeout: _Count | None = Field(default=None, description="Seconds after which to stop waiting.")
+
+
+A = TypeVar("A", bound=Asked)
+
+
+def in_query(request: web.Request, kind: type[A]) -> A:
+    lists = {name for name, field in kind.model_fields.items() if get_origin(field.annotation) is tuple}
+    query = request.query
+    given = {name: query.getall(name) if name in lists else query[name] for name in query if name != "workspace"}
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        raise _explained(error) from None
+
+
+async def in_body(request: web.Request, kind: type[A]) -> A:
+    if request.content_type != "application/json":
+        raise Refusal(415, "the body must be JSON", "Send `Content-Type: application/json`.")
+    try:
+        return kind.model_validate_json(await request.read())
+    except ValidationError as error:
+        raise _explained(error) from None
+
+
+def _explained(error: ValidationError) -> SkyctlError:
+    first = error.errors()[0]
+    name = ".".join(map(str, first["loc"]))[:60] or "the body"
+    return SkyctlError(f"{name}: {first['msg']}", "/api/v1/openapi.json describes each call.")

@@ -1,0 +1,111 @@
+"""Sends what a blocking iterator gives, for as long as the visitor stays and may."""
+
+import asyncio
+import json
+import threading
+import time
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import web
+
+from skyctl.reconcile.session import Session
+from skyctl.server.auth.guard import admit
+from skyctl.server.core.context import visit_of
+from skyctl.server.core.failures import as_refusal, error_json
+from skyctl.server.core.refusal import Refusal, too_slow
+from skyctl.server.core.site import Site
+
+Pause = Callable[[], None]
+Source = Callable[[Session, Pause], Generator[bytes]]
+
+MOST_STREAMS = 256
+_SPARE_FOR_ORDERS = 32  # so that viewers' logs cannot keep an operator from cancelling
+_POLL_SECONDS = 0.25
+_POLLS_A_SECOND = 20  # of all streams together, as each may start a process on a node
+_RECHECK_SECONDS = 3
+_PATIENCE_SECONDS = 60
+
+
+class _Closed(Exception):
+    pass
+
+
+def line(data: Any) -> bytes:
+    return json.dumps(data).encode() + b"\n"
+
+
+async def stream(request: web.Request, source: Source, is_json: bool) -> web.StreamResponse:
+    """An error before the first piece gets its own status. As JSON lines, the last is an `end` or an `error`."""
+    visit = visit_of(request)
+    if visit.site.streams >= MOST_STREAMS + _SPARE_FOR_ORDERS * (request.method == "POST"):
+        raise Refusal(503, "too many streams are open", "Try again shortly.", {"Retry-After": "5"})
+    closed, thread = threading.Event(), ThreadPoolExecutor(1, "stream")
+
+    def produce() -> Generator[bytes]:
+        with visit.site.session(visit.workspace, visit.user) as session:
+            yield from source(session, lambda: _pause(visit.site, closed))
+
+    pieces = produce()
+
+    def next_piece() -> "asyncio.Future[bytes | None]":
+        future = asyncio.wrap_future(thread.submit(next, pieces, None))
+        future.add_done_callback(lambda done: done.cancelled() or done.exception())  # the visitor may have left
+        return future
+
+    visit.site.streams += 1
+    try:
+        try:
+            first = await asyncio.wait_for(next_piece(), _PATIENCE_SECONDS)
+        except TimeoutError:
+            raise too_slow() from None
+        return await _send(request, first, next_piece, is_json)
+    finally:
+        visit.site.streams -= 1
+        closed.set()
+        thread.submit(pieces.close)
+        thread.shutdown(wait=False)
+
+
+def _pause(site: Site, closed: threading.Event) -> None:
+    if closed.wait(max(_POLL_SECONDS, site.streams / _POLLS_A_SECOND)):
+        raise _Closed
+
+
+async def _send(
+    request: web.Request, piece: bytes | None, next_piece: Callable[[], "asyncio.Future[bytes | None]"], is_json: bool
+) -> web.StreamResponse:
+    kind = "application/x-ndjson" if is_json else "text/plain; charset=utf-8"
+    response = web.StreamResponse(headers={"Content-Type": kind, "X-Accel-Buffering": "no"})
+    await response.prepare(request)
+
+    async def write(data: bytes) -> None:
+        await asyncio.wait_for(response.write(data), _PATIENCE_SECONDS)
+
+    checked_at, coming = time.monotonic(), None
+    try:
+        while piece is not None:
+            await write(piece)
+            coming = coming or next_piece()
+            await asyncio.wait([coming], timeout=_RECHECK_SECONDS)
+            if time.monotonic() - checked_at >= _RECHECK_SECONDS:
+                await admit(request)
+                checked_at = time.monotonic()
+            if coming.done():
+                piece, coming = coming.result(), None
+            else:
+                piece = b"\n" if is_json else b""  # so that a proxy does not take it for dead
+        last = line({"end": True}) if is_json else b""
+    except (ConnectionError, TimeoutError):
+        if request.transport:
+            request.transport.abort()
+        return response
+    except Exception as error:
+        refusal = as_refusal(request, error)
+        text = f"\nskyctl: {refusal.cause}\n".encode(errors="replace")
+        last = line(error_json(refusal, error)) if is_json else text
+    with suppress(ConnectionError, TimeoutError):
+        await write(last)
+    return response

@@ -1,0 +1,1 @@
+"""What the API, the dashboard and sign-in all build on."""

@@ -1,0 +1,100 @@
+"""What all requests share: the terms in force, and the connections to state and to providers."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeVar
+
+from aiohttp import web
+
+from skyctl.providers.registry import Providers
+from skyctl.reconcile.plan.planning import Proposal
+from skyctl.reconcile.session import Session
+from skyctl.server.core.heartbeat import Pulse
+from skyctl.server.core.refusal import too_slow
+from skyctl.server.core.sharing import Shared
+from skyctl.spec.settings.project import Project
+from skyctl.state.caching import Remembering
+from skyctl.state.database import StateUnreachable
+
+T = TypeVar("T")
+PlanViews = Mapping[str, Callable[[Proposal, Project], str]]
+
+_CHECK_SECONDS = 10
+
+
+class Site:
+    def __init__(self, first: Pulse, plan_views: PlanViews) -> None:
+        assert first.terms
+        self.terms, self.meter, self.heard_at = first.terms, first.meter, time.monotonic()
+        self.plan_views = plan_views
+        self.shared = Shared()
+        self.streams = 0
+        self.planning = asyncio.Lock()
+        self._opening = threading.Lock()
+        self._stores: dict[str, Remembering] = {}
+        self._providers: dict[str, tuple[object, Providers]] = {}
+        self._workers = ThreadPoolExecutor(8, "read")
+        self._checkers = ThreadPoolExecutor(4, "check")
+
+    def take(self, pulse: Pulse) -> None:
+        self.terms, self.meter, self.heard_at = pulse.terms or self.terms, pulse.meter, time.monotonic()
+
+    def store(self, workspace: str = "") -> Remembering:
+        project = self.terms.project
+        workspace = workspace or project.workspace
+        if workspace in self._stores:
+            return self._stores[workspace]
+        with self._opening:
+            if not self._stores and self.terms.has_state:
+                own = Remembering.open(project.state_location, project.name, project.workspace, writable=True)
+                self._stores = {project.workspace: own} if own else {}
+            if not self._stores:
+                raise StateUnreachable("the `watch` has not opened its state yet")
+            if workspace not in self._stores:
+                self._stores[workspace] = Remembering(self._stores[project.workspace].database, workspace)
+            return self._stores[workspace]
+
+    def providers(self, project: Project) -> Providers:
+        # Their settings may name files in the checkout, which the next commit's replaces.
+        known, basis = self._providers.get(project.workspace), (project.root, project.providers)
+        if known is None or known[0] != basis:
+            known = self._providers[project.workspace] = basis, Providers(project)
+        return known[1]
+
+    def session(self, workspace: str, user: str) -> Session:
+        return _Borrowed(replace(self.terms.project, workspace=workspace), self, user)
+
+    async def work(self, call: Callable[[], T], seconds: float | None) -> T:
+        return await _within(seconds, self._workers, call)
+
+    async def check(self, call: Callable[[], T]) -> T:
+        """For sign-in and probes, which must not queue behind slow pages."""
+        return await _within(_CHECK_SECONDS, self._checkers, call)
+
+
+async def _within(seconds: float | None, pool: ThreadPoolExecutor, call: Callable[[], T]) -> T:
+    try:
+        return await asyncio.wait_for(asyncio.wrap_future(pool.submit(call)), seconds)
+    except TimeoutError:
+        raise too_slow() from None
+
+
+class _Borrowed(Session):
+    """It opens nothing of its own, and writes in the visitor's name."""
+
+    def __init__(self, project: Project, site: Site, user: str) -> None:
+        super().__init__(project)
+        self._site = site
+        self._store = self._writer = site.store(project.workspace).acting_for(user)
+
+    @cached_property
+    def providers(self) -> Providers:
+        return self._site.providers(self.project)
+
+
+SITE = web.AppKey("site", Site)

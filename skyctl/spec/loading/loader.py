@@ -1,0 +1,271 @@
+"""Loads a revision: every manifest of a project, or of some files. Any error rejects all of it (P6)."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from skyctl.errors import Problem, Rejected, SkyctlError, choose_from, did_you_mean
+from skyctl.spec.loading.assemble import address_of, bare_drafts, finish, manifest_drafts
+from skyctl.spec.loading.discovery import Search
+from skyctl.spec.loading.draft import Declared, Draft
+from skyctl.spec.loading.pointers import LONGEST, pointer_in
+from skyctl.spec.loading.references import check_references
+from skyctl.spec.loading.skypilot import has_kind, looks_like_task
+from skyctl.spec.loading.variables import Inputs
+from skyctl.spec.models.manifest import KINDS, Task, kind_named
+from skyctl.spec.models.overlay import overlay
+from skyctl.spec.settings.project import Project
+from skyctl.spec.yaml.reader import Document, Seq, read_documents
+from skyctl.spec.yaml.text import read_text
+
+_DEFAULTABLE = {key for model in KINDS.values() for key in model.model_fields} - {"kind", "name"}
+
+
+@dataclass
+class Revision:
+    declared: dict[str, Declared] = field(default_factory=dict)
+    warnings: list[Problem] = field(default_factory=list)
+    manifest_files: set[str] = field(default_factory=set)  # from the root; no snapshot holds them
+    folder: str = "."  # of the one file that it was loaded from
+    pipeline_of: dict[str, str] = field(default_factory=dict)  # by the address of each of their Jobs
+    is_whole: bool = False  # it has every manifest of the project
+
+
+def load_revision(project: Project, inputs: Inputs) -> Revision:
+    loader = _Loader(project.root, project, inputs)
+    loader.revision.is_whole = True
+    search = Search(project.root, project.settings.include, project.settings.exclude)
+    paths = search.files()
+    loader.problems += search.problems()
+    loader.render_templates(paths)
+    loader.problems += _unknown_defaults(project)
+    loader.revision.warnings += project.warnings()
+    for path in paths:
+        loader.load_file(path)
+    loader.revision.warnings += search.warnings([*loader.task_files, *project.policy.hook_files])
+    loader.check_vars()
+    loader.check_unreadable()
+    loader.check_strays()
+    loader.join_pipelines()
+    loader.problems += check_references(loader.revision.declared, loader.broken)
+    return loader.result()
+
+
+def load_file(
+    file: Path, project: Project | None, inputs: Inputs, overrides: dict[str, object] | None = None
+) -> Revision:
+    """One file by itself. It may be a bare SkyPilot file, and what it depends on is not looked for."""
+    root = project.root if project else file.absolute().parent.resolve()
+    path = os.path.relpath(file.absolute().parent.resolve() / file.name, root)
+    loader = _Loader(root, project, inputs, labels={path: str(file)})
+    loader.overrides = dict(overrides or {})
+    loader.render_templates([path])
+    with loader.collecting():
+        documents = loader.read(path)
+        if not documents:
+            raise Rejected([Problem(str(file), 1, "is empty", "Write a manifest, or a SkyPilot task, in it.")])
+        if has_kind(documents):
+            loader.revision.folder = posixpath.dirname(path) or "."
+            loader.load_file(path)
+            loader.check_strays()
+            loader.join_pipelines()
+        else:
+            loader.revision.manifest_files.add(path)
+            # As in SkyPilot, its paths start where the command was run.
+            folder = os.path.relpath(Path.cwd(), root) if inputs.accepted else "."
+            drafts = bare_drafts(documents, path, folder, str(loader.overrides.pop("name", "")) or None, inputs.envs)
+            loader.declare(drafts, use_defaults=inputs.accepted is not None)
+    return loader.result()
+
+
+def _unknown_defaults(project: Project) -> Iterator[Problem]:
+    for key in project.settings.defaults.keys() - _DEFAULTABLE:
+        yield project.problem(("defaults", key), f"unknown key `defaults.{key}`", choose_from(key, _DEFAULTABLE))
+
+
+def _unlisted(documents: list[Document]) -> list[Document]:
+    """A list of manifests, which is what `render -o json` prints, counts as a document for each."""
+    found = []
+    for document in documents:
+        items = document.data
+        if isinstance(items, Seq) and any(isinstance(item, dict) and kind_named(item.get("kind")) for item in items):
+            found += [replace(document, line=line, data=item) for line, item in zip(items.lines, items, strict=True)]
+        else:
+            found.append(document)
+    return found
+
+
+class _Loader:
+    def __init__(self, root: Path, project: Project | None, inputs: Inputs, labels: dict[str, str] | None = None):
+        self.root = root
+        self.project = project
+        self.inputs = inputs
+        self.labels = labels or {}
+        self.revision = Revision()
+        self.problems: list[Problem] = []
+        self.broken: set[str] = set()
+        self.rendered: dict[str, str | Problem] = {}
+        self.template_text = ""
+        self.task_files: dict[str, list[Document]] = {}
+        self.strays: list[tuple[str, Document]] = []
+        self.unreadable: dict[str, list[Problem]] = {}
+        self.pipelines: dict[str, list[str]] = {}
+        self.overrides: dict[str, object] = {}  # from the command line
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except Rejected as rejected:
+            self.problems += rejected.problems
+
+    def text(self, path: str) -> str:
+        label = self.labels.get(path, path)
+        text = read_text(os.path.join(self.root, os.path.expanduser(path)), label)
+        if len(text) <= LONGEST and (pointer := pointer_in(text.encode())):
+            raise Rejected([Problem(label, 0, f"is {pointer.what}, not the real file", pointer.fix)])
+        return text
+
+    def render_templates(self, paths: Iterable[str]) -> None:
+        sources = {}
+        for path in paths:
+            if path.endswith(".j2"):
+                try:
+                    sources[path] = self.text(path)
+                except Rejected as rejected:
+                    self.rendered[path] = rejected.problems[0]
+        if sources:
+            from skyctl.spec.yaml.templating import render_templates
+
+            variables = {**(self.project.vars if self.project else {}), **self.inputs.vars}
+            self.rendered |= render_templates(sources, variables)
+            self.template_text += "\n".join(sources.values())
+
+    def read(self, path: str) -> list[Document]:
+        if not path.endswith(".j2"):
+            return _unlisted(read_documents(self.text(path), self.labels.get(path, path)))
+        if path not in self.rendered:
+            self.render_templates([path])
+        text = self.rendered[path]
+        if isinstance(text, Problem):
+            raise Rejected([text])
+        return _unlisted(read_documents(text, f"{self.labels.get(path, path)} (rendered)"))
+
+    def read_task(self, path: str) -> list[Document]:
+        if path not in self.task_files:
+            self.revision.manifest_files.add(path)
+            self.task_files[path] = self.read(path)
+        return self.task_files[path]
+
+    def load_file(self, path: str) -> None:
+        try:
+            documents = self.read(path)
+        except Rejected as rejected:
+            self.unreadable[path] = rejected.problems
+            return
+        for document in documents:
+            data = document.data
+            if not isinstance(data, dict) or "kind" not in data:
+                self.strays.append((path, document))
+            elif "apiVersion" not in data:
+                self.load_manifest(path, document)
+            elif "name" in data and kind_named(data["kind"]):  # a Kubernetes object's name is under `metadata`
+                cause = "has `apiVersion`, so it is taken for a Kubernetes object and is not run"
+                self.revision.warnings.append(document.problem(("apiVersion",), cause, "Remove that line."))
+
+    def load_manifest(self, path: str, document: Document) -> None:
+        self.revision.manifest_files.add(path)
+        self.problems += document.flaws
+        if "name" in self.overrides:
+            document.data["name"] = self.overrides["name"]
+        try:
+            drafts = manifest_drafts(document, posixpath.dirname(path), self.read_task)
+        except Rejected as rejected:
+            self.problems += rejected.problems
+            self.broken.add(address_of(document.data))
+            return
+        if len(drafts) > 1:
+            self.pipelines[address_of(document.data)] = [address_of(draft.data) for draft in drafts]
+        self.declare(drafts)
+
+    def declare(self, drafts: Sequence[Draft], use_defaults: bool = True) -> None:
+        for draft in drafts:
+            if "resources" in self.overrides:
+                draft.data = overlay(draft.data, {"resources": self.overrides["resources"]})
+            try:
+                item = finish(draft, self.project if use_defaults else None, self.inputs)
+            except Rejected as rejected:
+                self.problems += rejected.problems
+                self.broken.add(address_of(draft.data))
+                continue
+            self.revision.warnings += draft.notes
+            address = item.manifest.address
+            if draft.pipeline:
+                self.revision.pipeline_of[address] = draft.pipeline
+            if (first := self.revision.declared.setdefault(address, item)) is not item:
+                cause = f"duplicate name: {address} is also at {first.problem(('name',), '').place}"
+                self.problems.append(item.problem(("name",), cause, "Rename one of them."))
+
+    def check_vars(self) -> None:
+        assert self.project
+        for name in self.inputs.vars.keys() - self.project.vars.keys():
+            if not re.search(rf"\b{re.escape(name)}\b", self.template_text):
+                fix = did_you_mean(name, self.project.vars)
+                self.revision.warnings.append(Problem(f"--var {name}", 0, "no template names it", fix))
+
+    def check_unreadable(self) -> None:
+        """A file that does not parse may have held manifests, so only its owner can say that it does not matter."""
+        for path, problems in self.unreadable.items():
+            is_ours = path in self.revision.manifest_files
+            for problem in problems:
+                hint = (
+                    "" if is_ours or "exclude" in problem.fix else " If it is another tool's, list it under `exclude`."
+                )
+                self.problems.append(replace(problem, fix=problem.fix + hint))
+
+    def check_strays(self) -> None:
+        """Documents with no `kind` never run. One that was meant to would be deleted, so say so."""
+        warned = set()
+        for path, document in self.strays:
+            if path in self.task_files or not isinstance(document.data, dict) or "apiVersion" in document.data:
+                continue
+            for key, value in document.data.items():
+                if kind_named(value) and "name" in document.data and did_you_mean(key, ["kind"]):
+                    self.problems.append(document.problem((key,), f"unknown key `{key}`", "Did you mean `kind`?"))
+                    break
+            else:
+                if (looks_like_task(document.data) or path in self.revision.manifest_files) and path not in warned:
+                    warned.add(path)
+                    fix = "Add `kind: Job`, or name it in a manifest's `task:`."
+                    self.revision.warnings.append(document.problem((), "has no `kind`, so it is not run", fix))
+
+    def join_pipelines(self) -> None:
+        """Depending on a pipeline or a group means depending on all its Jobs."""
+        declared = self.revision.declared
+        for address in self.pipelines.keys() & declared.keys():
+            cause = f"duplicate name: {address} is also the name of a pipeline or a group"
+            self.problems.append(declared[address].problem(("name",), cause, "Rename one of them."))
+        for address, item in declared.items() if self.pipelines else ():
+            needs = {member for need in item.manifest.depends_on for member in self.pipelines.get(need, [need])}
+            manifest = item.manifest.model_copy(update={"depends_on": sorted(needs)})
+            declared[address] = Declared(manifest, item.layers, item.inline_secrets)
+
+    def result(self) -> Revision:
+        if self.problems:
+            raise Rejected(self.problems)
+        self.revision.warnings = sorted(set(self.revision.warnings))
+        return self.revision
+
+
+def check_envs_are_used(revisions: Sequence[Revision], inputs: Inputs) -> None:
+    tasks = [item.manifest for revision in revisions for item in revision.declared.values()] if inputs.envs else []
+    envs = {name for task in tasks if isinstance(task, Task) for name in task.envs}
+    for name in sorted(inputs.envs.keys() - envs):
+        fix = did_you_mean(name, envs) or f"Add `{name}: null` under `envs` where it is wanted."
+        if any(isinstance(task, Task) and name in task.secrets for task in tasks):
+            fix = "It is a secret: export it instead, so that it stays out of state."
+        raise SkyctlError(f"--env {name}: no manifest has this env", fix)

@@ -1,0 +1,1 @@
+"""The validated form of a manifest and of its parts."""

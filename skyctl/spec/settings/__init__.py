@@ -1,0 +1,1 @@
+"""The validated form of skyctl.yaml."""

@@ -1,0 +1,179 @@
+"""`skyctl.yaml`: a project's settings."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from skyctl.errors import Problem, Rejected, SkyctlError, choose_from
+from skyctl.spec.base import Model, Section, explain
+from skyctl.spec.models.infra import LOCAL
+from skyctl.spec.models.overlay import overlay
+from skyctl.spec.settings.money import Budget, Prices
+from skyctl.spec.settings.notifications import Webhook, Webhooks
+from skyctl.spec.settings.policy import NO_POLICY, Policy
+from skyctl.spec.settings.retention import Retention
+from skyctl.spec.settings.server import Server
+from skyctl.spec.settings.state_location import StateLocation, has_password, read_location
+from skyctl.spec.settings.stores import Stores
+from skyctl.spec.values import Name, Patterns, Text
+from skyctl.spec.yaml.reader import Document, KeyPath, read_documents
+from skyctl.spec.yaml.text import read_text
+
+PROJECT_FILE = "skyctl.yaml"
+DEFAULT_STATE = "state/skyctl.db"
+DEFAULT_WORKSPACE = "default"
+
+
+class WorkspaceSettings(Model):
+    providers: dict[str, dict[str, Any] | None] | None = None
+    vars: dict[str, Any] = Field(default={})
+    budget: Annotated[Budget, Section(Budget)] | None = None
+    policy: Annotated[Policy, Section(Policy)] | None = None
+    notifications: Annotated[Webhooks, Section(Webhooks)] | None = None
+    stores: Annotated[Stores, Section(Stores)] | None = None
+
+
+class Settings(WorkspaceSettings):
+    project: Name
+    include: Patterns = Field(default=["**/*.yaml", "**/*.yml", "**/*.yaml.j2"])
+    exclude: Patterns = Field(default=[])
+    state: Text | None = Field(default=None, repr=False)  # it may hold a password
+    prices: Annotated[Prices, Section(Prices)] = Field(default={})
+    defaults: dict[str, Any] = Field(default={})
+    retention: Annotated[Retention, Section(Retention)] = Retention.model_construct()
+    server: Annotated[Server, Section(Server)] | None = None
+    workspaces: dict[Name, WorkspaceSettings | None] = Field(default={})
+
+
+@dataclass(frozen=True)
+class Project:
+    """A project, as one of its workspaces sees it."""
+
+    root: Path
+    workspace: str
+    settings: Settings
+    document: Document = field(repr=False)
+    state_base: Path | None = None  # where a relative path to state starts, if not at `root`
+
+    @property
+    def name(self) -> str:
+        return self.settings.project
+
+    @property
+    def _own(self) -> WorkspaceSettings:
+        return self.settings.workspaces.get(self.workspace) or WorkspaceSettings()
+
+    @property
+    def vars(self) -> dict[str, Any]:
+        return overlay({"vars": self.settings.vars}, {"vars": self._own.vars})["vars"]  # type: ignore[no-any-return]
+
+    @property
+    def providers(self) -> dict[str, dict[str, Any]]:
+        chosen = self._own.providers or self.settings.providers or {LOCAL: {}}
+        return {name: settings or {} for name, settings in chosen.items()}
+
+    @property
+    def budget(self) -> Budget | None:
+        return self._own.budget or self.settings.budget
+
+    @property
+    def policy(self) -> Policy:
+        shared = self.settings.policy or NO_POLICY
+        return shared.under(self._own.policy) if self._own.policy else shared
+
+    @property
+    def notifications(self) -> list[Webhook]:
+        own = self._own.notifications
+        return (self.settings.notifications or []) if own is None else own
+
+    @property
+    def stores(self) -> Stores:
+        return self._own.stores or self.settings.stores or Stores.model_construct()
+
+    def connects_like(self, other: "Project") -> bool:
+        """Whether what was set up for one of them serves the other."""
+        return (self.providers, self.stores) == (other.providers, other.stores)
+
+    @property
+    def store_files(self) -> set[str]:
+        """Those that hold a secret of any workspace's stores."""
+        blocks = filter(None, (self.settings, *self.settings.workspaces.values()))
+        return {file for block in blocks if block.stores for file in block.stores.secret_files}
+
+    @property
+    def server(self) -> Server:
+        return self.settings.server or Server()
+
+    @property
+    def webhook_files(self) -> set[str]:
+        """Those that hold a URL or a secret of any workspace's webhooks."""
+        blocks = filter(None, (self.settings, *self.settings.workspaces.values()))
+        sources = (part for block in blocks for hook in block.notifications or () for part in (hook.url, hook.secret))
+        return {source.file for source in sources if source and not isinstance(source, str) and source.file}
+
+    @property
+    def uses_default_state(self) -> bool:
+        return not (os.environ.get("SKYCTL_STATE") or self.settings.state)
+
+    @property
+    def state_location(self) -> StateLocation:
+        if from_environment := os.environ.get("SKYCTL_STATE"):
+            return read_location(from_environment, Path.cwd(), "$SKYCTL_STATE")
+        base = self.state_base or self.root
+        try:
+            return read_location(self.settings.state or DEFAULT_STATE, base, "`state`")
+        except SkyctlError as error:
+            raise Rejected([self.document.problem(("state",), error.cause, error.fix)]) from None
+
+    @property
+    def workspaces(self) -> set[str]:
+        return {DEFAULT_WORKSPACE, *self.settings.workspaces}
+
+    def check_workspace(self) -> None:
+        if self.workspace not in self.workspaces:
+            cause = f"{PROJECT_FILE} has no workspace `{self.workspace}`"
+            raise SkyctlError(cause, choose_from(self.workspace, self.workspaces))
+
+    def warnings(self) -> Iterator[Problem]:
+        if has_password(self.settings.state or ""):
+            fix = "Move it to $PGPASSWORD or ~/.pgpass, and change it if the file was ever committed."
+            yield self.problem(("state",), "`state` has a password in it", fix)
+        # No error, as that would stop the `destroy` of a workspace that has just been removed.
+        for index, grant in enumerate(self.settings.server.roles if self.settings.server else ()):
+            for name in set(grant.workspaces or ()) - self.workspaces:
+                cause = f"server.roles[{index}]: there is no workspace `{name}`, so this gives nobody a role in it"
+                yield self.problem(("server", "roles", index, "workspaces"), cause, choose_from(name, self.workspaces))
+
+    def problem(self, path: KeyPath, cause: str, fix: str = "") -> Problem:
+        """A problem with a setting, placed in the workspace's own block if that sets it."""
+        own = ("workspaces", self.workspace, *path)
+        return self.document.problem(own if self.document.find(own)[0] > 2 else path, cause, fix)
+
+
+def find_root(start: Path) -> Path | None:
+    start = start.resolve()
+    return next((folder for folder in (start, *start.parents) if (folder / PROJECT_FILE).is_file()), None)
+
+
+def load_project(root: Path, workspace: str = DEFAULT_WORKSPACE, may_be_gone: bool = False) -> Project:
+    documents = read_documents(read_text(root / PROJECT_FILE, PROJECT_FILE), PROJECT_FILE)
+    if len(documents) != 1:
+        line = documents[1].line if documents else 1
+        fix = "Start it with `project: NAME`, and keep manifests in other files."
+        raise Rejected([Problem(PROJECT_FILE, line, "must hold exactly one YAML document", fix)])
+    document = documents[0]
+    problems = list(document.flaws)
+    try:
+        settings = Settings.model_validate(document.data)
+    except ValidationError as error:
+        raise Rejected(problems + [document.problem(*detail) for detail in explain(error)]) from None
+    if problems:
+        raise Rejected(problems)
+    project = Project(root, workspace, settings, document)
+    if not may_be_gone:
+        project.check_workspace()
+    return project

@@ -1,0 +1,1 @@
+"""Reads and writes YAML, keeping the line that each value came from."""

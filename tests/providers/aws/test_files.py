@@ -1,0 +1,45 @@
+"""What can be checked with no server."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from skyctl.node.options import VolumeUse
+from skyctl.providers.aws.volumes import Disk
+from skyctl.templates import render
+from tests.harness import REPOSITORY
+
+
+def test_the_policy_grants_exactly_the_calls_that_are_made():
+    source = "".join(file.read_text() for file in (REPOSITORY / "skyctl/providers/aws").glob("*.py"))
+    calls = set(re.findall(r'"((?:ec2|ec2-instance-connect|ssm|sts|secretsmanager):[A-Z]\w+)"', source))
+    for name in re.findall(r'(?<![\w.])client\.(?:get_paginator\(")?(?!meta)(\w+)', source):  # the catalog's
+        calls.add("ec2:" + name.title().replace("_", ""))
+    policy = json.loads((REPOSITORY / "docs/aws-policy.json").read_text())
+    assert {action for statement in policy["Statement"] for action in statement["Action"]} == calls
+
+
+def test_the_scripts_pass_shellcheck(tmp_path):
+    for flag in (False, True):
+        warden = render("aws/warden.sh", home="/home/a", container=flag, runs_once=flag, linger=60)
+        (tmp_path / f"warden-{flag}.sh").write_text(warden)
+    volumes = [(VolumeUse("/a b", "vol-1"), "/a b", Disk("vol-1", "/dev/sdf")), (VolumeUse("/c"), "/c", None)]
+    values = {
+        "home": "/home/a",
+        "facts": {"head": "a/22"},
+        "own": [".skyctl"],
+        "folders": ["/d"],
+        "files": ["/e"],
+        "elsewhere": "f",
+    }
+    (tmp_path / "prepare.sh").write_text(render("aws/prepare.sh", volumes=volumes, **values))
+    shellcheck = [Path(sys.executable).with_name("shellcheck"), "--shell=bash", "--severity=error"]
+    found = subprocess.run([*shellcheck, *tmp_path.glob("*.sh")], capture_output=True, text=True)
+    assert (found.returncode, found.stdout) == (0, "")
+
+
+def test_loading_the_provider_imports_no_sdk():
+    code = "import sys, skyctl.providers.aws; sys.exit(bool({'botocore', 'paramiko'} & sys.modules.keys()))"
+    subprocess.run([sys.executable, "-c", code], check=True)

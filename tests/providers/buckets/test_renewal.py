@@ -1,0 +1,81 @@
+"""A node's credentials are renewed under a live rclone, against a store that really lets them expire."""
+
+import json
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from skyctl.model.observed import Ending
+from skyctl.node import control
+from skyctl.node.buckets import BucketUse, mount_flags
+from skyctl.node.bundle import Bundle
+from skyctl.providers.buckets import node_login
+from skyctl.providers.local.runner import LocalRunner
+from skyctl.reconcile.credentials.bucket_keys import renew_keys, with_login
+from skyctl.spec.models.mounts import BucketMount
+from tests.harness import wait_until
+from tests.providers.buckets.test_nodes import HOLD, machine  # noqa: F401
+from tests.providers.buckets.test_provider import provider_with, server, unit_for  # noqa: F401
+
+
+class Driver:
+    def __init__(self, machine):  # noqa: F811
+        self.machine, self.unit = machine, replace(unit_for("any"), provider="local")
+        self.session = SimpleNamespace(buckets=provider_with(), providers={"local": object()})
+        self.store = SimpleNamespace(salt="salt", accepted=lambda address: None)
+
+    def start(self, script, mode="MOUNT", **changes):
+        flags = mount_flags(BucketMount(name="any", mode=mode))
+        use, secrets = with_login(self.session, "salt", self.unit, BucketUse("b", "s3", self.machine.bucket, flags, ()))
+        nodes, uses = (self.machine.node,), (replace(use, **changes),)
+        control.start(LocalRunner(), Bundle("r-1", nodes, "w", run=f"cd; {script}", secrets=secrets, buckets=uses), 0)
+
+    def renew(self):
+        renew_keys(self.session, self.store, self.unit, self.machine.node, LocalRunner())
+
+
+@pytest.fixture
+def driver(machine, server):  # noqa: F811
+    return Driver(machine)
+
+
+def test_what_is_written_after_an_expiry_is_uploaded_once_a_driver_has_come(driver, fuse, monkeypatch):
+    end, lasting = time.time() + 8, node_login.session_policy
+
+    def short_lived(*arguments):
+        """No token lasts under 15 minutes, but its policy can."""
+        policy = json.loads(lasting(*arguments))
+        until = {"DateLessThan": {"aws:CurrentTime": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(end))}}
+        return json.dumps(policy | {"Statement": [item | {"Condition": until} for item in policy["Statement"]]})
+
+    with monkeypatch.context() as patch:
+        patch.setattr(node_login, "session_policy", short_lived)
+        driver.start(f"exec 3>b/late; echo saved >&3; {HOLD} exec 3>&-")
+    driver.machine.await_file("there")
+    wait_until(lambda: time.time() > end)
+    (driver.machine.home / "go").touch()
+    [log] = driver.machine.home.glob(".skyctl/buckets/*/log")
+    wait_until(lambda: "try #8" in log.read_text())
+    assert "late" not in driver.machine.objects
+    driver.renew()
+    assert (driver.machine.end().ending, driver.machine.objects["late"]) == (Ending.OK, "saved\n")
+
+
+def test_a_node_that_starts_with_expired_credentials_waits_for_new_ones(driver):
+    driver.start("cat b/old", "COPY", renew_at=1, expires_at=2)
+    driver.machine.await_file("sky_logs/r-1.log")
+    wait_until(lambda: "have expired" in driver.machine.log())
+    driver.renew()
+    assert driver.machine.end().ending is Ending.OK and driver.machine.log().endswith("kept")
+    assert list(driver.machine.home.glob(".skyctl/buckets/*")) == []
+
+
+@pytest.mark.parametrize("edit", [("remote", "data-", "other-"), ("grant", " ro", " rw")])
+def test_a_node_is_not_given_more_than_it_had(driver, edit):
+    driver.start("true", "COPY", renew_at=1, expires_at=2)
+    file = wait_until(lambda: next(driver.machine.home.glob(".skyctl/buckets/*/grant"), None)).with_name(edit[0])
+    file.write_text(wait_until(file.read_text).replace(*edit[1:]))
+    driver.renew()
+    assert file.with_name("credentials").read_text().startswith("1 2 ")

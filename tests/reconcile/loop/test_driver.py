@@ -1,0 +1,45 @@
+"""The order of the driver's commits and effects."""
+
+from collections import Counter
+from contextlib import closing
+
+from skyctl.cli.flows.applying import propose_project
+from skyctl.model.resource import Status
+from skyctl.reconcile.effects.act import carry_out
+from skyctl.reconcile.kinds.shared.step import Verb
+from skyctl.reconcile.loop import driver
+from skyctl.reconcile.loop.executor import Workers, holding
+from skyctl.reconcile.plan.accept import accept
+from skyctl.reconcile.request.request import Request
+from skyctl.reconcile.session import Session
+from skyctl.spec.loading.variables import Inputs
+from skyctl.spec.settings.project import load_project
+
+
+def test_an_effect_follows_its_intent_and_its_result_survives_another_write(project, monkeypatch):
+    done, unrecorded = Counter(), []
+
+    def overtaken(session, store, accepted, effect):
+        done[effect.verb] += 1
+        if effect.subject not in {*store.units(), *(run.id for run in store.runs())}:
+            unrecorded.append(effect)
+        result = carry_out(session, store, accepted, effect)
+        store.order({}, store.revision(), "nothing")
+        return result
+
+    monkeypatch.setenv("SKYCTL_HOME", str(project.home))
+    monkeypatch.setenv("SKYCTL_STATE", str(project.state))
+    monkeypatch.setattr(driver, "carry_out", overtaken)
+    project.write("job.yaml", "kind: Job\nname: a\nrun: echo hi\n")
+    with Session(load_project(project.root)) as session, closing(Workers()) as workers:
+        accept(session, propose_project(session, Request(), Inputs()))
+        store = session.writer()
+        assert store.lease.acquire()
+        with holding(store.lease):
+            loop = driver.Driver(session, store, workers)
+            while not loop.is_quiet or loop.world.units or not loop.world.resources["job/a"].outcome:
+                loop.turn()
+                assert done[Verb.COLLECT] <= 1
+        [run] = store.runs()
+        assert (run.status, run.collected, store.log_end(run.id, 0).data) == (Status.SUCCEEDED, True, b"hi\n")
+        assert unrecorded == []
