@@ -131,9 +131,9 @@ def hurried(*arguments: str) -> None:
 
     from skyctl.reconcile.loop import observations
 
-    take, passes, warm = observations.Sight.take, itertools.count(), 300
+    take, passes, warm = observations.ObservationCache.take, itertools.count(), 300
 
-    def counted(self: observations.Sight, look: Any) -> Any:
+    def counted(self: observations.ObservationCache, look: Any) -> Any:
         if next(passes) in (warm, warm + PASSES):
             line = {"address": "bench", "status": "PASSES", "message": psutil.Process().memory_info().rss}
             print(json.dumps(line), flush=True)
@@ -141,6 +141,6 @@ def hurried(*arguments: str) -> None:
         self.touch(())
         return changed
 
-    observations.Sight.take = counted  # type: ignore[method-assign]
+    observations.ObservationCache.take = counted  # type: ignore[method-assign]
     sys.argv[1:] = arguments
     runpy.run_module("skyctl", run_name="__main__")

@@ -116,7 +116,7 @@ def _warm():
 
     for model in _descendants(Model):
         model.model_rebuild()
-    for kind in (resource.Accepted, resource.Orders, resource.Progress, sync.Source, unit.Unit, unit.Run):
+    for kind in (resource.Accepted, resource.ManualActions, resource.Progress, sync.Source, unit.Unit, unit.Run):
         codec._adapter(kind)
     for name in (environment := templates._environment()).list_templates(extensions=["j2"]):
         environment.get_template(name)

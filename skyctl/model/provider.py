@@ -128,7 +128,7 @@ class Markable(Protocol):
 
 
 @runtime_checkable
-class Fronting(Protocol):
+class IngressProvider(Protocol):
     """A provider with endpoints of its own: units that `serve` a port. A sweep gives their `traffic`."""
 
     def route(self, unit: Unit, routes: Routes, secrets: Mapping[str, str]) -> None:

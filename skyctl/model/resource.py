@@ -112,7 +112,7 @@ class Accepted:
 
 
 @dataclass(frozen=True, slots=True)
-class Orders:
+class ManualActions:
     retries: int = 0
     starts: int = 0  # of a Cluster; for a trial, the retries that were asked for, which its sweep lets through
     cancelled: bool = False
@@ -180,7 +180,7 @@ class Resource:
     address: str
     revision: int  # moves when `accepted` or `orders` does
     accepted: Accepted
-    orders: Orders = Orders()
+    actions: ManualActions = ManualActions()
     progress: Progress = Progress()
 
     @property
@@ -213,7 +213,7 @@ class Resource:
 
     def is_due_in(self, sweep: "Resource") -> bool:
         """Whether this trial has to run again, once its sweep has room for it."""
-        return self.accepted.version != sweep.accepted.version or self.orders.starts > self.orders.retries
+        return self.accepted.version != sweep.accepted.version or self.actions.starts > self.actions.retries
 
     @property
     def is_current(self) -> bool:
@@ -227,7 +227,7 @@ class Resource:
     def outcome(self) -> Status | None:
         same_round = (self.progress.generation, self.progress.retries) == (
             self.accepted.generation,
-            self.orders.retries,
+            self.actions.retries,
         )
         return self.progress.outcome if same_round else None
 

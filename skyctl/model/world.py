@@ -106,14 +106,14 @@ class World:
         return [unit for unit in (*self.units.values(), *self.tombstones.values()) if unit.is_costing]
 
     def is_suspended(self, resource: Resource) -> bool:
-        return bool(self.suspended_at or resource.orders.suspended_at)
+        return bool(self.suspended_at or resource.actions.suspended_at)
 
     def is_frozen(self, address: str) -> bool:
         """Whether nothing new may start for it. What a person has asked for since it was suspended is seen through."""
         top = self.resources.get(top_of(address))
         if top is None or not self.is_suspended(top):
             return False
-        return top.revision <= max(self.suspended_at, top.orders.suspended_at) or top.progress.rested == top.revision
+        return top.revision <= max(self.suspended_at, top.actions.suspended_at) or top.progress.rested == top.revision
 
     def members_of(self, address: str) -> list[Resource]:
         return list(self._members.get(address, {}).values())

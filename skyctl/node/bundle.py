@@ -10,7 +10,7 @@ from skyctl.errors import SkyctlError
 from skyctl.model.tree import Blobs, Tree
 from skyctl.model.unit import PORT_IN_USE, Node
 from skyctl.node.buckets import SECRET_PREFIX, BucketUse, mounter_script
-from skyctl.node.options import RegistryLogin, Wishes
+from skyctl.node.options import NodeOptions, RegistryLogin
 from skyctl.templates import render
 
 GRACE_SECONDS = 300  # the default `stop_grace`, as in `stopping.sh`
@@ -46,9 +46,9 @@ class Bundle:
     confined: bool = True
     autostop_script: str | None = None  # for the head
     receipt: str = ""  # left on the node, for `state recover`
-    guest: str = ""  # the Job's name, if it is on another resource's unit
+    tenant: str = ""  # the Job's name, if it is on another resource's unit
     also_hidden: tuple[str, ...] = field(default=(), repr=False)  # that resource's secrets, which it could print
-    wishes: Wishes = field(default_factory=Wishes)
+    options: NodeOptions = field(default_factory=NodeOptions)
     buckets: tuple[BucketUse, ...] = ()
     mounts_only: bool = False  # it leaves the node's files and processes as they are
     disks: tuple[str, ...] = ()  # if given, each rank starts on no other
@@ -91,7 +91,7 @@ def own_part(bundle: Bundle, rank: int, top: str = ".") -> Iterator[bytes]:
         num_nodes=len(bundle.nodes),
         has_setup=bool(bundle.setup),
         has_run=bool(bundle.run),
-        port=0 if rank else bundle.wishes.serves,
+        port=0 if rank else bundle.options.serves,
         port_in_use=PORT_IN_USE,
         secret_prefix=SECRET_PREFIX,
     )

@@ -62,7 +62,7 @@ def autostop_script(nodes: Sequence[Node], autostop: Autostop | None) -> str:
     )
 
 
-def arm(runner: Runner, nodes: Sequence[Node], autostop: Autostop | None) -> None:
+def set_autostop(runner: Runner, nodes: Sequence[Node], autostop: Autostop | None) -> None:
     runner.run(render("node/arm.sh", node=nodes[0]), [autostop_script(nodes, autostop).encode()])
 
 

@@ -57,7 +57,7 @@ class Operator:
             by_host[node.host][node] = ids
         return {node: found for findings in in_parallel(ask, by_host.values()) for node, found in findings.items()}
 
-    def glance(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
+    def quick_probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
         """For a plan, which above all needs to know what is there."""
         return self.probe(runs)
 
@@ -68,18 +68,18 @@ class Operator:
             raise ProviderError(found.reason)
         return None if found is None or found.is_gone or found.is_bare else self.runner(node)
 
-    def rouse(self, nodes: Sequence[Node], run_id: str) -> None:
+    def wake(self, nodes: Sequence[Node], run_id: str) -> None:
         """Brings back those that are asleep, far enough to be read."""
 
     def deliver(self, unit: Unit, bundle: Bundle) -> bool:
         """Whether every rank has now claimed the run. If not, this is called again once they can."""
-        if bundle.guest and self._needs_holding(unit):
+        if bundle.tenant and self._needs_holding(unit):
             hold = _hold(unit, bundle.run_id)
             self.runner(unit.nodes[0]).run(f"mkdir -p {hold.rpartition('/')[0]} && : >{hold}")
         in_parallel(lambda rank: control.start(self.runner(bundle.nodes[rank]), bundle, rank), range(len(bundle.nodes)))
         return True
 
-    def let_go(self, unit: Unit, run_id: str) -> None:
+    def release_hold(self, unit: Unit, run_id: str) -> None:
         """A guest's result is in state, so the unit may count as idle again."""
         if self._needs_holding(unit):
             self.runner(unit.nodes[0]).run(f"rm -f {_hold(unit, run_id)}")
@@ -98,8 +98,8 @@ class Operator:
     def stop(self, node: Node, run_id: str, was_delivered: bool) -> None:
         control.stop(self.runner(node), node, run_id, was_delivered)
 
-    def arm(self, unit: Unit, autostop: Autostop | None) -> None:
-        control.arm(self.runner(unit.nodes[0]), unit.nodes, autostop)
+    def set_autostop(self, unit: Unit, autostop: Autostop | None) -> None:
+        control.set_autostop(self.runner(unit.nodes[0]), unit.nodes, autostop)
 
     def read_log(self, node: Node, run_id: str, offset: int, limit: int, from_end: bool) -> tuple[int, bytes]:
         return control.read_log(self.runner(node), node, run_id, offset, limit, from_end)

@@ -15,7 +15,7 @@ class VolumeUse:
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class NodeOptions:
     labels: dict[str, str] = field(default_factory=dict)
     ports: tuple[str, ...] = ()
     volumes: tuple[VolumeUse, ...] = ()

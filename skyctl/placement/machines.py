@@ -7,8 +7,8 @@ from dataclasses import replace
 from skyctl.model.capacity import Capacity, Offer, dollars
 from skyctl.placement.choices import choice_of, whole
 from skyctl.placement.fit import describe_need, image_for, may_go_to, on_machines
-from skyctl.placement.market import cheapest_in_each_zone, dearness, nearest
-from skyctl.placement.requests import Answer, Ask, Impossible, Machine, Option, Queued, Supply, Unsure
+from skyctl.placement.market import cheapest_in_each_zone, nearest, price_key
+from skyctl.placement.requests import Answer, CapacityRequest, FreeCapacity, Impossible, Machine, Option, Queued, Unsure
 from skyctl.placement.resize import keeps_disks
 from skyctl.spec.models.infra import is_within
 from skyctl.spec.models.resources import Candidate
@@ -17,124 +17,133 @@ from skyctl.spec.settings.money import price_at
 _SMALL_MACHINE = {"cpus": "2+", "memory": "2+", "disk_size": 30}  # to rent for overhead, like a gateway
 
 
-def take_machines(ask: Ask, supply: Supply) -> Answer:
-    if old := ask.instead_of:
-        answer = take_machines(ask := replace(ask, instead_of=None), supply)
-        in_its_room = take_machines(ask, supply.without(old)) if isinstance(answer, Queued) else None
+def take_machines(request: CapacityRequest, capacity: FreeCapacity) -> Answer:
+    if old := request.instead_of:
+        answer = take_machines(request := replace(request, instead_of=None), capacity)
+        in_its_room = take_machines(request, capacity.without(old)) if isinstance(answer, Queued) else None
         return replace(in_its_room, needs_room=True) if isinstance(in_its_room, Machine) else answer
-    homes = (o for o in supply.offers if o.scope == ask.home and not (o.is_retired or _disk_trouble(ask, o)))
-    if ask.home and not ask.scopes and any(homes):
-        at_home = take_machines(replace(ask, scopes=(ask.home,) * ask.nodes), supply)
+    homes = (o for o in capacity.offers if o.scope == request.home and not (o.is_retired or _disk_trouble(request, o)))
+    if request.home and not request.scopes and any(homes):
+        at_home = take_machines(replace(request, scopes=(request.home,) * request.nodes), capacity)
         if isinstance(at_home, Machine):
             return at_home
-    pools = list(_pools(ask, supply))
-    fitting = [option for pool in pools if (option := _option(ask, supply, *pool))]
+    pools = list(_pools(request, capacity))
+    fitting = [option for pool in pools if (option := _option(request, capacity, *pool))]
     options = sorted(
-        (o for o in fitting if not _never_affordable(ask, o, supply)), key=lambda o: _dislike(ask, o, supply)
+        (o for o in fitting if not _never_affordable(request, o, capacity)),
+        key=lambda o: _dislike(request, o, capacity),
     )
     waits = []
     for index, option in enumerate(options):
-        open_ = [o for o in option.offers if o.schedules_itself or (o.scope, ask.port) not in supply.ports]
-        if (placed := _placed(ask, option.candidate, open_)) is None:
-            is_port = _placed(ask, option.candidate, option.offers)
-            need = f"port {ask.port}" if is_port else describe_need(option.candidate, ask.nodes)
+        open_ = [o for o in option.offers if o.schedules_itself or (o.scope, request.port) not in capacity.ports]
+        if (placed := _placed(request, option.candidate, open_)) is None:
+            is_port = _placed(request, option.candidate, option.offers)
+            need = f"port {request.port}" if is_port else describe_need(option.candidate, request.nodes)
             waits.append(Queued(f"waiting for {need} to be free on {option.place}"))
-        elif wait := _shortage(option, supply) or _over_budget(option, supply):
+        elif wait := _shortage(option, capacity) or _over_budget(option, capacity):
             waits.append(wait)
         else:
-            return _granted(ask, options[index:], placed, supply)
+            return _granted(request, options[index:], placed, capacity)
     if waits:
         return waits[0]
     doubts = [
-        why for place, why in supply.errors.items() if any(may_go_to(c, place, supply.unnamed) for c in ask.candidates)
+        why
+        for place, why in capacity.errors.items()
+        if any(may_go_to(c, place, capacity.unnamed) for c in request.candidates)
     ]
     doubts += (offer.gpu_error for _, candidate, offers in pools if candidate.accelerators for offer in offers)
-    doubts += (_disk_trouble(ask, offer) for _, _, offers in pools for offer in offers)
+    doubts += (_disk_trouble(request, offer) for _, _, offers in pools for offer in offers)
     if doubt := next(filter(None, doubts), None):
         return Unsure(doubt)
     if fitting:
-        return Impossible(_never_affordable(ask, min(fitting, key=_price), supply))
-    return Impossible(_why_never(ask, pools, supply))
+        return Impossible(_never_affordable(request, min(fitting, key=_price), capacity))
+    return Impossible(_why_never(request, pools, capacity))
 
 
-def _granted(ask: Ask, options: Sequence[Option], placed: list[tuple[Offer, Capacity]], supply: Supply) -> Machine:
+def _granted(
+    request: CapacityRequest, options: Sequence[Option], placed: list[tuple[Offer, Capacity]], capacity: FreeCapacity
+) -> Machine:
     option = options[0]
     chosen, shares = zip(*placed, strict=True)
-    supply.ports |= {(chosen[0].scope, ask.port)} if ask.port else set()
-    supply.members[ask.apart_from, option.place] += 1
-    supply.reserve((offer.scope for offer in chosen), shares)
-    cost = _cost(ask, placed, supply)
-    supply.spent += cost or 0
-    supply.gpus_held += option.gpus
+    capacity.ports |= {(chosen[0].scope, request.port)} if request.port else set()
+    capacity.members[request.apart_from, option.place] += 1
+    capacity.reserve((offer.scope for offer in chosen), shares)
+    cost = _cost(request, placed, capacity)
+    capacity.spent += cost or 0
+    capacity.gpus_held += option.gpus
     return Machine(chosen, shares, image_for(option.candidate, chosen[0]), option.candidate, cost, options)
 
 
-def _pools(ask: Ask, supply: Supply) -> Iterator[tuple[int, Candidate, list[Offer]]]:
-    if ask.own:
-        yield 0, ask.candidates[0].model_copy(update={"max_hourly_cost": None}), [ask.own]
+def _pools(request: CapacityRequest, capacity: FreeCapacity) -> Iterator[tuple[int, Candidate, list[Offer]]]:
+    if request.own:
+        yield 0, request.candidates[0].model_copy(update={"max_hourly_cost": None}), [request.own]
         return
-    for rank, candidate in enumerate(ask.candidates):
+    for rank, candidate in enumerate(request.candidates):
 
         def may_use(offer: Offer, candidate: Candidate = candidate) -> bool:
-            is_where_it_must_be = offer.scope in ask.scopes if ask.scopes else not offer.is_retired
-            if ask.resized and not keeps_disks(ask.resized, candidate, offer, supply.markets):
+            is_where_it_must_be = offer.scope in request.scopes if request.scopes else not offer.is_retired
+            if request.resized and not keeps_disks(request.resized, candidate, offer, capacity.markets):
                 return False
-            return is_where_it_must_be and may_go_to(candidate, offer.infra, supply.unnamed)
+            return is_where_it_must_be and may_go_to(candidate, offer.infra, capacity.unnamed)
 
-        to_rent = candidate.model_copy(update=_SMALL_MACHINE) if ask.is_overhead else candidate
+        to_rent = candidate.model_copy(update=_SMALL_MACHINE) if request.is_overhead else candidate
         rented = [
             offer
-            for market in supply.markets
+            for market in capacity.markets
             for offer in cheapest_in_each_zone(market, to_rent)
-            if may_use(offer) and all(zone == offer.infra for zone in ask.zones)
+            if may_use(offer) and all(zone == offer.infra for zone in request.zones)
         ]
         owned = defaultdict(list)
-        for offer in () if rented and candidate.instance_type else filter(may_use, supply.offers):
+        for offer in () if rented and candidate.instance_type else filter(may_use, capacity.offers):
             owned[offer.place].append(offer)
         yield from ((rank, candidate, offers) for offers in owned.values())
         yield from ((rank, to_rent, [offer]) for offer in rented)
 
 
-def _disk_trouble(ask: Ask, offer: Offer) -> str:
+def _disk_trouble(request: CapacityRequest, offer: Offer) -> str:
     """A stopped unit may still start on the disk that it has."""
-    if ask.scopes:
+    if request.scopes:
         return ""
-    is_too_small = ask.address in offer.too_small_for
+    is_too_small = request.address in offer.too_small_for
     return offer.disk_error or (f"{offer.infra} has too little disk space for its files" if is_too_small else "")
 
 
-def _lack(ask: Ask, candidate: Candidate, offer: Offer) -> str:
-    if ask.needs_volumes and not offer.has_volumes:
+def _lack(request: CapacityRequest, candidate: Candidate, offer: Offer) -> str:
+    if request.needs_volumes and not offer.has_volumes:
         return "has no volumes"
     return "has no Docker to run its image" if offer.runs_images is False and image_for(candidate, offer) else ""
 
 
-def _placed(ask: Ask, candidate: Candidate, offers: Sequence[Offer]) -> list[tuple[Offer, Capacity]] | None:
+def _placed(
+    request: CapacityRequest, candidate: Candidate, offers: Sequence[Offer]
+) -> list[tuple[Offer, Capacity]] | None:
     if offers and offers[0].instance_type:
-        return [(offers[0], offers[0].total if ask.has_nodes else Capacity())] * ask.nodes
-    return on_machines(candidate, ask.nodes, offers, ask.scopes)
+        return [(offers[0], offers[0].total if request.has_nodes else Capacity())] * request.nodes
+    return on_machines(candidate, request.nodes, offers, request.scopes)
 
 
-def _option(ask: Ask, supply: Supply, rank: int, candidate: Candidate, offers: list[Offer]) -> Option | None:
-    able = [offer for offer in offers if not (_lack(ask, candidate, offer) or _disk_trouble(ask, offer))]
-    placed = _placed(ask, candidate, [replace(offer, free=offer.total) for offer in able])
+def _option(
+    request: CapacityRequest, capacity: FreeCapacity, rank: int, candidate: Candidate, offers: list[Offer]
+) -> Option | None:
+    able = [offer for offer in offers if not (_lack(request, candidate, offer) or _disk_trouble(request, offer))]
+    placed = _placed(request, candidate, [replace(offer, free=offer.total) for offer in able])
     return (
-        Option(rank, candidate, able, tuple(share for _, share in placed), _cost(ask, placed, supply))
+        Option(rank, candidate, able, tuple(share for _, share in placed), _cost(request, placed, capacity))
         if placed
         else None
     )
 
 
-def _is_billed(ask: Ask, offer: Offer) -> bool:
-    return ask.has_nodes and not (ask.is_overhead and not offer.instance_type)
+def _is_billed(request: CapacityRequest, offer: Offer) -> bool:
+    return request.has_nodes and not (request.is_overhead and not offer.instance_type)
 
 
-def _cost(ask: Ask, placed: Sequence[tuple[Offer, Capacity]], supply: Supply) -> float | None:
+def _cost(request: CapacityRequest, placed: Sequence[tuple[Offer, Capacity]], capacity: FreeCapacity) -> float | None:
     total = 0.0
     for offer, share in placed:
-        price = None if offer.instance_type else price_at(supply.prices, offer.infra)
+        price = None if offer.instance_type else price_at(capacity.prices, offer.infra)
         cost = price.of(share.cpus, len(share.gpus)) if price else offer.hourly_cost
-        if cost is None or not _is_billed(ask, offer):
+        if cost is None or not _is_billed(request, offer):
             return None
         total += cost
     return round(total, 6)
@@ -143,27 +152,29 @@ def _cost(ask: Ask, placed: Sequence[tuple[Offer, Capacity]], supply: Supply) ->
 def _price(option: Option) -> tuple[float, ...]:
     """Owned hardware with no price is paid for already, so it comes first."""
     offer = option.offers[0]
-    return dearness(offer) if offer.instance_type else ((option.hourly_cost or 0) / len(option.shares),)
+    return price_key(offer) if offer.instance_type else ((option.hourly_cost or 0) / len(option.shares),)
 
 
-def _dislike(ask: Ask, option: Option, supply: Supply) -> tuple[object, ...]:
+def _dislike(request: CapacityRequest, option: Option, capacity: FreeCapacity) -> tuple[object, ...]:
     place = option.place
-    shunned = max((at for at, other in enumerate(ask.avoid) if is_within(place, other)), default=-1)
-    crowd = supply.members[ask.apart_from, place] if ask.apart_from else 0
-    is_away = bool(ask.prefer) and not is_within(place, ask.prefer)
-    return shunned, is_away, crowd, option.rank if ask.is_ordered else 0, _price(option)
+    avoided = max((at for at, other in enumerate(request.avoid) if is_within(place, other)), default=-1)
+    crowd = capacity.members[request.apart_from, place] if request.apart_from else 0
+    is_away = bool(request.prefer) and not is_within(place, request.prefer)
+    return avoided, is_away, crowd, option.rank if request.is_ordered else 0, _price(option)
 
 
-def _never_affordable(ask: Ask, option: Option, supply: Supply) -> str:
-    cap, budget, cost = option.candidate.max_hourly_cost, supply.budget, option.hourly_cost
-    if not (cap or budget) or not _is_billed(ask, option.offers[0]):
+def _never_affordable(request: CapacityRequest, option: Option, capacity: FreeCapacity) -> str:
+    cap, budget, cost = option.candidate.max_hourly_cost, capacity.budget, option.hourly_cost
+    if not (cap or budget) or not _is_billed(request, option.offers[0]):
         return ""
     what, is_rented = choice_of(option).name, bool(option.offers[0].instance_type)
     if cost is None and ((budget and budget.max_hourly_cost) or (cap and is_rented)):
         where = "the catalog" if is_rented else "`prices` in skyctl.yaml"
         return f"{what} has no price in {where}, so it cannot be held to `max_hourly_cost`"
-    if cap and cost and cost > cap * ask.nodes + 1e-9:
-        return f"the cheapest that fits is {what} at {dollars(cost / ask.nodes)} an hour, over its `max_hourly_cost`"
+    if cap and cost and cost > cap * request.nodes + 1e-9:
+        return (
+            f"the cheapest that fits is {what} at {dollars(cost / request.nodes)} an hour, over its `max_hourly_cost`"
+        )
     if budget and budget.max_hourly_cost and cost and cost > budget.max_hourly_cost + 1e-9:
         return f"on {what} it costs {dollars(cost)} an hour, over the whole budget of {dollars(budget.max_hourly_cost)}"
     if budget and budget.max_gpus is not None and option.gpus > budget.max_gpus:
@@ -171,18 +182,18 @@ def _never_affordable(ask: Ask, option: Option, supply: Supply) -> str:
     return ""
 
 
-def _over_budget(option: Option, supply: Supply) -> Queued | None:
-    budget, cost = supply.budget, option.hourly_cost
-    if budget and budget.max_hourly_cost and cost and supply.spent + cost > budget.max_hourly_cost + 1e-9:
+def _over_budget(option: Option, capacity: FreeCapacity) -> Queued | None:
+    budget, cost = capacity.budget, option.hourly_cost
+    if budget and budget.max_hourly_cost and cost and capacity.spent + cost > budget.max_hourly_cost + 1e-9:
         return Queued(f"waiting for {dollars(cost)} an hour of the budget to be free", on_budget=True)
-    if budget and budget.max_gpus is not None and option.gpus and supply.gpus_held + option.gpus > budget.max_gpus:
+    if budget and budget.max_gpus is not None and option.gpus and capacity.gpus_held + option.gpus > budget.max_gpus:
         return Queued(f"waiting for {option.gpus} of the budget's {budget.max_gpus} GPUs to be free", on_budget=True)
     return None
 
 
-def _shortage(option: Option, supply: Supply) -> Queued | None:
+def _shortage(option: Option, capacity: FreeCapacity) -> Queued | None:
     offer = option.offers[0]
-    for shortage in supply.shortages:
+    for shortage in capacity.shortages:
         if (shortage.instance_type, shortage.is_spot) == (offer.instance_type, offer.is_spot) and is_within(
             offer.infra, shortage.place
         ):
@@ -190,24 +201,28 @@ def _shortage(option: Option, supply: Supply) -> Queued | None:
     return None
 
 
-def _why_never(ask: Ask, pools: Sequence[tuple[int, Candidate, list[Offer]]], supply: Supply) -> str:
-    wish = ask.candidates[0]
-    there = [o for market in supply.markets for o in market.offers if may_go_to(wish, o.infra, supply.unnamed)]
-    close = [whole(offer) for offer in nearest((o for o in there if not o.is_special or wish.instance_type), wish)]
+def _why_never(
+    request: CapacityRequest, pools: Sequence[tuple[int, Candidate, list[Offer]]], capacity: FreeCapacity
+) -> str:
+    preferred = request.candidates[0]
+    there = [o for market in capacity.markets for o in market.offers if may_go_to(preferred, o.infra, capacity.unnamed)]
+    close = [
+        whole(offer) for offer in nearest((o for o in there if not o.is_special or preferred.instance_type), preferred)
+    ]
     hint = "; the nearest offers are " + "; ".join(map(str, close)) if close else ""
     if not pools:
-        places = " or ".join(sorted({candidate.infra or "any provider" for candidate in ask.candidates}))
-        where = f"in {places}" + (", where its data is" if ask.scopes else "")
+        places = " or ".join(sorted({candidate.infra or "any provider" for candidate in request.candidates}))
+        where = f"in {places}" + (", where its data is" if request.scopes else "")
         if not close:
-            rented = {offer.region for market in supply.markets for offer in market.offers}
+            rented = {offer.region for market in capacity.markets for offer in market.offers}
             known = f"; the regions that skyctl.yaml gives are {', '.join(sorted(rented))}" if rented else ""
             return f"nothing is on offer {where}{known}"
-        need = wish.instance_type or describe_need(wish, 1)
-        return f"no {'spot ' * wish.use_spot}machine with {need} is on offer {where}{hint}"
+        need = preferred.instance_type or describe_need(preferred, 1)
+        return f"no {'spot ' * preferred.use_spot}machine with {need} is on offer {where}{hint}"
     _, candidate, offers = pools[0]
-    able = [offer for offer in offers if not _lack(ask, candidate, offer)]
+    able = [offer for offer in offers if not _lack(request, candidate, offer)]
     if not able:
-        return f"{offers[0].place} {_lack(ask, candidate, offers[0])}"
+        return f"{offers[0].place} {_lack(request, candidate, offers[0])}"
     largest = max(able, key=lambda offer: (len(offer.total.gpus), offer.total.cpus))
     where = f"the largest machine in {largest.pool}" if largest.pool else largest.infra
-    return f"it needs {describe_need(candidate, ask.nodes)}, but {where} has {largest.total}{hint}"
+    return f"it needs {describe_need(candidate, request.nodes)}, but {where} has {largest.total}{hint}"

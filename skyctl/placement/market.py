@@ -12,7 +12,7 @@ from skyctl.spec.models.resources import Candidate
 _NEAREST = 3
 
 
-class Wish(NamedTuple):
+class TypeFilter(NamedTuple):
     """The part of a candidate that picks a type."""
 
     instance_type: str | None = None
@@ -24,32 +24,36 @@ class Wish(NamedTuple):
     local_disk: str | None = None
 
 
-def wish_of(candidate: Candidate) -> Wish:
+def type_filter(candidate: Candidate) -> TypeFilter:
     gpu, count = gpus_wanted(candidate)
-    return Wish(
+    return TypeFilter(
         candidate.instance_type, candidate.use_spot, gpu, count, candidate.cpus, candidate.memory, candidate.local_disk
     )
 
 
 def cheapest_in_each_zone(market: Market, candidate: Candidate) -> tuple[Offer, ...]:
     """Only one type for a zone, so that failing over never climbs to ever dearer machines."""
-    wish = wish_of(candidate)
-    if not (wish.memory or wish.gpus or wish.instance_type):  # SkyPilot's files count on its default size
-        return _cheapest(market, wish._replace(cpus=wish.cpus or "8+", memory="4x")) or _cheapest(market, wish)
-    return _cheapest(market, wish)
+    wanted_type = type_filter(candidate)
+    if not (
+        wanted_type.memory or wanted_type.gpus or wanted_type.instance_type
+    ):  # SkyPilot's files count on its default size
+        return _cheapest(market, wanted_type._replace(cpus=wanted_type.cpus or "8+", memory="4x")) or _cheapest(
+            market, wanted_type
+        )
+    return _cheapest(market, wanted_type)
 
 
 @lru_cache(maxsize=256)
-def _cheapest(market: Market, wish: Wish) -> tuple[Offer, ...]:
+def _cheapest(market: Market, wanted_type: TypeFilter) -> tuple[Offer, ...]:
     found: dict[str, Offer] = {}
-    for offer in matching(market, wish):
+    for offer in matching(market, wanted_type):
         found.setdefault(offer.infra, offer)
     return tuple(found.values())
 
 
-def matching(market: Market, wish: Wish) -> list[Offer]:
+def matching(market: Market, wanted_type: TypeFilter) -> list[Offer]:
     """The cheapest first."""
-    return sorted((offer for offer in _with_gpu(market, wish.gpu) if _suits(offer, wish)), key=dearness)
+    return sorted((offer for offer in _with_gpu(market, wanted_type.gpu) if _suits(offer, wanted_type)), key=price_key)
 
 
 def _with_gpu(market: Market, name: str) -> list[Offer]:
@@ -63,21 +67,21 @@ def _with_gpu(market: Market, name: str) -> list[Offer]:
     return [offer for offer in market.offers if offer.total.gpus and offer.total.gpus[0] in meant]
 
 
-def _suits(offer: Offer, wish: Wish) -> bool:
+def _suits(offer: Offer, wanted_type: TypeFilter) -> bool:
     total = offer.total
-    if offer.is_spot != wish.is_spot or wish.instance_type not in (None, offer.instance_type):
+    if offer.is_spot != wanted_type.is_spot or wanted_type.instance_type not in (None, offer.instance_type):
         return False
-    if not wish.instance_type and offer.is_special:
+    if not wanted_type.instance_type and offer.is_special:
         return False
-    if len(total.gpus) != wish.gpus and (wish.gpus or not wish.instance_type):
+    if len(total.gpus) != wanted_type.gpus and (wanted_type.gpus or not wanted_type.instance_type):
         return False
-    if wish.local_disk:
-        kind, _, size = wish.local_disk.partition(":")
+    if wanted_type.local_disk:
+        kind, _, size = wanted_type.local_disk.partition(":")
         if not (offer.local_disk and kind in ("ssd", offer.local_disk[0]) and _meets(offer.local_disk[1], size)):
             return False
-    if wish.memory and wish.memory.endswith("x"):
-        return _meets(total.cpus, wish.cpus) and total.memory >= total.cpus * float(wish.memory[:-1])
-    return _meets(total.cpus, wish.cpus) and _meets(total.memory, wish.memory)
+    if wanted_type.memory and wanted_type.memory.endswith("x"):
+        return _meets(total.cpus, wanted_type.cpus) and total.memory >= total.cpus * float(wanted_type.memory[:-1])
+    return _meets(total.cpus, wanted_type.cpus) and _meets(total.memory, wanted_type.memory)
 
 
 def _meets(amount: float, wanted: str | None) -> bool:
@@ -86,7 +90,7 @@ def _meets(amount: float, wanted: str | None) -> bool:
     return amount >= float(wanted[:-1]) if wanted.endswith("+") else math.isclose(amount, float(wanted))
 
 
-def dearness(offer: Offer) -> tuple[float, int, float, float]:
+def price_key(offer: Offer) -> tuple[float, int, float, float]:
     """With no price to go by, the smaller is taken to be the cheaper."""
     total = offer.total
     return math.inf if offer.hourly_cost is None else offer.hourly_cost, len(total.gpus), total.cpus, total.memory
@@ -94,7 +98,7 @@ def dearness(offer: Offer) -> tuple[float, int, float, float]:
 
 def nearest(offers: Iterable[Offer], candidate: Candidate) -> list[Offer]:
     """For a candidate that nothing suits: the cheapest offer of each of the types that come closest."""
-    wish = wish_of(candidate)
+    wanted_type = type_filter(candidate)
 
     def apart(amount: float, wanted: str | None) -> float:
         if _meets(amount, None if not wanted or wanted.endswith("x") else wanted):
@@ -103,14 +107,18 @@ def nearest(offers: Iterable[Offer], candidate: Candidate) -> list[Offer]:
 
     def distance(offer: Offer) -> tuple[float, ...]:
         gpus = offer.total.gpus
-        if wish.instance_type:
-            family = wish.instance_type.partition(".")[0]
-            unlike = (offer.instance_type != wish.instance_type) + (offer.instance_type.partition(".")[0] != family)
+        if wanted_type.instance_type:
+            family = wanted_type.instance_type.partition(".")[0]
+            unlike = (offer.instance_type != wanted_type.instance_type) + (
+                offer.instance_type.partition(".")[0] != family
+            )
         else:
-            unlike = (not gpus) + (not (gpus and gpu_matches(wish.gpu, gpus[0]))) if wish.gpus else bool(gpus)
-        size = abs(math.log((len(gpus) + 1) / (wish.gpus + 1))) if not wish.instance_type else 0
-        size += apart(offer.total.cpus, wish.cpus) + apart(offer.total.memory, wish.memory)
-        return unlike, size, offer.is_spot != wish.is_spot, *dearness(offer)
+            unlike = (
+                (not gpus) + (not (gpus and gpu_matches(wanted_type.gpu, gpus[0]))) if wanted_type.gpus else bool(gpus)
+            )
+        size = abs(math.log((len(gpus) + 1) / (wanted_type.gpus + 1))) if not wanted_type.instance_type else 0
+        size += apart(offer.total.cpus, wanted_type.cpus) + apart(offer.total.memory, wanted_type.memory)
+        return unlike, size, offer.is_spot != wanted_type.is_spot, *price_key(offer)
 
     found: dict[str, Offer] = {}
     for offer in sorted(offers, key=distance):

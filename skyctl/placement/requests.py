@@ -13,7 +13,7 @@ from skyctl.spec.settings.money import Budget, Price, price_at
 
 
 @dataclass(frozen=True, slots=True)
-class Ask:
+class CapacityRequest:
     address: str
     candidates: Sequence[Candidate]
     nodes: int
@@ -39,7 +39,7 @@ class Ask:
     is_overhead: bool = False  # it costs nothing on hardware that is owned
 
     @classmethod
-    def of(cls, task: Task, volumes: Sequence[Unit] = ()) -> "Ask":
+    def of(cls, task: Task, volumes: Sequence[Unit] = ()) -> "CapacityRequest":
         """For a unit of its own, which goes where its Volumes are."""
         return cls(
             task.address,
@@ -83,7 +83,7 @@ class Machine:
 
 
 @dataclass(frozen=True, slots=True)
-class Seats:
+class Slots:
     host: str
     shares: dict[int, Capacity]  # by node
 
@@ -105,7 +105,7 @@ class Unsure:
     message: str
 
 
-Answer = Machine | Seats | Queued | Impossible | Unsure
+Answer = Machine | Slots | Queued | Impossible | Unsure
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +116,7 @@ class Host:
 
 
 @dataclass
-class Supply:
+class FreeCapacity:
     offers: list[Offer]
     unnamed: Sequence[str]  # the providers for a candidate that names none
     hosts: dict[str, Host] = field(default_factory=dict)
@@ -131,7 +131,7 @@ class Supply:
     gpus_held: int = 0
 
     @classmethod
-    def seen_in(cls, observations: Iterable[Observation], unnamed: Sequence[str]) -> "Supply":
+    def seen_in(cls, observations: Iterable[Observation], unnamed: Sequence[str]) -> "FreeCapacity":
         seen = list(observations)
         errors = {place: why for observation in seen for place, why in observation.unreachable.items()}
         markets = [observation.market for observation in seen if observation.market]
@@ -140,18 +140,18 @@ class Supply:
             [offer for observation in seen for offer in observation.offers], unnamed, errors=errors, markets=markets
         )
 
-    def copy(self) -> "Supply":
+    def copy(self) -> "FreeCapacity":
         return replace(
             self, offers=list(self.offers), hosts=dict(self.hosts), ports=set(self.ports), members=self.members.copy()
         )
 
-    def idle(self) -> "Supply":
+    def idle(self) -> "FreeCapacity":
         """As it would be with nothing running, and room on every disk."""
         offers = [replace(offer, free=offer.total, disk_error="", too_small_for=()) for offer in self.offers]
         hosts = {key: replace(host, free=host.total) for key, host in self.hosts.items()}
         return replace(self.copy(), offers=offers, hosts=hosts, shortages=(), spent=0, gpus_held=0)
 
-    def without(self, unit: Unit) -> "Supply":
+    def without(self, unit: Unit) -> "FreeCapacity":
         """As it would be once the unit has given back its hardware and its part of the budget."""
         offers = self.offers
         for scope, share in zip(unit.scopes, unit.shares, strict=True):

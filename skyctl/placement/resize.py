@@ -6,13 +6,13 @@ from dataclasses import replace
 from skyctl.model.capacity import Market, Offer
 from skyctl.model.unit import Unit
 from skyctl.placement.fit import image_for, machine_image_for
-from skyctl.placement.requests import Ask
+from skyctl.placement.requests import CapacityRequest
 from skyctl.spec.models.manifest import Task
 from skyctl.spec.models.resources import Candidate
 
 
-def resize_ask(task: Task, unit: Unit) -> Ask:
-    return replace(Ask.of(task), scopes=unit.scopes, resized=unit)
+def resize_request(task: Task, unit: Unit) -> CapacityRequest:
+    return replace(CapacityRequest.of(task), scopes=unit.scopes, resized=unit)
 
 
 def keeps_disks(unit: Unit, candidate: Candidate, offer: Offer, markets: Sequence[Market]) -> bool:

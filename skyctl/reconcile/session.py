@@ -89,11 +89,11 @@ class Session:
     def writer(self) -> "Writer":
         """State for writing. This is what creates or migrates it."""
         if self._writer is None:
-            from skyctl.state.caching import Remembering
+            from skyctl.state.caching import CachingStore
 
             self.check_may_create_state()
             location = self.project.state_location
-            self._store = self._writer = Remembering.create(location, self.project.name, self.project.workspace)
+            self._store = self._writer = CachingStore.create(location, self.project.name, self.project.workspace)
             self.cleanup.callback(self._writer.close)
         return self._writer
 

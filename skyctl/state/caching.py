@@ -11,7 +11,7 @@ T = TypeVar("T")
 _SLACK = 1000
 
 
-class Remembering(Writer):
+class CachingStore(Writer):
     def __init__(self, database: Database, workspace: str) -> None:
         super().__init__(database, workspace)
         self._known: dict[Callable[..., object], dict[tuple[Any, ...], Any]] = {}

@@ -14,7 +14,7 @@ from skyctl.state.database import Database, StateError, named
 from skyctl.state.lease import Lease
 from skyctl.state.sql import Sql, sql_on
 from skyctl.state.store import Store
-from skyctl.state.writer import Overtaken
+from skyctl.state.writer import Conflict
 
 
 def restore(file: Path, location: StateLocation, project: str, confirm: Callable[[], None]) -> None:
@@ -25,7 +25,7 @@ def restore(file: Path, location: StateLocation, project: str, confirm: Callable
         if create_database(location, lambda db: _load(backup.database, db)):
             return
         if (store := Store.open(location, project, "", writable=True)) is None:
-            raise Overtaken
+            raise Conflict
         with closing(store):
             with store.querying() as sql:
                 _check_undriven(store.database, sql)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from skyctl.model.capacity import Shortage
 from skyctl.model.codec import decode
-from skyctl.model.resource import Accepted, Orders, Progress, Resource
+from skyctl.model.resource import Accepted, ManualActions, Progress, Resource
 from skyctl.model.spend import Span
 from skyctl.model.sync import Source, Sync
 from skyctl.model.unit import Run, Unit
@@ -98,7 +98,7 @@ class Store:
     def revision(self) -> int:
         return self._counters().revision
 
-    def orders_given(self) -> int:
+    def actions_taken(self) -> int:
         """Moves on every write that is neither the driver's nor a plan."""
         counters = self._counters()
         return counters.revision - counters.serial
@@ -234,7 +234,9 @@ def note_in(sql: Sql, name: str, kind: type[T]) -> T | None:
 
 def _resource(row: Sequence[Any]) -> Resource:
     address, revision, accepted, orders, progress = row
-    return Resource(address, revision, decode(Accepted, accepted), decode(Orders, orders), decode(Progress, progress))
+    return Resource(
+        address, revision, decode(Accepted, accepted), decode(ManualActions, orders), decode(Progress, progress)
+    )
 
 
 # A rename changes only the address column, so that it cannot clash with the driver's writes to the record.

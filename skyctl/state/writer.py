@@ -12,7 +12,7 @@ from typing import Any, Self
 from skyctl.errors import PLAN_AGAIN
 from skyctl.model.change import Change, Plan
 from skyctl.model.codec import decode, encode
-from skyctl.model.resource import Accepted, Orders, Progress, Resource
+from skyctl.model.resource import Accepted, ManualActions, Progress, Resource
 from skyctl.model.sync import Source
 from skyctl.model.unit import Run, Unit
 from skyctl.model.world import WHOLE, Event, Writes
@@ -38,7 +38,7 @@ from skyctl.state.store import (
 _AT = f"{OWN} AND address = :address"
 
 
-class Overtaken(StateError):
+class Conflict(StateError):
     """State changed between a read and the write that rested on it."""
 
     def __init__(self) -> None:
@@ -81,7 +81,7 @@ class Writer(Store):
                 now, zeros = Counters(), dict.fromkeys(("serial", "revision", "lease_token", "lease_expires"), 0)
                 sql.insert("workspace", [{"name": self.workspace, **zeros}])
             if serial not in (None, now.serial) or revision not in (None, now.revision):
-                raise Overtaken
+                raise Conflict
             moved = {"serial": now.serial + (serial is not None), "revision": now.revision + 1}
             sql("UPDATE workspace SET serial = :serial, revision = :revision WHERE name = :own", **moved)
             yield sql, now.revision + 1
@@ -108,7 +108,7 @@ class Writer(Store):
                 if old := before.get(change.address):
                     changed.append(row | {"orders": _orders_after(change, *old)})
                 elif not change.after.deleting:
-                    new.append(row | {"orders": encode(Orders()), "progress": encode(Progress())})
+                    new.append(row | {"orders": encode(ManualActions()), "progress": encode(Progress())})
             self._insert(sql, "resource", new)
             self._update(sql, "resource", "address", changed)
             _put_all_sealed(sql, sealed or {})
@@ -116,7 +116,7 @@ class Writer(Store):
             self._add_history(sql, serial + 1, plan.digest, changes, source)
             self._add_events(sql, (_event(c.address, "ACCEPTED", f"{c.action}: {c.reason}") for c in plan.changes))
 
-    def order(self, orders: Mapping[str, Orders], revision: int, verb: str) -> None:
+    def order(self, orders: Mapping[str, ManualActions], revision: int, verb: str) -> None:
         with self._amending(revision=revision) as (sql, moved):
             rows = [{"address": key, "revision": moved, "orders": encode(value)} for key, value in orders.items()]
             self._update(sql, "resource", "address", rows)
@@ -170,7 +170,7 @@ class Writer(Store):
         """For records that no run can need, so the driver has nothing to read again."""
         with self._writing() as sql:
             if (counters_in(sql) or Counters()).revision != revision:
-                raise Overtaken
+                raise Conflict
             _put_all_sealed(sql, dict.fromkeys(addresses))
 
     def add_watch_key(self, key: str, forget_before: float) -> None:
@@ -213,7 +213,7 @@ class Writer(Store):
             self.lease.check(sql)
             counters = counters_in(sql)
             if counters is None or revision not in (None, counters.revision):
-                raise Overtaken
+                raise Conflict
             self._upsert(sql, "resource", "address", list(map(_row, writes.members.values())))
             rows = [{"address": address, "progress": encode(value)} for address, value in writes.progress.items()]
             self._update(sql, "resource", "address", rows)
@@ -287,7 +287,8 @@ def _forget(sql: Sql, address: str) -> None:
 
 
 def _row(resource: Resource) -> dict[str, Any]:
-    parts = {part: encode(getattr(resource, part)) for part in ("accepted", "orders", "progress")}
+    parts = {"accepted": encode(resource.accepted), "orders": encode(resource.actions)}
+    parts["progress"] = encode(resource.progress)
     return {"address": resource.address, "revision": resource.revision, **parts}
 
 
@@ -300,5 +301,5 @@ def _orders_after(change: Change, accepted: str, orders: str) -> str:
     before = decode(Accepted, accepted)
     if before.generation == change.after.generation:
         return orders
-    old = decode(Orders, orders)
+    old = decode(ManualActions, orders)
     return encode(replace(old, cancelled=False, stopped=old.stopped and not before.deleting))

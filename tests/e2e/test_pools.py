@@ -30,11 +30,11 @@ def guest(name, then="", **keys):
 
 def test_jobs_see_one_setup_and_go_by_priority_and_are_packed_by_their_resources(project):
     project.fake_gpus("NVIDIA L4", "NVIDIA L4")
-    crew = pool(keys={"resources": {"accelerators": "L4:2"}})
+    replica_set = pool(keys={"resources": {"accelerators": "L4:2"}})
     whole = [guest(name, resources={"priority": rank}) for name, rank in (("a", 1), ("b", 3), ("c", 2))]
     half = note("gpus", "$CUDA_VISIBLE_DEVICES") + hold()
     halves = [guest(name, half, resources={"accelerators": "L4:1"}) for name in "xyz"]
-    declare(project, crew, *whole, *halves)
+    declare(project, replica_set, *whole, *halves)
     driver = project.spawn("apply", "--yes")
     assert len(set(await_lines(project, "gpus", 2))) == 2
     assert project.status("pool/crew")["workers"][0]["jobs"] == ["job/x", "job/y"]
@@ -46,8 +46,8 @@ def test_jobs_see_one_setup_and_go_by_priority_and_are_packed_by_their_resources
 
 def test_the_queue_sizes_a_pool_and_a_lost_workers_job_is_queued_again(project):
     delays = {"upscale_delay_seconds": 0, "downscale_delay_seconds": 0}
-    crew = pool(min_workers=0, max_workers=2, queue_length_threshold=0, **delays)
-    declare(project, crew, guest("a", note("homes", "$HOME") + hold(), num_jobs=3))
+    replica_set = pool(min_workers=0, max_workers=2, queue_length_threshold=0, **delays)
+    declare(project, replica_set, guest("a", note("homes", "$HOME") + hold(), num_jobs=3))
     with (project.base / "log").open("w") as log:
         driver = project.spawn("apply", "--yes", stderr=log)
     assert sorted(await_lines(project, "homes", 2)) == list(map(str, homes(project, "crew")))

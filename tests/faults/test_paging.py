@@ -4,7 +4,7 @@ from contextlib import closing
 
 from skyctl.model.unit import Phase
 from skyctl.reconcile.loop.driver import Driver
-from skyctl.reconcile.loop.executor import Workers
+from skyctl.reconcile.loop.executor import Executor
 from skyctl.reconcile.plan.accept import accept
 from skyctl.reconcile.plan.planning import propose
 from skyctl.reconcile.request.request import Request
@@ -24,7 +24,7 @@ def test_a_plan_over_many_pages_is_empty(project, cloud, monkeypatch):
     cloud.has_hosts = False
     cloud.serve(project)
     declare(project, *(cluster(f"c{number}") for number in range(7)))
-    with Session(load_project(project.root)) as session, closing(Workers()) as workers:
+    with Session(load_project(project.root)) as session, closing(Executor()) as workers:
         accept(session, plan(session))
         assert session.writer().lease.acquire()
         driver = Driver(session, session.writer(), workers)

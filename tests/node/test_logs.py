@@ -41,7 +41,7 @@ def test_a_clusters_daemon_goes_on_writing_after_its_setup(project, machine):
 
 def test_the_autostop_hook_keeps_its_log(machine):
     machine.start(is_job=False)
-    control.arm(machine.runner, [machine.node], Autostop(idle_minutes=0, hook=REOPENS))
+    control.set_autostop(machine.runner, [machine.node], Autostop(idle_minutes=0, hook=REOPENS))
     wait_until(lambda: machine.report().halted)
     assert (machine.home / "sky_logs/autostop-hook.log").read_text() == PRINTED
 

@@ -136,7 +136,7 @@ def test_the_local_operator_reads_what_the_scripts_read_with_no_shell(node):
     runner, direct = LocalRunner(), LocalOperator(lambda node: pytest.fail("it asked for a shell"), disk)
     control.start(runner, Bundle("ended", (node,), "sky_workdir", run="echo 0123456789; exit 3"), 0)
     control.start(runner, Bundle("live", (node,), "sky_workdir", run="sleep 600"), 0)
-    control.arm(runner, [node], Autostop(idle_minutes=60))
+    control.set_autostop(runner, [node], Autostop(idle_minutes=60))
     files = {
         "runs/lost/journal": "claimed 1 another-birth\nready\nrunni",
         "stopping": "autostop\n",

@@ -77,7 +77,7 @@ def test_a_clusters_daemon_is_told_once_and_waited_for(project, machine, saver, 
     await_lines(project, "notes")
     machine.outcome()
     if how == "autostop":
-        control.arm(machine.runner, [machine.node], Autostop(idle_minutes=0))
+        control.set_autostop(machine.runner, [machine.node], Autostop(idle_minutes=0))
     elif how == "update":
         machine.start(setup=note("next"), run_id="r-2", is_job=False)
     else:

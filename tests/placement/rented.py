@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from skyctl.model.capacity import Capacity, Gpu, Offer
-from skyctl.placement.requests import Supply
+from skyctl.placement.requests import FreeCapacity
 from skyctl.providers.aws.catalog import market_for
 
 SCOPES = {"east": "1/east", "west": "1/west"}
 BOX = Capacity(16, 64, (Gpu("0", "NVIDIA L4"), Gpu("1", "NVIDIA L4")))
 
 
-def supply(box=False, **changes):
+def capacity(box=False, **changes):
     market = market_for("prices.csv", Path(__file__).parent, SCOPES, None)
     owned = [Offer("ssh", "ssh/lab/box", "box", BOX, BOX, pool="ssh/lab")] if box else []
-    return Supply(owned, ["ssh", "aws"], markets=[market], **changes)
+    return FreeCapacity(owned, ["ssh", "aws"], markets=[market], **changes)

@@ -4,18 +4,18 @@ import pytest
 
 from skyctl.model.capacity import Shortage
 from skyctl.placement.allocate import allocate, take
-from skyctl.placement.requests import Ask, Impossible, Queued
+from skyctl.placement.requests import CapacityRequest, Impossible, Queued
 from skyctl.placement.search import search
 from skyctl.spec.models.resources import Candidate, read_resources
 from skyctl.spec.settings.money import Budget, Price
-from tests.placement.rented import supply
+from tests.placement.rented import capacity
 
 SPOT_L4 = {"accelerators": "L4", "use_spot": True}
 
 
-def ask(written, name="job/a", nodes=1, **changes):
+def request(written, name="job/a", nodes=1, **changes):
     resources = read_resources(written)
-    return Ask(name, resources.candidates, nodes, is_ordered=bool(resources.ordered), **changes)
+    return CapacityRequest(name, resources.candidates, nodes, is_ordered=bool(resources.ordered), **changes)
 
 
 def where(answer):
@@ -50,12 +50,12 @@ def where(answer):
     ],
 )
 def test_the_cheapest_that_matches_is_chosen(resources, chosen, cost):
-    answer = take(ask(resources), supply())
+    answer = take(request(resources), capacity())
     assert (where(answer), answer.hourly_cost) == (chosen, cost)
 
 
 def test_a_gang_is_in_one_zone_and_its_cap_is_for_each_node():
-    answer = take(ask({"accelerators": "L4", "max_hourly_cost": 0.8}, nodes=3), supply())
+    answer = take(request({"accelerators": "L4", "max_hourly_cost": 0.8}, nodes=3), capacity())
     assert ({offer.infra for offer in answer.offers}, answer.hourly_cost) == ({"aws/east/east-a"}, 2.4)
 
 
@@ -70,20 +70,20 @@ def test_a_gang_is_in_one_zone_and_its_cap_is_for_each_node():
     ],
 )
 def test_what_cannot_fit_is_told_what_comes_closest(resources, words):
-    answer = take(ask(resources), supply())
+    answer = take(request(resources), capacity())
     assert isinstance(answer, Impossible) and words in answer.message
 
 
 def test_it_fails_over_by_zone_region_and_provider_and_then_waits():
-    wanted = ask({"ordered": [{"infra": "aws", **SPOT_L4}, {"infra": "ssh", "accelerators": "L4"}]})
+    wanted = request({"ordered": [{"infra": "aws", **SPOT_L4}, {"infra": "ssh", "accelerators": "L4"}]})
     shortages, places = [], []
     for place in ("aws/east/east-b", "aws/east/east-a", "aws/west"):
-        places.append(where(take(wanted, supply(box=True, shortages=shortages))))
+        places.append(where(take(wanted, capacity(box=True, shortages=shortages))))
         shortages.append(Shortage(place, "g6.xlarge", True, 0, "it is sold out"))
-    places.append(where(take(wanted, supply(box=True, shortages=shortages))))
+    places.append(where(take(wanted, capacity(box=True, shortages=shortages))))
     assert places == ["g6.xlarge east-b", "g6.xlarge east-a", "g6.xlarge west-a", "box"]
-    assert "it is sold out" in take(ask(SPOT_L4), supply(shortages=shortages)).message
-    assert where(take(ask({"accelerators": "L4"}), supply(shortages=shortages))) == "g6.xlarge east-a"
+    assert "it is sold out" in take(request(SPOT_L4), capacity(shortages=shortages)).message
+    assert where(take(request({"accelerators": "L4"}), capacity(shortages=shortages))) == "g6.xlarge east-a"
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_it_fails_over_by_zone_region_and_provider_and_then_waits():
     ],
 )
 def test_recovery_and_volumes_come_before_price(history, zone):
-    assert where(take(ask(SPOT_L4, **history), supply())) == f"g6.xlarge {zone}"
+    assert where(take(request(SPOT_L4, **history), capacity())) == f"g6.xlarge {zone}"
 
 
 @pytest.mark.parametrize(
@@ -107,38 +107,38 @@ def test_recovery_and_volumes_come_before_price(history, zone):
     ],
 )
 def test_owned_hardware_comes_first_unless_it_is_priced_higher(prices, places):
-    asks = [ask({"accelerators": "L4"}, f"job/{n}", age=n) for n in range(3)]
-    assert list(map(where, allocate(asks, supply(box=True, prices=prices)).values())) == places
+    requests = [request({"accelerators": "L4"}, f"job/{n}", age=n) for n in range(3)]
+    assert list(map(where, allocate(requests, capacity(box=True, prices=prices)).values())) == places
 
 
 @pytest.mark.parametrize("budget", [Budget(max_hourly_cost=2.5), Budget(max_gpus=3)])
 def test_asks_queue_inside_the_budget(budget):
-    asks = [ask({"accelerators": "L4"}, f"job/{n}", age=n) for n in range(3)]
-    answers = list(allocate(asks, supply(budget=budget, spent=0.8, gpus_held=1)).values())
+    requests = [request({"accelerators": "L4"}, f"job/{n}", age=n) for n in range(3)]
+    answers = list(allocate(requests, capacity(budget=budget, spent=0.8, gpus_held=1)).values())
     assert [isinstance(answer, Queued) and answer.on_budget for answer in answers] == [False, False, True]
-    assert "over the whole budget" in take(ask({"accelerators": "A100:8"}), supply(budget=budget)).message
+    assert "over the whole budget" in take(request({"accelerators": "A100:8"}), capacity(budget=budget)).message
 
 
 def test_an_unknown_price_is_never_taken_under_a_cost_budget():
-    capped, on_box = supply(box=True, budget=Budget(max_hourly_cost=500)), ask({"infra": "ssh"})
-    assert "no price in the catalog" in take(ask({"accelerators": "H100:8"}), capped).message
+    capped, on_box = capacity(box=True, budget=Budget(max_hourly_cost=500)), request({"infra": "ssh"})
+    assert "no price in the catalog" in take(request({"accelerators": "H100:8"}), capped).message
     assert "no price in `prices`" in take(on_box, capped).message
     assert where(take(replace(on_box, is_overhead=True), capped)) == "box"
     assert take(on_box, replace(capped, prices={"ssh": Price()})).hourly_cost == 0
 
 
 def test_a_search_lists_what_is_owned_and_then_the_cheapest():
-    owned, rented = search(Candidate(accelerators="L4"), supply(box=True, prices={"ssh": Price(gpu=2)}), True)
+    owned, rented = search(Candidate(accelerators="L4"), capacity(box=True, prices={"ssh": Price(gpu=2)}), True)
     assert [offer.hourly_cost for offer in owned + rented] == [4, 0.8, 0.8, 0.9, 1]
-    assert [offer.instance_type for offer in search(Candidate(accelerators="A100"), supply(), True)[1]] == [
+    assert [offer.instance_type for offer in search(Candidate(accelerators="A100"), capacity(), True)[1]] == [
         "p4d.24xlarge"
     ]
 
 
 def test_a_region_that_is_not_set_up_is_told_those_that_are():
-    assert take(ask({"infra": "aws/north"}), supply()).message.endswith("gives are aws/east, aws/west")
+    assert take(request({"infra": "aws/north"}), capacity()).message.endswith("gives are aws/east, aws/west")
 
 
 def test_overhead_rents_a_small_machine():
-    answer = take(ask({}, is_overhead=True), supply())
+    answer = take(request({}, is_overhead=True), capacity())
     assert (where(answer), answer.candidate.disk_size) == ("m6i.large east-a", 30)

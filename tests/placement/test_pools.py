@@ -2,7 +2,7 @@
 
 from skyctl.model.capacity import Capacity, Gpu, Offer
 from skyctl.placement.allocate import take
-from skyctl.placement.requests import Ask, Impossible, Queued, Supply
+from skyctl.placement.requests import CapacityRequest, FreeCapacity, Impossible, Queued
 from skyctl.spec.models.resources import read_resources
 
 
@@ -15,7 +15,10 @@ def host(name, gpus, free=None, scope=None):
 
 
 def gang_on(*hosts):
-    return take(Ask("job/a", read_resources({"accelerators": "L4:1"}).candidates, 2), Supply(list(hosts), ["ssh"]))
+    return take(
+        CapacityRequest("job/a", read_resources({"accelerators": "L4:1"}).candidates, 2),
+        FreeCapacity(list(hosts), ["ssh"]),
+    )
 
 
 def test_a_gang_waits_for_distinct_hosts_unless_too_few_could_ever_hold_a_node():

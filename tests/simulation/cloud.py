@@ -297,7 +297,7 @@ class Nodes(Operator):
     def _report(self, box, ids):
         ranks = {key: box.processes[key].rank if key in box.processes else Rank() for key in ids}
         traffic = None
-        if any(process.is_serving and process.bundle.wishes.is_gateway for process in box.processes.values()):
+        if any(process.is_serving and process.bundle.options.is_gateway for process in box.processes.values()):
             loads = {backend.id: Load(self._cloud.is_serving(backend.address)) for backend in box.routes.backends}
             traffic = Traffic(box.routes.serial, loads=loads)
         return NodeReport(box.halted, box.autostop, ranks, traffic=traffic, disk=str(box.disk))
@@ -333,7 +333,7 @@ class Nodes(Operator):
 
         self._cloud.on_node(node, end)
 
-    def arm(self, unit, autostop):
+    def set_autostop(self, unit, autostop):
         self._cloud.on_node(unit.nodes[0], lambda box: setattr(box, "autostop", autostop.signature if autostop else ""))
 
     def receipts(self, node):
@@ -343,5 +343,5 @@ class Nodes(Operator):
     def read_log(self, node, run_id, offset, limit, from_end):
         return 0, b""
 
-    def let_go(self, unit, run_id):
+    def release_hold(self, unit, run_id):
         """No run here is held against an autostop."""

@@ -5,7 +5,7 @@ from unittest import mock
 
 from skyctl.providers.buckets.provider import BucketProvider
 from skyctl.reconcile.loop.driver import Driver
-from skyctl.reconcile.loop.executor import Look
+from skyctl.reconcile.loop.executor import Refresh
 from skyctl.spec.settings.stores import Stores
 from skyctl.state.database import StateUnreachable
 
@@ -100,12 +100,12 @@ class Watch:
             seen = call()
             if provider == "aws":
                 self._blind_spots[began] = self._cloud.hidden, self._cloud.listed, self._cloud.silent
-            return Look(provider, began, seen)
+            return Refresh(provider, began, seen)
 
         self.waiting.append((look, None))
 
     def news(self, timeout):
         found, self._done = self._done, []
-        for look in (item for item in found if isinstance(item, Look) and item.provider == "aws"):
+        for look in (item for item in found if isinstance(item, Refresh) and item.provider == "aws"):
             self._unseen, self._listed, self._silent = self._blind_spots.pop(look.began)
         return found

@@ -20,7 +20,7 @@ from skyctl.spec.loading.loader import load_revision
 from skyctl.spec.loading.variables import Inputs
 from skyctl.spec.settings.money import Budget
 from skyctl.state.lease import LeaseLost
-from skyctl.state.writer import Overtaken
+from skyctl.state.writer import Conflict
 from tests.simulation.cloud import REGIONS, Cloud
 from tests.simulation.drivers import Watch, connect
 from tests.simulation.manifests import SLOTS, TICK_SECONDS, Manifests
@@ -98,7 +98,7 @@ class History:
         rule = partial(operate.stop, force=True, providers={}) if verb == "stop" else getattr(operate, verb)
         if slot in self.manifests.entries:
             with suppress(SkyctlError):
-                operate.give_order(self.person, self.manifests.entries[slot].address, verb, rule)
+                operate.take_action(self.person, self.manifests.entries[slot].address, verb, rule)
                 self._tally[f"order: {verb}"] += 1
                 self.referee.cancelled |= {slot} if verb == "cancel" else set()
 
@@ -111,7 +111,7 @@ class History:
     def apply_saved(self):
         if saved := self._saved:
             self._saved, is_stale = None, saved[1].world.serial != self.stage.store.serial()
-            with suppress(Overtaken):
+            with suppress(Conflict):
                 self._accept(*saved)
                 require(not (is_stale and saved[1].plan.changes), "P7: a stale plan is refused")
 
@@ -349,7 +349,7 @@ class History:
             and not (item.role and item.is_due_in(world.resources[item.owner]))
         }
         for address in sorted(unlucky):
-            operate.give_order(self.person, address, "retry", operate.retry)
+            operate.take_action(self.person, address, "retry", operate.retry)
         return bool(unlucky)
 
     def _come_to_rest(self):

@@ -101,7 +101,7 @@ class Referee:
         self._started.add((bundle.run_id, rank))
         envs, task = bundle.envs[rank], _task_of(bundle)
         require(SECRET not in f"{envs}{bundle.receipt}", "P9: a secret reaches a node only as one")
-        if not bundle.wishes.is_gateway:
+        if not bundle.options.is_gateway:
             require((envs["SLOT"], envs["EDITION"]) in self._reviewed, "P7: what runs was reviewed")
         for mount in bundle.mounts:
             code = b"".join(mount.blobs.read(mount.tree["code"].content))
@@ -185,7 +185,7 @@ class Referee:
                 self._results[task] = self._runs[run.id]
 
     def _check_outcome(self, job):
-        task, now = job.accepted.task_id, (job.orders.retries, job.outcome)
+        task, now = job.accepted.task_id, (job.actions.retries, job.outcome)
         before = self._outcomes.get(task, now)
         require(before == now or before[0] != now[0], "P8: an outcome changes only by `retry`")
         self._outcomes[task] = now

@@ -53,7 +53,7 @@ def _runs(machine, entry):
 def _cluster(resource, entry, held, cloud):
     boxes = [box for machine in held for box in machine.boxes.values()]
     if resource.status is Status.STOPPED:
-        may_be = entry.keys.get("stopped") or resource.orders.stopped or resource.progress.idle
+        may_be = entry.keys.get("stopped") or resource.actions.stopped or resource.progress.idle
         return may_be and all(box.halted for box in boxes)
     is_whole = len(boxes) == entry.keys.get("num_nodes", 1) and not any(box.halted for box in boxes)
     is_sized = is_whole and held[0].unit.shares[0].cpus == entry.keys["resources"]["cpus"]

@@ -19,7 +19,7 @@ from skyctl.gateway import gateway_of
 from skyctl.reconcile.session import Session
 from skyctl.spec.settings.money import Budget
 from skyctl.spec.settings.project import Project, load_project
-from skyctl.state.caching import Remembering
+from skyctl.state.caching import CachingStore
 
 SECRET = "a-secret-that-state-must-not-hold"
 BEGINNING = 1_800_000_000.0  # on the hour
@@ -87,7 +87,7 @@ class Stage(ExitStack):
         self.project = load_project(self.root)
         self._sessions, self._free = [], []
         self._move_state_into_memory()
-        self.store = self.enter_context(closing(Remembering.create(self.project.state_location, "test", "default")))
+        self.store = self.enter_context(closing(CachingStore.create(self.project.state_location, "test", "default")))
 
     def _move_state_into_memory(self):
         """From here on, each connection to the state file reaches one database in memory."""

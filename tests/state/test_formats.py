@@ -46,7 +46,7 @@ def test_it_opens_whole(dump, writable, tmp_path):
         for _, address, _, *parts in rows["resource"]:
             item = resources[address]
             assert list(map(json.loads, parts)) == [
-                json.loads(encode(p)) for p in (item.accepted, item.orders, item.progress)
+                json.loads(encode(p)) for p in (item.accepted, item.actions, item.progress)
             ]
         for table, found in (("unit", store.units().values()), ("run", store.runs())):
             assert {row[0]: json.loads(row[-1]) for row in rows[table]} == {x.id: json.loads(encode(x)) for x in found}

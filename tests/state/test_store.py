@@ -18,7 +18,7 @@ from skyctl.state import lease, migrations, tables
 from skyctl.state.database import StateError, version_in
 from skyctl.state.sql import sql_on
 from skyctl.state.store import Store
-from skyctl.state.writer import Overtaken
+from skyctl.state.writer import Conflict
 from tests.state.support import RUNNING, creating, saying
 
 
@@ -43,7 +43,7 @@ def test_only_accepting_moves_the_serial_and_it_is_compared_first(store):
     assert store.lease.acquire()
     store.record(RUNNING, store.revision())
     assert store.world().serial == 1
-    with pytest.raises(Overtaken):
+    with pytest.raises(Conflict):
         store.accept(creating("job/b"), serial=0)
     assert list(store.world().resources) == ["job/a"]
     assert [entry.serial for entry in store.history()] == [1]
@@ -53,7 +53,7 @@ def test_a_decision_that_rests_on_an_old_revision_is_refused(store):
     assert store.lease.acquire()
     revision = store.revision()
     store.accept(creating("job/b"), serial=1)
-    with pytest.raises(Overtaken):
+    with pytest.raises(Conflict):
         store.record(RUNNING, revision)
     assert store.world().resources["job/a"].progress.status is Status.PENDING
 
@@ -106,7 +106,7 @@ def test_blobs_come_back_whole_or_not_at_all(store, tmp_path, size):
 def test_of_those_who_race_to_make_state_and_accept_one_wins(location, connect):
     def race(number):
         store = connect()
-        with suppress(Overtaken):
+        with suppress(Conflict):
             store.accept(creating(f"job/j{number}"), serial=0)
         return store.state_id
 

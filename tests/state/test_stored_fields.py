@@ -13,7 +13,7 @@ from typing import get_args, get_type_hints
 from pydantic_core import to_jsonable_python
 
 from skyctl.model.capacity import Shortage
-from skyctl.model.resource import Accepted, Orders, Progress
+from skyctl.model.resource import Accepted, ManualActions, Progress
 from skyctl.model.sync import Sync
 from skyctl.model.unit import Run, Unit
 from skyctl.providers.buckets.mark import Mark
@@ -25,7 +25,21 @@ from skyctl.state.sealed import Sealed, WatchKeys
 from skyctl.state.tokens import Token
 from skyctl.state.trim import _Buried
 
-IN_STATE = (Accepted, Orders, Progress, Unit, Run, Sync, Shortage, Holder, Token, Sealed, WatchKeys, _Cursors, _Buried)
+IN_STATE = (
+    Accepted,
+    ManualActions,
+    Progress,
+    Unit,
+    Run,
+    Sync,
+    Shortage,
+    Holder,
+    Token,
+    Sealed,
+    WatchKeys,
+    _Cursors,
+    _Buried,
+)
 WITH_PROVIDERS = (Receipt, Mark, Routing)
 
 

@@ -55,7 +55,7 @@ def offers(
     from skyctl.cli.render.offers_text import offer_json, print_offers
     from skyctl.model.world import World
     from skyctl.placement.search import doubts_about, search
-    from skyctl.reconcile.observe.capacity import supply_of
+    from skyctl.reconcile.observe.capacity import free_capacity
     from skyctl.reconcile.observe.observe import observe_all
     from skyctl.spec.base import explain
     from skyctl.spec.models.resources import Candidate
@@ -68,11 +68,11 @@ def offers(
         flag = "--gpus" if key == "accelerators" else f"--{key}".replace("_", "-")
         raise SkyctlError(cause.replace(str(key), flag, 1), fix) from None
     with open_session(context) as session:
-        supply = supply_of(session, observe_all(session, World()).values(), World())
-        supply.unnamed = session.providers.configured
-    owned, rented = search(wanted, supply, any_count=":" not in (gpus or ""))
-    found, origins = owned + rented[: limit or None], [market.origin for market in supply.markets]
-    doubts = doubts_about(wanted, supply)
+        capacity = free_capacity(session, observe_all(session, World()).values(), World())
+        capacity.unnamed = session.providers.configured
+    owned, rented = search(wanted, capacity, any_count=":" not in (gpus or ""))
+    found, origins = owned + rented[: limit or None], [market.origin for market in capacity.markets]
+    doubts = doubts_about(wanted, capacity)
     if style is Format.JSON:
         listed = list(map(offer_json, found))
         output.print_json({"format_version": 1, "warnings": doubts, "origins": origins, "offers": listed})

@@ -53,8 +53,8 @@ def remove(context: typer.Context, address: Address, yes: Yes = False) -> None:
             raise SkyctlError(f"{address} is a part of {world.resources[address].owner}", "Forget that as a whole.")
         family = world.family_of(address)
         units = [unit for key in family for unit in world.units_of(key)]
-        if guests := sorted({run.address for unit in units for run in world.runs_on(unit.id)} - set(family)):
-            raise SkyctlError(f"{', '.join(guests)} runs on {address}", "Cancel or forget that first.")
+        if tenants := sorted({run.address for unit in units for run in world.runs_on(unit.id)} - set(family)):
+            raise SkyctlError(f"{', '.join(tenants)} runs on {address}", "Cancel or forget that first.")
         output.confirm(f"Forget {address}? If its manifest stays, the next plan creates it again.", yes)
         session.writer().remove(family, world.serial)
     output.note(f"Forgot {address}.")

@@ -101,7 +101,7 @@ def _accept(
     from skyctl.reconcile.files.git.commits import source_of
     from skyctl.reconcile.plan.accept import accept, check_acceptable
     from skyctl.reconcile.watch.undoing import undoing
-    from skyctl.state.writer import Overtaken
+    from skyctl.state.writer import Conflict
 
     deadline = time.monotonic() + _REPLAN_SECONDS
     while True:
@@ -127,7 +127,7 @@ def _accept(
         try:
             if plan.changes or proposal.world.resources:
                 accept(session, proposal, source_of(session.project.root) if _is_of_manifests(proposal) else None)
-        except Overtaken:
+        except Conflict:
             if time.monotonic() > deadline:
                 raise
             time.sleep(random.random() / 4)

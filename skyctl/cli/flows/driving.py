@@ -11,7 +11,7 @@ from skyctl.cli.render.progress import showing_progress
 from skyctl.providers.signals import on_signals
 from skyctl.reconcile.loop.drive import drive
 from skyctl.reconcile.loop.goal import Goal
-from skyctl.reconcile.report.summary import closing_lines
+from skyctl.reconcile.report.summary import summary_lines
 from skyctl.reconcile.session import Session
 
 
@@ -34,6 +34,6 @@ def drive_and_report(session: Session, goal: Goal, expected: str = "", old_failu
         report = drive(session, goal, progress, interrupted.is_set, old_failures)
     if report.changed != goal.changed:  # a one-off was renamed meanwhile
         goal = replace(goal, scope=report.changed, changed=report.changed)
-    for line in closing_lines(session, goal, report, expected):
+    for line in summary_lines(session, goal, report, expected):
         output.say(line.kind, line.text, line.fix)
     return report.succeeded

@@ -9,7 +9,7 @@ from typing import Any
 
 from skyctl.errors import Rejected
 from skyctl.model.world import World
-from skyctl.reconcile.observe.capacity import supply_to_plan_with
+from skyctl.reconcile.observe.capacity import capacity_to_plan_with
 from skyctl.reconcile.plan.checks.support import Support
 from skyctl.reconcile.session import Session
 from skyctl.spec.loading.assemble import stem_of
@@ -128,7 +128,7 @@ def _open_questions(project: Project, revision: Revision, tasks: list[Task]) -> 
             yield f"It needs {', '.join(task.secrets)} in the environment, or a source under `secrets`."
     problems = list(revision.warnings)
     session = Session(project)
-    support = Support(session.providers, revision.declared, World(), supply_to_plan_with(session, {}, World()))
+    support = Support(session.providers, revision.declared, World(), capacity_to_plan_with(session, {}, World()))
     problems += (
         p for item in revision.declared.values() if isinstance(item.manifest, Task) for p in support.refusals(item)
     )

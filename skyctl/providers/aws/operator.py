@@ -49,8 +49,8 @@ class AwsOperator(Operator):
     def _container(self, node: Node) -> Container:
         return Container(self._machines.link(node), node)
 
-    def glance(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
-        return {node: self._find(node, ids, is_glance=True) for node, ids in runs.items()}
+    def quick_probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
+        return {node: self._find(node, ids, is_quick=True) for node, ids in runs.items()}
 
     def probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
         self._idle = {key: seen for key, seen in list(self._idle.items()) if time.monotonic() < seen[0]}
@@ -58,15 +58,15 @@ class AwsOperator(Operator):
         self._unfinished = {key: at for key, at in list(self._unfinished.items()) if at > recent}
         return dict(zip(runs, in_parallel(lambda node: self._find(node, runs[node]), runs), strict=True))
 
-    def _find(self, node: Node, ids: Sequence[str], is_glance: bool = False) -> Finding:
+    def _find(self, node: Node, ids: Sequence[str], is_quick: bool = False) -> Finding:
         try:
-            if (instance := self._machines.instance(node, however_old=is_glance)) is None:
+            if (instance := self._machines.instance(node, however_old=is_quick)) is None:
                 name = parts_of(node)[2]
                 return Unknown(f"EC2 does not list {name} yet") if time.time() < self._late.get(name, 0) else None
             found: Finding
             if instance.is_lost:
                 found = self._gone(node, instance, ids)
-            elif is_glance:
+            elif is_quick:
                 found = NodeReport(ranks=dict.fromkeys(ids, _AT_WORK), is_asleep=not instance.is_up)
             else:
                 found = self._ask(node, instance, ids) if instance.is_up else self._stopped(node, instance, ids)
@@ -176,7 +176,7 @@ class AwsOperator(Operator):
             self._next_upload[instance.id] = time.monotonic() + _UPLOAD_RETRY_SECONDS
         raise Busy("waiting for its instance to start, as it may have data to upload")
 
-    def rouse(self, nodes: Sequence[Node], run_id: str) -> None:
+    def wake(self, nodes: Sequence[Node], run_id: str) -> None:
         for node in nodes:
             if (instance := self._machines.instance(node)) is None or instance.is_up:
                 continue
@@ -219,11 +219,11 @@ class AwsOperator(Operator):
     def _address_among_ranks(self, node: Node) -> str:
         return self._machines.running(node)[0].private_address
 
-    def arm(self, unit: Unit, autostop: Autostop | None) -> None:
+    def set_autostop(self, unit: Unit, autostop: Autostop | None) -> None:
         value = f"{autostop.signature} {'down' if autostop.down else 'stop'}" if autostop else ""
         ids = [parts_of(node)[2] for node in unit.nodes]
         self._machines.region_of(unit.nodes[0]).tag(ids, {tags.AUTOSTOP: value})
-        super().arm(unit, autostop)
+        super().set_autostop(unit, autostop)
 
     def read_log(self, node: Node, run_id: str, offset: int, limit: int, from_end: bool) -> tuple[int, bytes]:
         instance = self._machines.instance(node)

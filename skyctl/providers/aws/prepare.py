@@ -20,9 +20,9 @@ _ELSEWHERE = ".skyctl/mounts"
 
 def prepared(machines: Machines, unit: Unit, bundle: Bundle) -> Bundle | None:
     """The bundle as these instances need it, or None while they are not ready."""
-    region, wishes = machines.region_of(bundle.nodes[0]), bundle.wishes
+    region, wishes = machines.region_of(bundle.nodes[0]), bundle.options
     running = [machines.running(node) for node in bundle.nodes]
-    if not bundle.guest:
+    if not bundle.tenant:
         redeclare_ports(region, machines.settings, unit, wishes.ports, wishes.serves)
     claims = list(dict.fromkeys(use.claim for use in wishes.volumes if use.claim))
     if claims and len(running) > 1:
@@ -42,7 +42,7 @@ def prepared(machines: Machines, unit: Unit, bundle: Bundle) -> Bundle | None:
         link, is_head = machines.link(node), node == bundle.nodes[0]
         beacons = [f"{address}/{_beacon_port(unit)}" for address in addresses]
         facts = {"container": container_of(node)}
-        if not bundle.guest and len(addresses) > 1:
+        if not bundle.tenant and len(addresses) > 1:
             leader = {
                 "head": f"{addresses[0]}/{machines.settings.ssh_port}",
                 "beacon": beacons[bundle.nodes.index(node)],
@@ -53,7 +53,7 @@ def prepared(machines: Machines, unit: Unit, bundle: Bundle) -> Bundle | None:
             home=node.home,
             facts=facts,
             volumes=[(use, _place(node, use.path), disks.get(use.claim)) for use in wishes.volumes],
-            own=[] if bundle.guest else [".skyctl", "sky_logs", *[bundle.workdir] * bundle.is_job],
+            own=[] if bundle.tenant else [".skyctl", "sky_logs", *[bundle.workdir] * bundle.is_job],
             folders=[mount.path for mount in outside if mount.path not in files],
             files=files,
             elsewhere=_ELSEWHERE,

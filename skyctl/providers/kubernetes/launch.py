@@ -78,11 +78,11 @@ class Launcher:
             timeout=int(objects.config["provision_timeout"]),
             stored=bool(stored),
             receipt=bundle.receipt[:_RECEIPT_BYTES],
-            is_gateway=bundle.wishes.is_gateway,
+            is_gateway=bundle.options.is_gateway,
             is_unmade=False,
             grace=self._stated_grace,
             uploads=writes_to_buckets(bundle),
-            has_result=bundle.halt_when_done and not bundle.wishes.serves,
+            has_result=bundle.halt_when_done and not bundle.options.serves,
         )
         if self.launch["has_result"] and not (made and made["spec"].get("suspend")):  # a queue may hold it for days
             keep_new_pods(self._api, self._owner, objects.unit)
@@ -120,7 +120,7 @@ class Launcher:
             self._put("secrets", objects.secret(objects.name, stored))
         elif outdated := self._api.get("secrets", objects.name):
             self._api.delete("secrets", outdated)
-        for pod in pods if bundle.wishes.labels else ():
+        for pod in pods if bundle.options.labels else ():
             self._api.patch("pods", pod["metadata"]["name"], {"metadata": {"labels": objects.metadata()["labels"]}})
         self._note(stored=bool(stored), pods=incarnations, grace=self._stated_grace)
 

@@ -74,7 +74,7 @@ class Objects:
         self._settings = settings
         self._bundle = bundle
         shared = settings.model_dump(include={"provision_timeout", "pod_config", "custom_metadata", "kueue"})
-        own = (bundle.wishes.config.get("kubernetes") if bundle else None) or {}
+        own = (bundle.options.config.get("kubernetes") if bundle else None) or {}
         self.config: Json = merged(
             {**shared, "pod_config": _named(shared["pod_config"])},
             {**own, "pod_config": _named(own.get("pod_config") or {})},
@@ -83,7 +83,7 @@ class Objects:
     def metadata(self, name: str = "") -> Json:
         marks = self.unit.marks
         theirs = merged(
-            _as_text(self.config["custom_metadata"]), {"labels": self._bundle.wishes.labels if self._bundle else {}}
+            _as_text(self.config["custom_metadata"]), {"labels": self._bundle.options.labels if self._bundle else {}}
         )
         labels = {
             names.UNIT: self.unit.id,
@@ -162,8 +162,8 @@ class Objects:
             is_gang=len(bundle.nodes) > 1,
             name=self.name,
             is_job=is_job,
-            is_gateway=bundle.wishes.is_gateway,
-            links={use.path: volume_mount_path(use.path) for use in bundle.wishes.volumes if use.path[0] != "/"},
+            is_gateway=bundle.options.is_gateway,
+            links={use.path: volume_mount_path(use.path) for use in bundle.options.volumes if use.path[0] != "/"},
             folder=names.own_folder(self.unit, is_job),
             linger=LINGER_SECONDS,
         )
@@ -174,7 +174,7 @@ class Objects:
             container=names.CONTAINER,
             image=login.qualify(image) if login else image,
             entry=_literal(entry),
-            serves=bundle.wishes.serves,
+            serves=bundle.options.serves,
             port_name=names.PORT,
             readiness=_literal(render("kubernetes/readiness_probe.sh")),
             requests=requests | gpus,
@@ -182,7 +182,7 @@ class Objects:
             selector={gpu_label: share.gpus[0].name} if gpus and gpu_label else {},
             pull_secrets=[*self._settings.image_pull_secrets, *([f"{self.name}-registry"] if login else [])],
             shm=f"{round(share.memory * 1024)}Mi" if share.memory else f"{self._settings.shm_size}Gi",
-            volumes=bundle.wishes.volumes,
+            volumes=bundle.options.volumes,
             mount_path=volume_mount_path,
             is_job=is_job,
             is_stored=is_stored,
@@ -196,7 +196,7 @@ class Objects:
         ):
             raise ProviderError("`pod_config.spec.containers` must be a list of containers")
         own, ours = result["spec"]["containers"][0], pod["spec"]["containers"][0]
-        if bundle.wishes.serves and own["readinessProbe"] != ours["readinessProbe"]:
+        if bundle.options.serves and own["readinessProbe"] != ours["readinessProbe"]:
             raise ProviderError("`pod_config` may not set a replica's `readinessProbe`: use `service.readiness_probe`")
         if is_job and (others := result["spec"]["containers"][1:]):
             # As native sidecars they end with the task. Otherwise they would keep the pod, and its GPUs.
@@ -215,9 +215,9 @@ class Objects:
         """What opens the head's ports."""
         bundle, settings = self._bundle, self._settings
         assert bundle
-        if bundle.wishes.serves:
+        if bundle.options.serves:
             return  # the endpoint is the only way in
-        spans = [[int(number) for number in span.split("-")] for span in bundle.wishes.ports]
+        spans = [[int(number) for number in span.split("-")] for span in bundle.options.ports]
         ports = [port for span in spans for port in range(span[0], span[-1] + 1)]
         if len(ports) > _MOST_PORTS:
             raise ProviderError(f"it has more than the limit of {_MOST_PORTS} ports on Kubernetes")

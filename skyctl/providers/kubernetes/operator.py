@@ -83,7 +83,7 @@ class PodOperator(Operator):
 
     def deliver(self, unit: Unit, bundle: Bundle) -> bool:
         site = self._site(unit.nodes[0])
-        launcher = None if bundle.guest else Launcher(site, unit, bundle)
+        launcher = None if bundle.tenant else Launcher(site, unit, bundle)
         if launcher and (not launcher.launch or launcher.launch.get("is_unmade")):
             launcher.make_pods()
             for node in unit.nodes:
@@ -115,10 +115,10 @@ class PodOperator(Operator):
         if gang and gang.service and gang.launch.get("has_result"):
             keep_pods(self._site(node).api, owner(gang.service), gang.pods.values())
 
-    def arm(self, unit: Unit, autostop: Autostop | None) -> None:
+    def set_autostop(self, unit: Unit, autostop: Autostop | None) -> None:
         if autostop and (pod := self._pod(unit.nodes[0])):
             let_it_scale_itself(self._site(unit.nodes[0]), unit, pod)
-        super().arm(unit, autostop)
+        super().set_autostop(unit, autostop)
 
     def receipts(self, node: Node) -> list[bytes]:
         gang, rank = self._find(node)

@@ -75,7 +75,7 @@ class Container:
 
     def start(self, image: str, has_gpus: bool, bundle: Bundle, flags: Sequence[str] = ()) -> None:
         """Makes it, unless that has been done. Raises CannotStart if the image or its options are at fault."""
-        options = bundle.wishes.config.get("docker", {}).get("run_options") or []
+        options = bundle.options.config.get("docker", {}).get("run_options") or []
         words = [word for text in ([options] if isinstance(options, str) else options) for word in shlex.split(text)]
         script = render(
             "ssh/container.sh",

@@ -12,7 +12,7 @@ from skyctl.reconcile.session import Session
 from skyctl.state.sealed import WATCH_KEYS, Sealed, WatchKeys
 from skyctl.state.snapshots import Trimmed
 from skyctl.state.store import Store
-from skyctl.state.writer import Overtaken
+from skyctl.state.writer import Conflict
 
 _DAY = 86400
 _KEY_LASTS = 30 * _DAY  # after its watch last ran
@@ -80,13 +80,13 @@ class Handover:
         if (keys, revision) != self._shared_for:
             records = store.all_sealed()
             changed = {key: new for key, old in records.items() if (new := shared(old, keys)) is not old}
-            with suppress(Overtaken, Trimmed):
+            with suppress(Conflict, Trimmed):
                 if changed:
                     store.put_sealed(changed, revision)
                 self._shared_for = keys, revision
             self._addresses = set(records)
         if world and (spent := {address for address in self._addresses if _is_spent(address, world)}):
-            with suppress(Overtaken):
+            with suppress(Conflict):
                 store.drop_sealed(spent, world.revision)
                 self._addresses -= spent
         self._tended_at = time.monotonic()
@@ -100,7 +100,7 @@ class Handover:
         """Gives a driver that has taken over the values of what this command applied."""
         holder = self._store.lease.claimant()
         if holder and holder.key and not holder.is_this_process and holder != self._offered_to:
-            with suppress(Overtaken, Trimmed):
+            with suppress(Conflict, Trimmed):
                 hand_over(self._session, filter(None, map(world.resources.get, changed)), world.revision)
                 self._offered_to = holder
 
@@ -113,7 +113,7 @@ class Handover:
             try:
                 hand_over(self._session, new, world.revision)
                 self._hand_over_store_keys(new)
-            except (Overtaken, Trimmed):
+            except (Conflict, Trimmed):
                 return True
         self._lacking_since = {item.address: self._lacking_since.get(item.address, now) for item in known}
         return any(now - since < _TAKE_UP_SECONDS for since in self._lacking_since.values())

@@ -13,7 +13,7 @@ from skyctl.model.provider import (
     Busy,
     CannotStart,
     Declined,
-    Fronting,
+    IngressProvider,
     NoCapacity,
     Provider,
     ProviderError,
@@ -99,7 +99,7 @@ def _route(session: Session, store: Store, provider: Provider, accepted: Accepte
         gateway_of(accepted.member.gateway).route(
             operator_of(provider).runner(unit.nodes[0]), unit.nodes[0], routes, secrets
         )
-    elif isinstance(provider, Fronting):
+    elif isinstance(provider, IngressProvider):
         provider.route(unit, routes, secrets)
     else:
         raise ProviderError(f"{unit.provider} has no endpoints of its own")
@@ -118,7 +118,7 @@ def _on_unit(provider: Provider, accepted: Accepted | None, effect: Effect) -> R
                 provider.delete(unit)
             return Result(effect, phase=Phase.ABANDONED)
         case Verb.ARM if accepted:
-            operator_of(provider).arm(unit, accepted.content.task.resources.candidates[0].autostop)
+            operator_of(provider).set_autostop(unit, accepted.content.task.resources.candidates[0].autostop)
         case Verb.WAKE if isinstance(provider, Stoppable):
             provider.start(unit)
         case Verb.HALT if isinstance(provider, Stoppable):
@@ -161,11 +161,11 @@ def _on_run(
         case Verb.END:
             in_parallel(lambda rank: operator.stop(nodes[rank], run.id, run.delivered), effect.ranks)
         case Verb.ROUSE:
-            operator.rouse(nodes, run.id)
+            operator.wake(nodes, run.id)
         case Verb.COLLECT:
             logs = tuple(in_parallel(log_end, range(len(nodes))))
             with suppress(ProviderError):  # a head that is gone holds nothing
                 if unit.address != run.address:
-                    operator.let_go(unit, run.id)
+                    operator.release_hold(unit, run.id)
             return Result(effect, run_changes={"collected": True}, logs=logs)
     return Result(effect)

@@ -26,7 +26,7 @@ def admit_gateway(session: Session, store: Store, gateway: Unit, routes: Routes)
             firewalls[replica.provider].admit(gateway, replica, backend.port)
 
 
-def guarded_look(
+def guarded_refresh(
     name: str, provider: Provider | None, known: Inventory, world: World, confirm_lease: Callable[[], None]
 ) -> Callable[[], Observation]:
     """A driver's look, for another thread. It corrects the firewall too, so a new unit is admitted before its run."""

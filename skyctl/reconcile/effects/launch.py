@@ -13,7 +13,7 @@ from skyctl.model.tree import read_tree
 from skyctl.model.unit import Run, Unit
 from skyctl.node.bundle import Bundle, Mount
 from skyctl.node.control import autostop_script
-from skyctl.node.options import VolumeUse, Wishes
+from skyctl.node.options import NodeOptions, VolumeUse
 from skyctl.placement.fit import may_go_to
 from skyctl.reconcile.effects.buckets import bucket_uses
 from skyctl.reconcile.effects.receipts import receipt_for
@@ -33,10 +33,10 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
     secrets, missing = session.secrets.for_run(run.address, accepted, store.salt)
     if missing:
         raise SkyctlError(f"it lacks {missing[0]}")
-    is_job, is_guest = isinstance(task, Job), unit.address != run.address
+    is_job, is_tenant = isinstance(task, Job), unit.address != run.address
     # Jobs that share a Cluster must not overwrite each other's files, or the Cluster's.
     has_own_files = task.workdir or any(not target.startswith(("~", "/", "$")) for target in task.file_mounts)
-    workdir = f"~/sky_jobs/{task.name}-{run.id.rpartition('-')[0]}" if is_guest and has_own_files else WORKDIR
+    workdir = f"~/sky_jobs/{task.name}-{run.id.rpartition('-')[0]}" if is_tenant and has_own_files else WORKDIR
     buckets, keys = bucket_uses(session, store, accepted, unit, workdir)
     uploaded = {f"file_mounts.{target}" for target in task.bucket_mounts}
     mounts = [
@@ -79,13 +79,13 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
         timeout=seconds_in(task.timeout) if isinstance(task, Job) and task.timeout else None,
         stop_grace=seconds_in(task.stop_grace) if task.stop_grace else None,
         is_job=is_job,
-        halt_when_done=is_job and not is_guest,
+        halt_when_done=is_job and not is_tenant,
         confined=session.providers[unit.provider].shares_hosts,
         autostop_script=autostop_script(nodes, autostop) if autostop else None,
         receipt=encode(receipt_for(store, accepted, run)) + "\n",
-        guest=task.name if is_guest else "",
-        also_hidden=_secrets_of_host(session, store, unit) if is_guest else (),
-        wishes=replace(_wishes(store, task, unit), serves=run.port, is_gateway=bool(member and member.gateway)),
+        tenant=task.name if is_tenant else "",
+        also_hidden=_secrets_of_host(session, store, unit) if is_tenant else (),
+        options=replace(_node_options(store, task, unit), serves=run.port, is_gateway=bool(member and member.gateway)),
     )
 
 
@@ -94,7 +94,7 @@ def _secrets_of_host(session: Session, store: Store, unit: Unit) -> tuple[str, .
     return tuple(session.secrets.for_run(unit.address, accepted, store.salt)[0].values()) if accepted else ()
 
 
-def _wishes(store: Store, task: Task, unit: Unit) -> Wishes:
+def _node_options(store: Store, task: Task, unit: Unit) -> NodeOptions:
     fitting = (item for item in task.resources.candidates if may_go_to(item, unit.infra, [unit.provider]))
     candidate = next(fitting, task.resources.candidates[0])
     others = store.units().values() if task.volumes else ()
@@ -112,7 +112,7 @@ def _wishes(store: Store, task: Task, unit: Unit) -> Wishes:
         )
         for path, use in task.volumes.items()
     )
-    return Wishes(candidate.labels, tuple(candidate.ports or ()), volumes, task.config)
+    return NodeOptions(candidate.labels, tuple(candidate.ports or ()), volumes, task.config)
 
 
 def _envs(accepted: Accepted, unit: Unit, run: Run, rank: int, user: str) -> dict[str, str]:

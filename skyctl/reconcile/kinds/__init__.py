@@ -28,12 +28,12 @@ _STEPS: dict[str, Callable[[Step], None]] = {
 
 def decide(situation: Situation) -> Step:
     step, resource = Step(situation), situation.resource
-    if (unknown := step.blindness()) is None:
+    if (unknown := step.unobservable()) is None:
         _STEPS[resource.role or resource.kind](step)
     elif resource.runs_as_job:
-        job.without_sight(step, unknown)
+        job.while_unobservable(step, unknown)
     else:
-        step.cannot_look(unknown)
+        step.cannot_observe(unknown)
     if step.progress.wait is Wait.NOTHING and step.progress.rested != resource.revision:
         step.note(rested=resource.revision)
     return step

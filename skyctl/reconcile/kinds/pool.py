@@ -5,7 +5,7 @@ from dataclasses import replace
 from skyctl.model.member import Member, Post, Role
 from skyctl.model.resource import Status, Wait
 from skyctl.reconcile.kinds.shared import autoscale, members
-from skyctl.reconcile.kinds.shared.replica_set import Crew
+from skyctl.reconcile.kinds.shared.replica_set import ReplicaSet
 from skyctl.reconcile.kinds.shared.step import Step
 from skyctl.spec.models.manifest import Pool
 
@@ -14,37 +14,37 @@ def advance(step: Step) -> None:
     if step.accepted.deleting:
         members.delete_owner(step)
         return
-    crew = Crew(step, Role.WORKER)
-    crew.count_the_dead()
-    for number, post in crew.posts.items():
-        worker = crew.all[number]
+    replica_set = ReplicaSet(step, Role.WORKER)
+    replica_set.count_the_dead()
+    for number, post in replica_set.posts.items():
+        worker = replica_set.all[number]
         is_up = worker.status is Status.UP
-        crew.mark(number, is_ready=is_up and crew.is_new(number), was_ready=post.was_ready or is_up)
+        replica_set.mark(number, is_ready=is_up and replica_set.is_new(number), was_ready=post.was_ready or is_up)
         if is_up and not post.was_ready:
             step.note(misses=0)
-    ready = [number for number, post in crew.posts.items() if post.is_ready]
-    if ready and crew.basis is step.accepted:
+    ready = [number for number, post in replica_set.posts.items() if post.is_ready]
+    if ready and replica_set.basis is step.accepted:
         step.note_fleet(stable=step.accepted)
-    target = _target(crew) if crew.basis else 0
-    _resize(crew, target)
-    crew.save()
-    old = sum(not crew.is_new(number) for number in crew.posts)
-    doing = f"{old} to be replaced" + ("" if crew.is_on_trial else " when idle") if old else ""
-    crew.say(target, sum(post.is_ready for post in crew.posts.values()), doing)
+    target = _target(replica_set) if replica_set.basis else 0
+    _resize(replica_set, target)
+    replica_set.save()
+    old = sum(not replica_set.is_new(number) for number in replica_set.posts)
+    doing = f"{old} to be replaced" + ("" if replica_set.is_on_trial else " when idle") if old else ""
+    replica_set.say(target, sum(post.is_ready for post in replica_set.posts.values()), doing)
 
 
-def _is_busy(crew: Crew, number: int) -> bool:
-    world, address = crew.step.world, crew.all[number].address
+def _is_busy(replica_set: ReplicaSet, number: int) -> bool:
+    world, address = replica_set.step.world, replica_set.all[number].address
     return any(run.address != address for unit in world.units_of(address) for run in world.runs_on(unit.id))
 
 
-def _has_no_room(crew: Crew, number: int) -> bool:
-    worker = crew.all[number]
-    return worker.wait is Wait.QUEUE and not crew.step.world.units_of(worker.address)
+def _has_no_room(replica_set: ReplicaSet, number: int) -> bool:
+    worker = replica_set.all[number]
+    return worker.wait is Wait.QUEUE and not replica_set.step.world.units_of(worker.address)
 
 
-def _target(crew: Crew) -> int:
-    step = crew.step
+def _target(replica_set: ReplicaSet) -> int:
+    step = replica_set.step
     assert isinstance(step.manifest, Pool)
     users = step.world.dependents_of(step.resource.address)
     queued = sum(
@@ -52,29 +52,29 @@ def _target(crew: Crew) -> int:
         for user in users
         if user.progress.queued and getattr(user.accepted.content.manifest, "runs_on", None) == step.resource.address
     )
-    busy = sum(_is_busy(crew, number) for number in crew.posts)
+    busy = sum(_is_busy(replica_set, number) for number in replica_set.posts)
     scale = step.fleet.scale
-    if not queued and (unplaced := sum(_has_no_room(crew, number) for number in crew.posts)):
+    if not queued and (unplaced := sum(_has_no_room(replica_set, number) for number in replica_set.posts)):
         # The delay is for keeping workers that are set up. These would only keep an `apply` waiting.
-        scale = replace(scale, target=min(scale.target, len(crew.posts) - unplaced))
+        scale = replace(scale, target=min(scale.target, len(replica_set.posts) - unplaced))
     if not step.world.is_frozen(step.resource.address):
         step.note_fleet(scale=autoscale.scale_pool(scale, step.manifest.pool, queued, busy, step.now))
     return step.fleet.scale.target
 
 
-def _resize(crew: Crew, target: int) -> None:
-    new = [number for number in crew.posts if crew.is_new(number)]
+def _resize(replica_set: ReplicaSet, target: int) -> None:
+    new = [number for number in replica_set.posts if replica_set.is_new(number)]
     # Old workers take no Job. They are kept to fall back on, unless the new ones need their hardware.
-    is_starved = not crew.leaving and any(crew.all[number].wait is Wait.QUEUE for number in new)
-    for number in [number for number in crew.posts if number not in new and not _is_busy(crew, number)]:
-        if is_starved or not (crew.is_on_trial and target and crew.posts[number].was_ready):
-            crew.dismiss(number)
+    is_starved = not replica_set.leaving and any(replica_set.all[number].wait is Wait.QUEUE for number in new)
+    for number in [number for number in replica_set.posts if number not in new and not _is_busy(replica_set, number)]:
+        if is_starved or not (replica_set.is_on_trial and target and replica_set.posts[number].was_ready):
+            replica_set.dismiss(number)
             is_starved = False
-    idle = [number for number in new if not _is_busy(crew, number)]
-    idle.sort(key=lambda number: (crew.posts[number].is_ready, not _has_no_room(crew, number), -number))
+    idle = [number for number in new if not _is_busy(replica_set, number)]
+    idle.sort(key=lambda number: (replica_set.posts[number].is_ready, not _has_no_room(replica_set, number), -number))
     for number in idle[: max(0, len(new) - target)]:
-        crew.dismiss(number)
-    old = sum(not crew.is_new(number) for number in crew.posts)
-    if basis := crew.basis:
+        replica_set.dismiss(number)
+    old = sum(not replica_set.is_new(number) for number in replica_set.posts)
+    if basis := replica_set.basis:
         for _ in range(min(target, max(1, target - old)) - len(new)):
-            crew.enlist(basis, Member(Role.WORKER), Post(crew.step.now))
+            replica_set.add(basis, Member(Role.WORKER), Post(replica_set.step.now))

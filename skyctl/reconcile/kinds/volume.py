@@ -5,15 +5,17 @@ from dataclasses import replace
 from skyctl.model.observed import Present
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Unit, VolumeSpec
-from skyctl.placement.requests import Ask
+from skyctl.placement.requests import CapacityRequest
 from skyctl.reconcile.kinds.shared import preconditions, units
 from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
 from skyctl.spec.models.manifest import Volume
 from skyctl.spec.models.resources import Candidate
 
 
-def ask_for(volume: Volume) -> Ask:
-    return Ask(volume.address, [Candidate.model_construct(infra=volume.infra)], 1, needs_volumes=True, has_nodes=False)
+def request_for(volume: Volume) -> CapacityRequest:
+    return CapacityRequest(
+        volume.address, [Candidate.model_construct(infra=volume.infra)], 1, needs_volumes=True, has_nodes=False
+    )
 
 
 def advance(step: Step) -> None:
@@ -36,7 +38,7 @@ def advance(step: Step) -> None:
     elif step.progress.outcome:
         step.say_outcome()
     elif preconditions.may_start(step, Status.PENDING):
-        units.request(step, ask_for(volume), Status.PENDING, wanted)
+        units.request(step, request_for(volume), Status.PENDING, wanted)
 
 
 def _release(step: Step, unit: Unit, deletes: bool) -> None:

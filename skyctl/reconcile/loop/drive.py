@@ -11,7 +11,7 @@ from skyctl.model.resource import Wait
 from skyctl.model.world import World
 from skyctl.reconcile.credentials.handover import Handover
 from skyctl.reconcile.loop.driver import Driver
-from skyctl.reconcile.loop.executor import Workers, holding
+from skyctl.reconcile.loop.executor import Executor, holding
 from skyctl.reconcile.loop.goal import End, Goal, Report, Until, failures_in, report_on, superseded
 from skyctl.reconcile.loop.outage import Outage
 from skyctl.reconcile.loop.own_work import is_own_work_done, renamed
@@ -77,7 +77,7 @@ def drive(
             handover.tend()
             holder = store.lease.rival()
             if store.lease.outranks(holder) and store.lease.take():
-                with holding(store.lease), closing(Workers()) as workers, suppress(LeaseLost):
+                with holding(store.lease), closing(Executor()) as workers, suppress(LeaseLost):
                     driver, finish = Driver(session, store, workers), _Finish()
                     while end is None:
                         with outage.ridden_out():

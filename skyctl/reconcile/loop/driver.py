@@ -16,14 +16,14 @@ from skyctl.reconcile.effects.renewal import Renewal
 from skyctl.reconcile.kinds import decide
 from skyctl.reconcile.kinds.job.schedule import next_ticks
 from skyctl.reconcile.kinds.shared.step import Effect, Situation, Step, Verb
-from skyctl.reconcile.loop.executor import Look, Workers
+from skyctl.reconcile.loop.executor import Executor, Refresh
 from skyctl.reconcile.loop.meter import METER
-from skyctl.reconcile.loop.observations import Sight
+from skyctl.reconcile.loop.observations import ObservationCache
 from skyctl.reconcile.loop.retries import Retries
-from skyctl.reconcile.observe.capacity import supply_to_drive_with
+from skyctl.reconcile.observe.capacity import capacity_to_drive_with
 from skyctl.reconcile.observe.custody import changed_hands, custody_of
 from skyctl.reconcile.session import Session
-from skyctl.state.writer import Overtaken, Writer
+from skyctl.state.writer import Conflict, Writer
 
 _LONGEST_WAIT = 0.2  # between checks for a signal or a new plan
 _HEARTBEAT_SECONDS = 5
@@ -32,11 +32,11 @@ _LONGEST_REST = 0.25
 
 
 class Driver:
-    def __init__(self, session: Session, store: Writer, workers: Workers) -> None:
+    def __init__(self, session: Session, store: Writer, workers: Executor) -> None:
         self._session = session
         self._store = store
-        self._workers = workers
-        self._sight = Sight(session, workers, store.lease.me.is_watch)
+        self._executor = workers
+        self._observations = ObservationCache(session, workers, store.lease.me.is_watch)
         self._retries = Retries()
         self._renewal = Renewal(session, store)
         self._acting: set[str] = set()  # units and runs with an effect under way
@@ -53,7 +53,7 @@ class Driver:
         self._resting: dict[str, float] = {}  # sweeps, and until when
         self._has_news = True
         # An earlier look did not ask about a run that another has recorded since.
-        self._sight.touch(self.world.runs)
+        self._observations.touch(self.world.runs)
 
     def resume(self) -> None:
         """After an outage. Memory may be ahead of state, by a commit that failed or whose answer was lost."""
@@ -63,40 +63,40 @@ class Driver:
     @property
     def is_quiet(self) -> bool:
         """Whether every status is up to date, with no effect under way."""
-        return self._sight.has_looked and not (self._due or self._acting or self._renewal.is_at_work)
+        return self._observations.has_refreshed and not (self._due or self._acting or self._renewal.is_at_work)
 
     def turn(self) -> None:
         self._custody = custody_of(self._session)
-        self._sight.look_if_due(self.world, self._store.lease.confirm)
+        self._observations.refresh_if_due(self.world, self._store.lease.confirm)
         offset = time.time() - time.monotonic()
         if offset < self._clock_offset - 1:  # each schedule works its next tick out again
             self._due.update(self._ticks)
         self._clock_offset = offset
-        results = self._take(self._workers.news(0 if self._has_news else min(self._sight.pause, _LONGEST_WAIT)))
+        results = self._take(self._executor.news(0 if self._has_news else min(self._observations.pause, _LONGEST_WAIT)))
         began = time.monotonic()
         try:
             if self._store.revision() != self.world.revision:
-                raise Overtaken
+                raise Conflict
             self._has_news = False
             self._advance(results)
-        except Overtaken:
+        except Conflict:
             if results:  # they are facts, whatever has been accepted since
                 self._store.record(results, revision=None)
             self._load()
-        if self._sight.has_looked:
-            self._renewal.tick(self.world, self._sight.views)
+        if self._observations.has_refreshed:
+            self._renewal.tick(self.world, self._observations.views)
         METER.count_pass(time.monotonic() - began)
 
-    def _take(self, news: Iterable[Result | Look]) -> Writes:
+    def _take(self, news: Iterable[Result | Refresh]) -> Writes:
         writes = Writes()
         for item in news:
-            if isinstance(item, Look):
+            if isinstance(item, Refresh):
                 if item.observation.unreachable:
                     METER.count_error(item.provider, "look")
                 for record in changed_hands(self.world.units, item.observation):
                     writes.units[record.id] = record
                     self.world.put_unit(record)
-                changed = self._sight.take(item, self.world)
+                changed = self._observations.take(item, self.world)
                 self._due |= {self.world.units[key].address for key in changed if key in self.world.units}
                 self._due |= self._active | {key for key, at in self._ticks.items() if at <= time.time()}
                 continue
@@ -104,7 +104,7 @@ class Driver:
             if item.error and not item.is_busy:
                 METER.count_error(effect.unit.provider, effect.verb.name.lower())
             self._acting.discard(effect.subject)
-            self._sight.touch([effect.subject])
+            self._observations.touch([effect.subject])
             self._retries.finished(effect, item.error, time.monotonic(), item.is_busy)
             changes: dict[str, Any] = item.unit_changes | ({"phase": item.phase} if item.phase else {})
             if changes and (unit := self.world.units.get(effect.unit.id) or self.world.tombstones.get(effect.unit.id)):
@@ -132,21 +132,23 @@ class Driver:
         effects: list[tuple[Accepted | None, Effect]] = []
         asking: list[Step] = []
         # In address order, so that a Job sees its Cluster as it is now, and a member what its owner has just decided.
-        for address in sorted(self._due) if self._sight.has_looked else ():
+        for address in sorted(self._due) if self._observations.has_refreshed else ():
             resource = self.world.resources.get(address)
             if resource is None or self._can_step(resource):
                 self._due.discard(address)
-                if resource and (step := self._step(resource)).ask:
+                if resource and (step := self._step(resource)).request:
                     asking.append(step)
                 elif resource:
                     self._settle(step, writes, effects)
-        if asks := [step.ask for step in asking if step.ask]:
-            hosts = {host for ask in asks for host in ask.hosts}
-            answers = allocate(asks, supply_to_drive_with(self._session, self._sight.observations, self.world, hosts))
+        if requests := [step.request for step in asking if step.request]:
+            hosts = {host for request in requests for host in request.hosts}
+            answers = allocate(
+                requests, capacity_to_drive_with(self._session, self._observations.observations, self.world, hosts)
+            )
             for step in asking:
                 self._settle(decide(replace(step.situation, answer=answers[step.resource.address])), writes, effects)
-        effects += ((None, Effect(Verb.DELETE, unit)) for unit in self._sight.returned_from_the_dead(self.world))
-        is_overdue = self._sight.has_looked and time.monotonic() - self._recorded_at > _HEARTBEAT_SECONDS
+        effects += ((None, Effect(Verb.DELETE, unit)) for unit in self._observations.returned_from_the_dead(self.world))
+        is_overdue = self._observations.has_refreshed and time.monotonic() - self._recorded_at > _HEARTBEAT_SECONDS
         if writes or effects or is_overdue:
             self._store.record(writes, self.world.revision)
             self._recorded_at = time.monotonic()
@@ -154,7 +156,7 @@ class Driver:
         for accepted, effect in effects:
             if effect.subject not in self._acting and self._retries.is_due(effect, time.monotonic()):
                 self._acting.add(effect.subject)
-                self._workers.act(partial(carry_out, self._session, self._store, accepted, effect))
+                self._executor.act(partial(carry_out, self._session, self._store, accepted, effect))
 
     def _step(self, resource: Resource) -> Step:
         began = time.thread_time()
@@ -170,7 +172,7 @@ class Driver:
         subjects = [(unit, unit.id) for unit in self.world.units_of(resource.address)]
         for run in self.world.runs_of(resource.address):
             subjects += [(self.world.units[run.unit], run.id)] if run.unit in self.world.units else []
-        return all(key not in self._acting and self._sight.is_fresh(unit, key) for unit, key in subjects)
+        return all(key not in self._acting and self._observations.is_fresh(unit, key) for unit, key in subjects)
 
     def _is_active(self, resource: Resource) -> bool:
         """Whether it can change with no change in what it depends on."""
@@ -186,10 +188,10 @@ class Driver:
         address, store = resource.address, self._store
         marks = Marks(store.project, store.workspace, store.state_id, address, "", secrets.token_hex(16), self._custody)
         missing = self._session.secrets.for_run(address, resource.accepted, store.salt)[1]
-        orphan = self._sight.orphan_at(address, self.world)
-        views, is_watch = self._sight.views, store.lease.me.is_watch
+        orphan = self._observations.orphan_at(address, self.world)
+        views, is_watch = self._observations.views, store.lease.me.is_watch
         return Situation(
-            time.time(), resource, self.world, views, marks, missing, orphan, is_watch, self._sight.watched
+            time.time(), resource, self.world, views, marks, missing, orphan, is_watch, self._observations.watched
         )
 
     def _settle(self, step: Step, writes: Writes, effects: list[tuple[Accepted | None, Effect]]) -> None:
@@ -198,13 +200,13 @@ class Driver:
         units = [unit for unit in step.units.values() if world.units.get(unit.id) != unit]
         runs = [run for run in step.runs.values() if world.runs.get(run.id) != run]
         if new := [key for key in (*step.units, *step.runs) if key not in world.units and key not in world.runs]:
-            self._sight.touch(new)
+            self._observations.touch(new)
         for unit in units:
             world.put_unit(unit)
             writes.units[unit.id] = unit
         for run in runs:
             if run.id not in world.runs:
-                self._sight.watched.add(run.id)
+                self._observations.watched.add(run.id)
             world.put_run(run)
             writes.runs[run.id] = run
         if step.effect:

@@ -17,29 +17,29 @@ _PARALLEL_EFFECTS = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
+class Refresh:
     provider: str
     began: float  # monotonic
     observation: Observation
 
 
-class Workers:
+class Executor:
     def __init__(self) -> None:
         self._effects = ThreadPoolExecutor(_PARALLEL_EFFECTS, "effect")
         self._observers = ThreadPoolExecutor(8, "observe")
         # Not SimpleQueue, whose `get` waits for ever if a signal or a busy machine carries it past its timeout.
-        self._finished: Queue[Future[Result] | Future[Look]] = Queue()
+        self._finished: Queue[Future[Result] | Future[Refresh]] = Queue()
 
     def act(self, call: Callable[[], Result]) -> None:
         self._effects.submit(call).add_done_callback(self._finished.put)
 
     def look(self, provider: str, call: Callable[[], Observation]) -> None:
         began = time.monotonic()
-        self._observers.submit(lambda: Look(provider, began, call())).add_done_callback(self._finished.put)
+        self._observers.submit(lambda: Refresh(provider, began, call())).add_done_callback(self._finished.put)
 
-    def news(self, timeout: float) -> list[Result | Look]:
+    def news(self, timeout: float) -> list[Result | Refresh]:
         """All that has finished, after waiting up to `timeout` for the first of it."""
-        found: list[Result | Look] = []
+        found: list[Result | Refresh] = []
         with suppress(Empty):
             while True:
                 found.append(self._finished.get(timeout=0 if found else max(timeout, 0)).result())

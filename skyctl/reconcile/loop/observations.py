@@ -10,8 +10,8 @@ from skyctl.model.member import top_of
 from skyctl.model.observed import Observation, Present, Unknown, View
 from skyctl.model.unit import Phase, Unit
 from skyctl.model.world import World
-from skyctl.reconcile.effects.firewalls import guarded_look
-from skyctl.reconcile.loop.executor import Look, Workers
+from skyctl.reconcile.effects.firewalls import guarded_refresh
+from skyctl.reconcile.loop.executor import Executor, Refresh
 from skyctl.reconcile.loop.watched import WatchedRuns
 from skyctl.reconcile.observe.custody import renewing
 from skyctl.reconcile.observe.observe import inventories
@@ -24,12 +24,12 @@ _REST_PER_BUSY, _LONGEST_REST = 5, 1.5
 _LONGEST_GAP = 30
 
 
-class Sight:
-    def __init__(self, session: Session, workers: Workers, is_watch: bool = False) -> None:
+class ObservationCache:
+    def __init__(self, session: Session, workers: Executor, is_watch: bool = False) -> None:
         self._longest_pause = _LONGEST_PAUSE_OF_A_WATCH if is_watch else _LONGEST_PAUSE
         self._session = session
-        self._workers = workers
-        self._looks: dict[str, Look] = {}
+        self._executor = workers
+        self._looks: dict[str, Refresh] = {}
         self._looking: set[str] = set()
         self._touched: dict[str, float] = {}  # by unit or run
         self._stirred = self._due = time.monotonic()
@@ -47,7 +47,7 @@ class Sight:
         return [look.observation for look in self._looks.values()]
 
     @property
-    def has_looked(self) -> bool:
+    def has_refreshed(self) -> bool:
         return self._looks.keys() >= self._session.providers.keys()
 
     @property
@@ -60,7 +60,7 @@ class Sight:
         self._stirred = self._due = time.monotonic()
         self._touched |= dict.fromkeys(ids, self._stirred)
 
-    def look_if_due(self, world: World, confirm_lease: Callable[[], None]) -> None:
+    def refresh_if_due(self, world: World, confirm_lease: Callable[[], None]) -> None:
         now = time.monotonic()
         if now < self._due or (self._looking and self._looking >= self._session.providers.keys()):
             return
@@ -69,11 +69,11 @@ class Sight:
             if name not in self._looking:
                 self._looking.add(name)
                 provider = self._session.providers.get(name)
-                look = guarded_look(name, provider, known, world, confirm_lease)
+                look = guarded_refresh(name, provider, known, world, confirm_lease)
                 tried = self._marked.setdefault(name, {})
-                self._workers.look(name, partial(renewing, look, provider, known.units, known.here, tried))
+                self._executor.look(name, partial(renewing, look, provider, known.units, known.here, tried))
 
-    def take(self, look: Look, world: World) -> list[str]:
+    def take(self, look: Refresh, world: World) -> list[str]:
         """Gives the units that it shows otherwise than the look before did."""
         self._looking.discard(look.provider)
         now = time.monotonic()
@@ -95,7 +95,7 @@ class Sight:
         self._taken = {top_of(unit.address): unit.id for seen in self.observations for unit in seen.taken}
         return changed
 
-    def _time_the_unknown(self, look: Look) -> None:
+    def _time_the_unknown(self, look: Refresh) -> None:
         """Only time that this driver has watched counts, and it starts over when a grace time begins to apply."""
         last = self._looks.get(look.provider)
         for key, view in look.observation.views.items():

@@ -45,9 +45,9 @@ def inventories(session: Session, world: World) -> dict[str, Inventory]:
     }
 
 
-def observe_all(session: Session, world: World, glance: bool = False) -> dict[str, Observation]:
+def observe_all(session: Session, world: World, quick_probe: bool = False) -> dict[str, Observation]:
     known = inventories(session, world)
-    seen = in_parallel(lambda name: observe(name, session.providers.get(name), known[name], glance), known)
+    seen = in_parallel(lambda name: observe(name, session.providers.get(name), known[name], quick_probe), known)
     recorded = _recorded_by_now(session) if any(observation.orphans for observation in seen) else ()
     return {
         name: replace(observation, orphans=tuple(unit for unit in observation.orphans if unit.id not in recorded))
@@ -67,11 +67,11 @@ def all_views(observations: Mapping[str, Observation]) -> dict[str, View]:
     return {unit: view for observation in observations.values() for unit, view in observation.views.items()}
 
 
-def observe(name: str, provider: Provider | None, known: Inventory, glance: bool = False) -> Observation:
+def observe(name: str, provider: Provider | None, known: Inventory, quick_probe: bool = False) -> Observation:
     try:
         if provider is None:
             raise NotSetUp(name)
-        return _observe(provider, known, glance)
+        return _observe(provider, known, quick_probe)
     except Exception as error:  # whatever went wrong, it could not look (P4), and others go on (P10)
         reason = error.cause if isinstance(error, SkyctlError) else f"{name} failed: {error!r}"
         unknown = Unknown(error.told if isinstance(error, ProviderError) else reason)
@@ -79,7 +79,7 @@ def observe(name: str, provider: Provider | None, known: Inventory, glance: bool
         return Observation(dict.fromkeys(live, unknown), unreachable={name: unknown.reason})
 
 
-def _observe(provider: Provider, known: Inventory, glance: bool) -> Observation:
+def _observe(provider: Provider, known: Inventory, quick_probe: bool) -> Observation:
     gone = Phase.GONE  # there may be very many, and one matters only if it is seen again
     sought = {key: unit for key, unit in known.units.items() if unit.phase is not gone}
     sweep = provider.sweep(list(sought.values()))
@@ -91,7 +91,7 @@ def _observe(provider: Provider, known: Inventory, glance: bool) -> Observation:
     taken |= {key: unit for key, unit in sought.items() if unit.is_taken and key not in found}
     whole = {key: unit for key, unit in ours.items() if key not in taken and len(unit.nodes) == len(unit.shares)}
     live = [unit for key, unit in whole.items() if not known.units[key].is_buried]
-    findings = _probe(provider, live, known.runs, glance)
+    findings = _probe(provider, live, known.runs, quick_probe)
     views: dict[str, View] = {}
     can_stop = isinstance(provider, Stoppable)
     for key, unit in sought.items():
@@ -127,14 +127,14 @@ def _out_of_sight(unit: Unit, sweep: Sweep) -> Unknown:
     return Unknown(f"the unit {unit.id} is in {missing}, which cannot be seen from here")
 
 
-def _probe(provider: Provider, units: Sequence[Unit], runs: Sequence[Run], glance: bool) -> dict[Node, Finding]:
+def _probe(provider: Provider, units: Sequence[Unit], runs: Sequence[Run], quick_probe: bool) -> dict[Node, Finding]:
     nodes_of = {unit.id: unit.nodes for unit in units}
     wanted: dict[Node, list[str]] = {node: [] for unit in units for node in unit.nodes}
     for run in runs:
         for index in run.ranks if run.unit in nodes_of else ():
             wanted[nodes_of[run.unit][index]].append(run.id)
     operator = operator_of(provider)
-    return (operator.glance if glance else operator.probe)(wanted) if wanted else {}
+    return (operator.quick_probe if quick_probe else operator.probe)(wanted) if wanted else {}
 
 
 def _present(unit: Unit, findings: Mapping[Node, Finding], loss: str, can_stop: bool) -> View:

@@ -48,16 +48,16 @@ def give(
         # Before the order, or a live driver would start with the old values.
         notes = take_secrets_as_they_are(session, address) if has_secrets else ()
         with suppress(SkyctlError) if only_lacks_secret else nullcontext():
-            address, world = operate.give_order(session, text, verb, operate.retry)
+            address, world = operate.take_action(session, text, verb, operate.retry)
         return Given(address, notes, Goal(until, operate.downstream(world, address), [address], timeout))
     if verb == "start":
-        address, _ = operate.give_order(session, text, verb, operate.start)
+        address, _ = operate.take_action(session, text, verb, operate.start)
         return Given(address, goal=Goal(until, [address], [address], timeout))
     if verb == "stop":
         rule = partial(operate.stop, force=force, providers=session.providers)
-        address, _ = operate.give_order(session, text, verb, rule)
+        address, _ = operate.take_action(session, text, verb, rule)
         return Given(address, goal=Goal(until, [address], timeout=timeout))
-    address, world = operate.give_order(session, text, verb, operate.cancel)
+    address, world = operate.take_action(session, text, verb, operate.cancel)
     if outcome := world.resources[address].outcome:
         return Given(address, (f"{address} has already ended: it is {outcome}.",))
     return Given(address, goal=Goal(until, [address], timeout=timeout), expected=address)
@@ -65,7 +65,7 @@ def give(
 
 def _suspend(session: Session, address: str | None) -> Given:
     if address:
-        address, _ = operate.give_order(session, address, "suspend", operate.suspend)
+        address, _ = operate.take_action(session, address, "suspend", operate.suspend)
     else:
         operate.suspend_all(session, True)
     note = f"Suspended {address or 'the workspace'}. What runs goes on, and `skyctl apply` still works."
@@ -74,13 +74,13 @@ def _suspend(session: Session, address: str | None) -> Given:
 
 def _resume(session: Session, address: str | None) -> Given:
     if address:
-        address, world = operate.give_order(session, address, "resume", operate.resume)
+        address, world = operate.take_action(session, address, "resume", operate.resume)
         was_suspended = world.is_suspended(world.resources[address])
     else:
         was_suspended = operate.suspend_all(session, False)
     name = address or "the workspace"
     notes = [f"Resumed {name}." if was_suspended else f"Nothing to do: {name} was not suspended."]
-    others = sorted(key for key, item in session.world().tops.items() if item.orders.suspended_at)
+    others = sorted(key for key, item in session.world().tops.items() if item.actions.suspended_at)
     if others and not address:
         notes.append(f"Still suspended by name: {', '.join(others)}")
     return Given(address, tuple(notes))

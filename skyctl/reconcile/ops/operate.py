@@ -6,20 +6,20 @@ from dataclasses import replace
 from skyctl.errors import SkyctlError
 from skyctl.model.member import Role, top_of
 from skyctl.model.provider import Provider, Stoppable
-from skyctl.model.resource import Orders, Resource, Status
+from skyctl.model.resource import ManualActions, Resource, Status
 from skyctl.model.world import World
 from skyctl.reconcile.kinds.shared.specs import is_scheduled
 from skyctl.reconcile.request.addresses import find
 from skyctl.reconcile.session import Session
 from skyctl.spec.models.manifest import Cluster, Job
-from skyctl.state.writer import Overtaken
+from skyctl.state.writer import Conflict
 
 _RESIZE = "Change its size in its manifest, or remove that, and apply."
 
-Rule = Callable[[Resource, World], dict[str, Orders]]
+Rule = Callable[[Resource, World], dict[str, ManualActions]]
 
 
-def give_order(session: Session, text: str, verb: str, rule: Rule) -> tuple[str, World]:
+def take_action(session: Session, text: str, verb: str, rule: Rule) -> tuple[str, World]:
     """The address that was meant, and the world as the order found it."""
     session.existing_store()
     store = session.writer()
@@ -30,34 +30,34 @@ def give_order(session: Session, text: str, verb: str, rule: Rule) -> tuple[str,
             raise SkyctlError(f"{resource.address} is being deleted", "Run `skyctl apply` to finish that.")
         try:
             store.order(rule(resource, world), world.revision, verb)
-        except Overtaken:
+        except Conflict:
             continue
         return resource.address, world
 
 
-def retry(resource: Resource, world: World) -> dict[str, Orders]:
+def retry(resource: Resource, world: World) -> dict[str, ManualActions]:
     address, manifest = resource.address, resource.accepted.content.manifest
     _check_is_own_master(resource)
     if isinstance(manifest, Job) and resource.outcome is Status.SUCCEEDED:
         fix = f"To run it again: `skyctl apply --replace {top_of(address)}`."
         raise SkyctlError(f"{address} has succeeded", fix)
     if isinstance(manifest, Job) and manifest.schedule:
-        return {address: replace(resource.orders, retries=resource.orders.retries + 1)}
+        return {address: replace(resource.actions, retries=resource.actions.retries + 1)}
     sweep = world.resources.get(resource.owner, resource) if resource.role is Role.TRIAL else resource
     trials = [resource] if resource.role is Role.TRIAL else world.members_of(address)
     if failed := [trial for trial in trials if trial.role is Role.TRIAL and _may_retry(trial)]:
         # The sweep lets them through, as `max_parallel` allows.
-        asked = {t.address: replace(t.orders, starts=t.orders.retries + 1, cancelled=False) for t in failed}
-        return asked | {sweep.address: replace(sweep.orders, retries=sweep.orders.retries + 1, cancelled=False)}
+        asked = {t.address: replace(t.actions, starts=t.actions.retries + 1, cancelled=False) for t in failed}
+        return asked | {sweep.address: replace(sweep.actions, retries=sweep.actions.retries + 1, cancelled=False)}
     run_failed = (resource.outcome is Status.UP and resource.progress.outcome_message) or resource.progress.misses
-    scheduled = isinstance(manifest, Job) and resource.orders.cancelled and not resource.outcome
+    scheduled = isinstance(manifest, Job) and resource.actions.cancelled and not resource.outcome
     if not (run_failed or _may_retry(resource)):
         state = "is still being cancelled" if scheduled else f"had not failed when last seen: it was {resource.status}"
         raise SkyctlError(f"{address} {state}", "`skyctl apply` drives it on, and records how it ends.")
     # The helpers of a group were stopped with it, so they start again with it.
     helpers = [other for other in world.group_of(resource) if other.outcome and not _is_primary(other)]
     return {
-        item.address: replace(item.orders, retries=item.orders.retries + 1, cancelled=False)
+        item.address: replace(item.actions, retries=item.actions.retries + 1, cancelled=False)
         for item in (resource, *helpers)
     }
 
@@ -80,25 +80,25 @@ def _is_primary(resource: Resource) -> bool:
     return not isinstance(manifest, Job) or manifest.group is None or manifest.group.primary
 
 
-def cancel(resource: Resource, world: World) -> dict[str, Orders]:
+def cancel(resource: Resource, world: World) -> dict[str, ManualActions]:
     if resource.kind != "job":
         fix = f"Use `skyctl stop {resource.address}`." if resource.kind == "cluster" else _RESIZE
         raise SkyctlError(f"{resource.address} is not a Job", fix)
     # For a scheduled Job that is what runs now, and not the ticks to come.
     meant = world.members_of(resource.address) if is_scheduled(resource.accepted.content) else [resource]
-    return {item.address: replace(item.orders, cancelled=True) for item in meant if not item.outcome}
+    return {item.address: replace(item.actions, cancelled=True) for item in meant if not item.outcome}
 
 
-def suspend(resource: Resource, world: World) -> dict[str, Orders]:
+def suspend(resource: Resource, world: World) -> dict[str, ManualActions]:
     _check_is_top(resource)
-    return {resource.address: replace(resource.orders, suspended_at=world.revision + 1)}
+    return {resource.address: replace(resource.actions, suspended_at=world.revision + 1)}
 
 
-def resume(resource: Resource, world: World) -> dict[str, Orders]:
+def resume(resource: Resource, world: World) -> dict[str, ManualActions]:
     _check_is_top(resource)
     if world.suspended_at:
         raise SkyctlError("the whole workspace is suspended", "Run `skyctl resume` with no address.")
-    return {resource.address: replace(resource.orders, suspended_at=0)} if resource.orders.suspended_at else {}
+    return {resource.address: replace(resource.actions, suspended_at=0)} if resource.actions.suspended_at else {}
 
 
 def suspend_all(session: Session, is_suspended: bool) -> bool:
@@ -114,29 +114,29 @@ def _check_is_top(resource: Resource) -> None:
         raise SkyctlError(f"{resource.address} is a part of {resource.owner}", f"Name {top_of(resource.address)}.")
 
 
-def stop(resource: Resource, world: World, force: bool, providers: Mapping[str, Provider]) -> dict[str, Orders]:
+def stop(resource: Resource, world: World, force: bool, providers: Mapping[str, Provider]) -> dict[str, ManualActions]:
     _check_is_cluster(resource, "cancel")
     for unit in world.units_of(resource.address):
         if unit.provider in providers and not isinstance(providers[unit.provider], Stoppable):
             cause = f"{resource.address} is on {unit.provider}, where nodes cannot stop and keep their disks"
             raise SkyctlError(cause, f"To delete them: `skyctl destroy --target {resource.address}`.")
     runs = [run for unit in world.units_of(resource.address) for run in world.runs_on(unit.id) if run.is_live]
-    if not force and (guests := sorted(run.address for run in runs if run.address != resource.address)):
-        cause = f"{', '.join(guests)} was running on {resource.address} when last seen"
+    if not force and (tenants := sorted(run.address for run in runs if run.address != resource.address)):
+        cause = f"{', '.join(tenants)} was running on {resource.address} when last seen"
         raise SkyctlError(
             cause, "Wait with `skyctl apply`, or pass --force: a stopped Job starts over with its Cluster."
         )
-    return {resource.address: replace(resource.orders, stopped=True)}
+    return {resource.address: replace(resource.actions, stopped=True)}
 
 
-def start(resource: Resource, world: World) -> dict[str, Orders]:
+def start(resource: Resource, world: World) -> dict[str, ManualActions]:
     _check_is_cluster(resource, "retry")
     manifest = resource.accepted.content.manifest
     if isinstance(manifest, Cluster) and manifest.stopped:
         raise SkyctlError(f"{resource.address} was applied with `stopped: true`", "Remove that, and apply.")
     if resource.outcome is Status.FAILED:
         raise SkyctlError(f"{resource.address} has failed", f"Use `skyctl retry {resource.address}`.")
-    return {resource.address: replace(resource.orders, stopped=False, starts=resource.orders.starts + 1)}
+    return {resource.address: replace(resource.actions, stopped=False, starts=resource.actions.starts + 1)}
 
 
 def _check_is_cluster(resource: Resource, instead: str) -> None:

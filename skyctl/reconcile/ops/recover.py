@@ -11,7 +11,7 @@ from skyctl.errors import SkyctlError
 from skyctl.model.member import Member, Post, Role, top_of
 from skyctl.model.observed import Absent
 from skyctl.model.provider import Markable, ProviderError
-from skyctl.model.resource import Accepted, Content, Fleet, Orders, Progress, Resource, Status
+from skyctl.model.resource import Accepted, Content, Fleet, ManualActions, Progress, Resource, Status
 from skyctl.model.unit import Marks, Phase, Run, Unit
 from skyctl.model.world import World
 from skyctl.node.operator import in_parallel
@@ -66,7 +66,7 @@ def find_lost(session: Session, fresh: Proposal | None, takes_over: bool = False
             del latest[address]
             continue
         progress = Progress(generation=receipt.run.generation, attempts=receipt.run.attempt, ran=receipt.run.setup_only)
-        resources[address] = Resource(address, 0, receipt.accepted, Orders(), progress)
+        resources[address] = Resource(address, 0, receipt.accepted, ManualActions(), progress)
         notes[address] = f"attempt {receipt.run.attempt}, on the unit {receipt.run.unit}"
     units += buckets
     for owner in _owners(latest):
@@ -181,7 +181,7 @@ def _owners(receipts: Mapping[str, Receipt]) -> Iterator[Resource]:
         version = next((accepted.version for accepted in seen if accepted.version in running), None)
         stable = next((accepted for accepted in reversed(seen) if accepted.version == version), None)
         fleet = None if address.startswith("job/") else Fleet(stable, admitted=seen[-1].version, posts=posts)
-        yield Resource(address, 0, seen[-1], Orders(), Progress(fleet=fleet))
+        yield Resource(address, 0, seen[-1], ManualActions(), Progress(fleet=fleet))
 
 
 def _endpoint(unit: Unit, service: Resource) -> Resource:
@@ -220,6 +220,6 @@ def _must_have_succeeded(found: Mapping[str, Resource], specs: Mapping[str, Acce
 
 
 def _succeeded(resource: Resource) -> Resource:
-    generation, retries = resource.accepted.generation, resource.orders.retries
+    generation, retries = resource.accepted.generation, resource.actions.retries
     progress = Progress(Status.SUCCEEDED, generation=generation, retries=retries, outcome=Status.SUCCEEDED)
     return replace(resource, progress=replace(progress, attempts=resource.progress.attempts))

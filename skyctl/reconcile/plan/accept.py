@@ -23,7 +23,7 @@ from skyctl.reconcile.session import Session
 from skyctl.state.lease import actor
 from skyctl.state.sealed import WATCH_KEYS, Sealed, WatchKeys
 from skyctl.state.snapshots import Trimmed
-from skyctl.state.writer import Overtaken, Writer
+from skyctl.state.writer import Conflict, Writer
 
 
 def check_acceptable(session: Session, proposal: Proposal) -> None:
@@ -63,7 +63,7 @@ def accept(session: Session, proposal: Proposal, source: Source | None = None) -
     """Raises Overtaken if something else was accepted since the plan was made."""
     store, resources = session.writer(), proposal.world.resources
     if proposal.state_id not in ("", store.state_id):
-        raise Overtaken
+        raise Conflict
     if proposal.plan.changes:
         with_secrets = (c.after.content for c in proposal.plan.changes if c.after.content.may_have_secrets)
         store.add_secret_files(secret_files_of(content.manifest for content in with_secrets))
@@ -93,7 +93,7 @@ def accept(session: Session, proposal: Proposal, source: Source | None = None) -
         _catch_up_on_secrets(session, store, unchanged)
     if not store.lease.me.is_watch and (handed_over := unchanged & store.all_sealed().keys()):
         world = store.world()
-        with suppress(Overtaken, Trimmed):  # the next apply does it
+        with suppress(Conflict, Trimmed):  # the next apply does it
             hand_over(session, filter(None, map(world.resources.get, handed_over)), world.revision)
 
 
@@ -175,7 +175,7 @@ def take_secrets_as_they_are(session: Session, address: str) -> tuple[str, ...]:
         after = _with_digests(session, store, address, before)
         is_wanted = before.one_off or readers(store) or store.sealed(address)
         sealed = resealed(session, address, after) if is_wanted else None
-        with suppress(Overtaken, Trimmed):
+        with suppress(Conflict, Trimmed):
             store.add_secret_digests({address: after}, revision, {address: sealed} if sealed else {})
             return ()
 
@@ -198,6 +198,6 @@ def _with_new_digests(session: Session, store: Writer, world: World, among: Cont
 def _catch_up_on_secrets(session: Session, store: Writer, among: Container[str]) -> None:
     """A secret that had no value when it was accepted gets its digest now, so that its rotation shows."""
     world = store.world()
-    with suppress(Overtaken):  # the next apply does it
+    with suppress(Conflict):  # the next apply does it
         if known := _with_new_digests(session, store, world, among):
             store.add_secret_digests(known, world.revision)

@@ -12,7 +12,7 @@ from skyctl.model.resource import Content
 from skyctl.model.unit import Phase, Unit
 from skyctl.model.words import listed
 from skyctl.placement.fit import may_go_to, share_of
-from skyctl.reconcile.kinds.shared.specs import front_facts, has_members, version_of
+from skyctl.reconcile.kinds.shared.specs import has_members, ingress_facts, version_of
 from skyctl.reconcile.plan.diff import FILE, ReadTree, field_diffs, file_diffs, is_under
 from skyctl.reconcile.request.request import Desired
 from skyctl.spec.models.infra import split_infra
@@ -86,7 +86,7 @@ def compare(
     if files and impact is Impact.RERUN:
         reasons.append(f"{listed([diff.path.removeprefix(FILE) for diff in files])} changed")
     rotated = {name for name in desired.rotated if f"secrets.{name}" in impacts}
-    restarts = kind == "service" and bool(rotated & gateway_secrets or front_facts(old) != front_facts(new))
+    restarts = kind == "service" and bool(rotated & gateway_secrets or ingress_facts(old) != ingress_facts(new))
     restarts |= "service.gateway.port" in impacts
     if impact < Impact.RERUN:
         return Comparison(

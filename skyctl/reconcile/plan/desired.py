@@ -20,9 +20,9 @@ from skyctl.reconcile.files.snapshot import LocalFiles, Snapshot
 from skyctl.reconcile.kinds.shared.specs import COUNT_VARIABLE, PORT_VARIABLE
 from skyctl.reconcile.plan.checks.buckets import BucketRules
 from skyctl.reconcile.plan.diff import triggered_by
-from skyctl.reconcile.plan.excludes import LeftOut
+from skyctl.reconcile.plan.excludes import Excludes
 from skyctl.reconcile.plan.file_rules import EDITION, as_taken_now, ignored_manifests, mount_target
-from skyctl.reconcile.request.ingress import with_front_placed
+from skyctl.reconcile.request.ingress import with_ingress_placed
 from skyctl.reconcile.request.request import Desired
 from skyctl.reconcile.secrets.values import salted_digest
 from skyctl.reconcile.session import Session
@@ -56,7 +56,7 @@ class Snapshotter:
         has_files = any(task.workdir or task.file_mounts for task in tasks)
         has_files |= any(address.startswith("bucket/") for address in revision.declared)
         self._buckets = BucketRules(session.project.stores, revision.declared, world)
-        left_out = LeftOut(session, revision, one_off) if has_files else None
+        left_out = Excludes(session, revision, one_off) if has_files else None
         self._secret_files = left_out.secret_files if left_out else set()
         self.files = LocalFiles(left_out.paths if left_out else ())
         self._git = GitSources(self.files, session.cleanup)
@@ -91,7 +91,7 @@ class Snapshotter:
     def _desired(self, address: str, item: Declared) -> Desired:
         manifest = self._buckets.settled(item.manifest)
         if isinstance(manifest, Service):
-            manifest = with_front_placed(manifest, self._session.providers.unnamed)
+            manifest = with_ingress_placed(manifest, self._session.providers.unnamed)
         renamed_from = manifest.lifecycle.renamed_from
         before = self._world.resources.get(address) or self._world.resources.get(renamed_from or "")
         old = before.accepted.content if before else None

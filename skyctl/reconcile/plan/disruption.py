@@ -7,7 +7,7 @@ from skyctl.model.resource import Accepted, Fleet, Resource, Status
 from skyctl.model.words import age_text, counted
 from skyctl.model.world import World
 from skyctl.placement.fit import may_go_to
-from skyctl.placement.requests import Supply
+from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.kinds.shared.specs import is_scheduled, service_in, trials_in
 from skyctl.reconcile.plan.compare import Comparison, Impact
 from skyctl.reconcile.plan.drift import is_going
@@ -28,7 +28,7 @@ def disruption_of(
         parts += ["ends whatever its scripts left in the background"] if task.setup or task.run else []
     if resource.kind == "cluster" and impact is Impact.REBUILD:
         parts += ["its disk is lost"] if world.units_of(resource.address) else []
-        parts += _stopped_guests(resource, world, views)
+        parts += _stopped_tenants(resource, world, views)
     return "; ".join(parts)
 
 
@@ -45,21 +45,23 @@ def disruption_of_repair(cluster: Resource, world: World, views: Mapping[str, Vi
 
 def _keeping_disks(what: str, cluster: Resource, world: World, views: Mapping[str, View], now: float) -> str:
     own = disruption_of(cluster, Impact.RERUN, True, world, views, now)
-    return "; ".join(filter(None, (what, own, *_stopped_guests(cluster, world, views))))
+    return "; ".join(filter(None, (what, own, *_stopped_tenants(cluster, world, views))))
 
 
-def _stopped_guests(cluster: Resource, world: World, views: Mapping[str, View]) -> list[str]:
+def _stopped_tenants(cluster: Resource, world: World, views: Mapping[str, View]) -> list[str]:
     runs = (run for unit in world.units_of(cluster.address) for run in world.runs_on(unit.id) if is_going(run, views))
-    guests = sorted(run.address for run in runs if run.address != cluster.address)
-    return [f"stops {address}, which runs on it" for address in guests]
+    tenants = sorted(run.address for run in runs if run.address != cluster.address)
+    return [f"stops {address}, which runs on it" for address in tenants]
 
 
-def may_queue_without_nodes(cluster: Task, supply: Supply) -> bool:
+def may_queue_without_nodes(cluster: Task, capacity: FreeCapacity) -> bool:
     """Whether its new nodes may be ones that cannot be secured while it has the old: see kinds/replacement.py."""
-    places = {offer.infra for offer in supply.offers if offer.schedules_itself}
-    if supply.budget:
-        places |= {offer.infra for market in supply.markets for offer in market.offers}
-    return any(may_go_to(wish, place, supply.unnamed) for wish in cluster.resources.candidates for place in places)
+    places = {offer.infra for offer in capacity.offers if offer.schedules_itself}
+    if capacity.budget:
+        places |= {offer.infra for market in capacity.markets for offer in market.offers}
+    return any(
+        may_go_to(candidate, place, capacity.unnamed) for candidate in cluster.resources.candidates for place in places
+    )
 
 
 def disruption_of_members(old: Resource, after: Accepted, result: Comparison, world: World) -> str:

@@ -31,7 +31,7 @@ def drift_of(resource: Resource, world: World, views: Mapping[str, View]) -> str
         if drift := next(filter(None, found), ""):
             return drift
     for run in world.runs_of(resource.address):
-        ranks = [] if resource.orders.cancelled else _ranks(run, world, views)
+        ranks = [] if resource.actions.cancelled else _ranks(run, world, views)
         is_held = may_have_finished(ranks) and resource.role not in (Role.REPLICA, Role.GATEWAY)
         if any(rank.ending in LOSSES for rank in ranks) and not is_held:
             return f"attempt {run.attempt} has lost a node" if resource.runs_as_job else "its `run` was cut short"
@@ -41,7 +41,7 @@ def drift_of(resource: Resource, world: World, views: Mapping[str, View]) -> str
 def is_result_gone(run: Run, world: World, views: Mapping[str, View]) -> bool:
     """Of a Job that may have finished. It will be held, which is no change."""
     job = world.resources.get(run.address)
-    is_wanted = job is not None and job.kind == "job" and not (job.accepted.deleting or job.orders.cancelled)
+    is_wanted = job is not None and job.kind == "job" and not (job.accepted.deleting or job.actions.cancelled)
     return is_wanted and may_have_finished(_ranks(run, world, views))
 
 

@@ -18,7 +18,7 @@ def secret_files_of(manifests: Iterable[Manifest]) -> set[str]:
     return {source.file for source in sources if source and source.file}
 
 
-class LeftOut:
+class Excludes:
     def __init__(self, session: Session, revision: Revision, one_off: bool) -> None:
         project, store = session.project, session.store()
         revisions = [revision, _whole_project(session)] if one_off else [revision]

@@ -14,8 +14,8 @@ from skyctl.model.unit import Unit
 from skyctl.model.world import World
 from skyctl.placement.allocate import take
 from skyctl.placement.fit import may_go_to
-from skyctl.placement.requests import Impossible, Supply
-from skyctl.placement.resize import resize_ask
+from skyctl.placement.requests import FreeCapacity, Impossible
+from skyctl.placement.resize import resize_request
 from skyctl.reconcile.kinds.shared.specs import has_members, is_scheduled, version_of
 from skyctl.reconcile.kinds.shared.units import is_vanished
 from skyctl.reconcile.plan.compare import (
@@ -46,10 +46,10 @@ def plan_changes(
     views: Mapping[str, View],
     read_tree: ReadTree,
     now: float,
-    supply: Supply | None = None,
+    capacity: FreeCapacity | None = None,
 ) -> list[Change]:
     """In the order that they take effect. Raises SkyctlError for what must not be done without a further word."""
-    planner = _Planner(request, world, views, read_tree, now, supply or Supply([], ()))
+    planner = _Planner(request, world, views, read_tree, now, capacity or FreeCapacity([], ()))
     chosen = selected(request, world)
     changes = []
     if spared := set(request.spared):
@@ -120,7 +120,7 @@ class _Planner:
     views: Mapping[str, View]
     read_tree: ReadTree
     now: float
-    supply: Supply
+    capacity: FreeCapacity
     identities: dict[str, str] = field(default_factory=dict)
     patient: set[str] = field(default_factory=set)  # re-run Jobs whose change lets a running attempt end
     renamed: dict[str, str] = field(default_factory=dict)  # in this plan
@@ -202,8 +202,10 @@ class _Planner:
         if not (result.impact is Impact.REBUILD and is_kept and changes_only_resources(result)):
             return False
         task = result.content.task
-        may_stay = any(may_go_to(candidate, unit.infra, self.supply.unnamed) for candidate in task.resources.candidates)
-        return may_stay and not isinstance(take(resize_ask(task, unit), self.supply.idle()), Impossible)
+        may_stay = any(
+            may_go_to(candidate, unit.infra, self.capacity.unnamed) for candidate in task.resources.candidates
+        )
+        return may_stay and not isinstance(take(resize_request(task, unit), self.capacity.idle()), Impossible)
 
     def _retired(self, address: str) -> tuple[int, ...]:
         named = (key.rpartition("/") for key in self.request.replace)
@@ -256,7 +258,7 @@ class _Planner:
         loses_data = is_used and result.impact is Impact.REBUILD
         if result.resizes:
             disruption = disruption_of_resize(old, self.world, self.views, self.now)
-        elif loses_data and may_queue_without_nodes(result.content.task, self.supply):
+        elif loses_data and may_queue_without_nodes(result.content.task, self.capacity):
             disruption += "; its old nodes may go first, and the new ones then have to queue"
         if result.impact >= Impact.RERUN and old.kind == "volume":
             cause = f"{address} cannot be changed that way without losing its data ({'; '.join(result.reasons)})"

@@ -12,9 +12,9 @@ from skyctl.model.resource import Wait
 from skyctl.model.tree import Blobs, Tree, read_tree
 from skyctl.model.unit import Unit
 from skyctl.model.world import World
-from skyctl.placement.requests import Supply
+from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.observe import other_states, warnings
-from skyctl.reconcile.observe.capacity import supply_to_plan_with
+from skyctl.reconcile.observe.capacity import capacity_to_plan_with
 from skyctl.reconcile.observe.observe import all_views, observe_all
 from skyctl.reconcile.plan.checks.changes import check_changes
 from skyctl.reconcile.plan.checks.support import Support
@@ -41,7 +41,7 @@ class Proposal:
     state_id: str  # empty if there is no state yet
     blobs: Blobs  # has each snapshot that state lacks
     orphans: tuple[Unit, ...]
-    supply: Supply
+    capacity: FreeCapacity
     taken: tuple[Unit, ...] = ()  # in this state, but in the custody of another
 
     @property
@@ -77,7 +77,7 @@ def propose(
     try:
         desired = snapshotter.desired()
     except Rejected as rejected:
-        support = Support(session.providers, revision.declared, world, supply_to_plan_with(session, {}, world))
+        support = Support(session.providers, revision.declared, world, capacity_to_plan_with(session, {}, world))
         new = (item for address, item in revision.declared.items() if address not in world.resources)
         raise Rejected([*rejected.problems, *(p for item in new for p in support.refusals(item))]) from None
     request = resolved(replace(options, desired=desired, written=verdict.written), world, one_off)
@@ -87,7 +87,7 @@ def propose(
         raise Rejected(verdict.hook_problems) if verdict.hook_problems else error from None
     of_policy = list(verdict.warnings_for(proposal.plan))
     own = [change for change in proposal.plan.changes if change.after.deleting or change.address in desired]
-    notes = check_changes(session, own, revision.declared, desired, proposal.world, proposal.supply)
+    notes = check_changes(session, own, revision.declared, desired, proposal.world, proposal.capacity)
     notes += (*revision.warnings, *snapshotter.warnings)
     found = (*map(str, sorted(set(notes))), *of_policy, *proposal.plan.warnings)
     return replace(proposal, plan=replace(proposal.plan, warnings=found))
@@ -95,7 +95,7 @@ def propose(
 
 def plan_request(session: Session, request: Request, world: World, blobs: Blobs, refresh: bool) -> Proposal:
     store = session.store()
-    observations = observe_all(session, world, glance=True) if refresh else {}
+    observations = observe_all(session, world, quick_probe=True) if refresh else {}
     views = all_views(observations)
     orphans = tuple(unit for observation in observations.values() for unit in observation.orphans)
     if store and any(not isinstance(view, Unknown) for view in views.values()):
@@ -113,13 +113,13 @@ def plan_request(session: Session, request: Request, world: World, blobs: Blobs,
         return None
 
     renames, world = make_way(request, world)
-    supply = supply_to_plan_with(session, observations, world)
-    changes = plan_changes(request, world, views, tree, time.time(), supply)
-    changes, cost = with_costs(changes, world, supply)
+    capacity = capacity_to_plan_with(session, observations, world)
+    changes = plan_changes(request, world, views, tree, time.time(), capacity)
+    changes, cost = with_costs(changes, world, capacity)
     changes = with_ports(session, changes)
     found = _world_warnings(session, world, observations, changes)
     found += closed_to_dependents(session, changes, world)
-    if supply.budget and not refresh and session.providers.keys() - {LOCAL}:
+    if capacity.budget and not refresh and session.providers.keys() - {LOCAL}:
         found.append("with --no-refresh, prices are not read, so the budget is not checked")
     if request.targets and not request.destroy and not any(item.one_off for item in request.desired.values()):
         found.append("--target is in use, so other resources may have changes that are not shown")
@@ -130,7 +130,7 @@ def plan_request(session: Session, request: Request, world: World, blobs: Blobs,
         store.state_id if store else "",
         blobs,
         orphans,
-        supply,
+        capacity,
         tuple(unit for observation in observations.values() for unit in observation.taken),
     )
 

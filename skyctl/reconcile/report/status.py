@@ -73,11 +73,11 @@ def _refreshed(session: Session) -> tuple[World, list[str], dict[str, View]]:
     for address, resource in sorted(world.resources.items(), key=lambda item: (-item[0].count("/"), item[0])):
         units, runs = world.units_of(address), world.runs_of(address)
         # What a live driver has recorded during the look may be newer than the look.
-        is_overtaken = (units, runs) != (before.units_of(address), before.runs_of(address))
-        if is_overtaken or not (units or runs or world.has_members(address)):
+        is_stale = (units, runs) != (before.units_of(address), before.runs_of(address))
+        if is_stale or not (units or runs or world.has_members(address)):
             continue
         step = decide(Situation(time.time(), resource, world, views, no_marks))
-        if step.ask or step.forget:
+        if step.request or step.forget:
             continue
         world.put_resource(replace(resource, progress=step.progress))
         for run in step.runs.values():
@@ -131,7 +131,7 @@ def _resource(resource: Resource, world: World, runs: list[Run], is_held_up: boo
         "since": resource.progress.changed_at or None,
         "needs_driver": None if is_held_up else ", and ".join(filter(None, (needs_driver(resource), renewal))) or None,
         "one_off": resource.accepted.one_off,
-        "suspended": bool(resource.orders.suspended_at),
+        "suspended": bool(resource.actions.suspended_at),
         "task_id": resource.accepted.task_id,
         "endpoint": next((f"http://{at}" for unit in world.units_of(resource.address) for at in unit.endpoints), None),
         "units": [unit_json(unit) for unit in world.units_of(resource.address)],

@@ -67,8 +67,8 @@ def _numbered(member: Resource, post: Post | None, traffic: Traffic | None, worl
         status, message = "READY" if post.is_ready else waiting, "canary" if post.is_canary else post.note
     row = {"address": member.address, "status": status, "message": message, "version": member.accepted.version}
     if member.role is Role.WORKER:
-        guests = (run for unit in world.units_of(member.address) for run in world.runs_on(unit.id) if run.is_live)
-        return row | {"jobs": sorted(run.address for run in guests if run.address != member.address)}
+        tenants = (run for unit in world.units_of(member.address) for run in world.runs_on(unit.id) if run.is_live)
+        return row | {"jobs": sorted(run.address for run in tenants if run.address != member.address)}
     load = traffic.loads.get(f"r{member.address.rpartition('/')[2]}") if traffic else None
     port = next((run.port for run in world.runs_of(member.address) if run.is_live), None)
     return row | {"port": port} | {key: load and getattr(load, key) for key in ("in_flight", "requests", "errors")}

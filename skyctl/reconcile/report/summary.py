@@ -38,7 +38,7 @@ class Said(list[Line]):
         self.append(Line("log", data.decode(errors="replace")))
 
 
-def closing_lines(session: Session, goal: Goal, report: Report, expected: str) -> list[Line]:
+def summary_lines(session: Session, goal: Goal, report: Report, expected: str) -> list[Line]:
     """`expected` is an address whose failure was asked for, which this takes out of the report."""
     said = Said()
     report.failed = [resource for resource in report.failed if resource.address != expected]

@@ -11,7 +11,7 @@ def replica_clouds(service: Service, unnamed: Sequence[str]) -> set[str]:
     return {cloud for each in named for cloud in ([each] if each else unnamed)}
 
 
-def with_front_placed(service: Service, unnamed: Sequence[str]) -> Service:
+def with_ingress_placed(service: Service, unnamed: Sequence[str]) -> Service:
     """In the cluster if its replicas are. The choice is part of the spec, so that the plan shows it."""
     gateway = service.service.gateway
     if gateway.infra or replica_clouds(service, unnamed) != {KUBERNETES}:

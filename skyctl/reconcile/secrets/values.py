@@ -123,15 +123,15 @@ class Secrets:
         """The values that a run is to get, and a phrase for each thing that it lacks."""
         content, found, missing = accepted.content, {}, []
         if needs_values(content):
-            supply = self._supply(address)
+            capacity = self._capacity(address)
             for name in _sources(content):
                 try:
-                    found[name] = self._secret_for_run(address, accepted, name, supply, salt)
+                    found[name] = self._secret_for_run(address, accepted, name, capacity, salt)
                 except LookupError as why:
                     missing.append(f"the secret {name} ({why.args[0]})")
             for path in content.private_mounts.values():
-                if not (self._sealed_mount(path, supply) or self._may_read(path, supply)):
-                    missing.append(_unreadable(path, supply.fault))
+                if not (self._sealed_mount(path, capacity) or self._may_read(path, capacity)):
+                    missing.append(_unreadable(path, capacity.fault))
         if self._stores and '"file_mounts": {' in content.spec and not address.startswith("volume/"):
             stores = {mount.store or "s3" for mount in content.task.bucket_mounts.values()}
             missing += filter(None, (self._stores().lacking(store) for store in sorted(stores)))
@@ -139,11 +139,11 @@ class Secrets:
 
     def files_for_run(self, address: str, path: str) -> "Files":
         """Those of a private mount."""
-        supply = self._supply(address)
-        if unsealed := self._sealed_mount(path, supply):
+        capacity = self._capacity(address)
+        if unsealed := self._sealed_mount(path, capacity):
             return unsealed.files(path)
-        if not self._may_read(path, supply):
-            raise SkyctlError(f"it lacks {_unreadable(path, supply.fault)}")
+        if not self._may_read(path, capacity):
+            raise SkyctlError(f"it lacks {_unreadable(path, capacity.fault)}")
         return self._own_files(path)
 
     def value_at(self, source: SecretSource) -> str:
@@ -151,25 +151,25 @@ class Secrets:
         try:
             return self._read("", source)
         except LookupError:
-            if (unsealed := self._supply(WHOLE).unsealed) and _place("", source) in unsealed.secrets:
+            if (unsealed := self._capacity(WHOLE).unsealed) and _place("", source) in unsealed.secrets:
                 return unsealed.secrets[_place("", source)]
             raise
 
-    def _secret_for_run(self, address: str, accepted: Accepted, name: str, supply: _Supply, salt: str) -> str:
+    def _secret_for_run(self, address: str, accepted: Accepted, name: str, capacity: _Supply, salt: str) -> str:
         content, source = accepted.content, _sources(accepted.content)[name]
         place = _place(name, source, name in content.inline_secrets)
-        sealed = supply.unsealed.secrets.get(place) if supply.unsealed else None
+        sealed = capacity.unsealed.secrets.get(place) if capacity.unsealed else None
         if sealed is not None and not _is_applied(accepted, name, sealed, salt):
             sealed = None
-        if supply.fault and not (source and source.stored):  # a provider's store is the same for everyone
+        if capacity.fault and not (source and source.stored):  # a provider's store is the same for everyone
             if sealed is not None:
                 return sealed
             with suppress(LookupError):  # its digest proves a value here to be the submitter's
-                own = self._own(address, content, name, source) if supply.trusts_digests else None
+                own = self._own(address, content, name, source) if capacity.trusts_digests else None
                 if own is not None and salted_digest(salt, own) == accepted.secret_digests.get(name):
                     return own
-            raise LookupError(supply.fault)
-        if sealed is not None and supply.is_sealed_first and not (source and source.stored):
+            raise LookupError(capacity.fault)
+        if sealed is not None and capacity.is_sealed_first and not (source and source.stored):
             return sealed
         try:
             if _is_applied(accepted, name, own := self._own(address, content, name, source), salt):
@@ -180,16 +180,16 @@ class Secrets:
                 raise
             return sealed
 
-    def _sealed_mount(self, path: str, supply: _Supply) -> "Unsealed | None":
+    def _sealed_mount(self, path: str, capacity: _Supply) -> "Unsealed | None":
         """Where to take a mount from, unless that is this machine."""
-        if supply.unsealed is None or path not in supply.unsealed.paths:
+        if capacity.unsealed is None or path not in capacity.unsealed.paths:
             return None
         is_in_checkout = not path.startswith(("~", "/"))
-        is_first = supply.is_sealed_first or (is_in_checkout and supply.is_other_checkout)
-        return supply.unsealed if is_first or not self._may_read(path, supply) else None
+        is_first = capacity.is_sealed_first or (is_in_checkout and capacity.is_other_checkout)
+        return capacity.unsealed if is_first or not self._may_read(path, capacity) else None
 
-    def _may_read(self, path: str, supply: _Supply) -> bool:
-        return (not supply.fault or supply.trusts_mounts) and self._can_read(path)
+    def _may_read(self, path: str, capacity: _Supply) -> bool:
+        return (not capacity.fault or capacity.trusts_mounts) and self._can_read(path)
 
     def _can_read(self, path: str) -> bool:
         return os.access(local_path(self._project.root, path), os.R_OK)
@@ -202,7 +202,7 @@ class Secrets:
         files = LocalFiles([key_file()])
         return Files(files.trees[files.take(local_path(self._project.root, path))], files)
 
-    def _supply(self, address: str) -> _Supply:
+    def _capacity(self, address: str) -> _Supply:
         store = self._state()
         return self._supply_at(store, top_of(address), store.revision()) if store else _Supply()
 

@@ -8,9 +8,9 @@ from skyctl.errors import SkyctlError
 from skyctl.state.database import StateUnreachable
 from skyctl.state.lease import LeaseLost
 from skyctl.state.snapshots import Trimmed
-from skyctl.state.writer import Overtaken
+from skyctl.state.writer import Conflict
 
-PASSING = (StateUnreachable, LeaseLost, Overtaken, Trimmed)  # the driver tells of these, or the next try mends them
+PASSING = (StateUnreachable, LeaseLost, Conflict, Trimmed)  # the driver tells of these, or the next try mends them
 
 
 class Guard:

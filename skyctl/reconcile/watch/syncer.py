@@ -25,7 +25,7 @@ from skyctl.spec.loading.loader import Revision, load_revision
 from skyctl.spec.loading.variables import AcceptedSpecs, Inputs
 from skyctl.spec.settings.project import PROJECT_FILE, Project
 from skyctl.state.store import SYNC
-from skyctl.state.writer import Overtaken
+from skyctl.state.writer import Conflict
 
 _AGAIN_SECONDS = 0.2
 _UNSETTLED_FOR_LONG = 30
@@ -67,14 +67,14 @@ class Syncer:
                     before = self._standing()
                     pause = self._sync()
                     self._rest(pause, before, stop)
-                except Overtaken:
+                except Conflict:
                     stop.wait(_AGAIN_SECONDS)
                 continue
             stop.wait(1)
 
     def _standing(self) -> tuple[bool, int]:
         """Moves with a take-over and with an order like `resume`. A person's `apply` stands until the next sync."""
-        return self._store.lease.is_in_charge(), self._store.orders_given()
+        return self._store.lease.is_in_charge(), self._store.actions_taken()
 
     def _rest(self, seconds: float, before: tuple[bool, int], stop: threading.Event) -> None:
         deadline = time.monotonic() + seconds
@@ -119,7 +119,7 @@ class Syncer:
         with self._session.for_revision(project) as session:
             proposal, held = self._plan(session)
             if proposal.world.serial != serial:
-                raise Overtaken
+                raise Conflict
             deletes = any(change.after.deleting or change.loses_data for change in proposal.plan.changes)
             known = set((self._store.sync() or Sync()).held_deletes)
             self._follower.confirm(checkout, self._files, is_grave=deletes or not known.issuperset(held.held_deletes))
@@ -152,7 +152,7 @@ class Syncer:
             return revision
 
         world = session.world()
-        spared = tuple(address for address, resource in world.tops.items() if resource.orders.suspended_at)
+        spared = tuple(address for address, resource in world.tops.items() if resource.actions.suspended_at)
         request = Request(allow_empty=options.allow_empty, prunes=options.prune, spared=spared)
         proposal = propose(session, request, load, world=world)
         self._files |= proposal.blobs.paths if isinstance(proposal.blobs, LocalFiles) else set()

@@ -8,7 +8,7 @@ from typing import Any
 from skyctl.errors import SkyctlError
 from skyctl.model.member import top_of
 from skyctl.reconcile.loop.goal import End, Goal, failures_in, is_between_writes, report_on
-from skyctl.reconcile.report.summary import closing_lines
+from skyctl.reconcile.report.summary import summary_lines
 from skyctl.reconcile.session import Session
 from skyctl.server.api.streams import Pause
 
@@ -41,5 +41,5 @@ def follow(session: Session, goal: Goal, expected: str, seen: int, pause: Pause)
             cause = f"the order stands, but nothing is driving the workspace {store.workspace}"
             raise SkyctlError(cause, f"Start `skyctl -w {store.workspace} watch`.")
     report = report_on(end, world, goal, old_failures)
-    yield from map(asdict, closing_lines(session, goal, report, expected))
+    yield from map(asdict, summary_lines(session, goal, report, expected))
     yield {"succeeded": report.succeeded}

@@ -18,7 +18,7 @@ from skyctl.server.core.heartbeat import Pulse
 from skyctl.server.core.refusal import too_slow
 from skyctl.server.core.sharing import Shared
 from skyctl.spec.settings.project import Project
-from skyctl.state.caching import Remembering
+from skyctl.state.caching import CachingStore
 from skyctl.state.database import StateUnreachable
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class Site:
         self.streams = 0
         self.planning = asyncio.Lock()
         self._opening = threading.Lock()
-        self._stores: dict[str, Remembering] = {}
+        self._stores: dict[str, CachingStore] = {}
         self._providers: dict[str, tuple[object, Providers]] = {}
         self._workers = ThreadPoolExecutor(8, "read")
         self._checkers = ThreadPoolExecutor(4, "check")
@@ -44,19 +44,19 @@ class Site:
     def take(self, pulse: Pulse) -> None:
         self.terms, self.meter, self.heard_at = pulse.terms or self.terms, pulse.meter, time.monotonic()
 
-    def store(self, workspace: str = "") -> Remembering:
+    def store(self, workspace: str = "") -> CachingStore:
         project = self.terms.project
         workspace = workspace or project.workspace
         if workspace in self._stores:
             return self._stores[workspace]
         with self._opening:
             if not self._stores and self.terms.has_state:
-                own = Remembering.open(project.state_location, project.name, project.workspace, writable=True)
+                own = CachingStore.open(project.state_location, project.name, project.workspace, writable=True)
                 self._stores = {project.workspace: own} if own else {}
             if not self._stores:
                 raise StateUnreachable("the `watch` has not opened its state yet")
             if workspace not in self._stores:
-                self._stores[workspace] = Remembering(self._stores[project.workspace].database, workspace)
+                self._stores[workspace] = CachingStore(self._stores[project.workspace].database, workspace)
             return self._stores[workspace]
 
     def providers(self, project: Project) -> Providers:

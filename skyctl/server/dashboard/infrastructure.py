@@ -10,8 +10,8 @@ from aiohttp import web
 from skyctl.model.capacity import Gpu, Offer
 from skyctl.model.member import top_of
 from skyctl.model.world import World
-from skyctl.placement.market import dearness
-from skyctl.placement.requests import Supply
+from skyctl.placement.market import price_key
+from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.session import Session
 from skyctl.server.dashboard.look import Look, look_for
 from skyctl.server.dashboard.paging import number_in, paged
@@ -34,12 +34,12 @@ async def show(request: web.Request) -> web.Response:
 
 
 def view_of(look: Look | None, page: int, session: Session) -> View:
-    supply = look.supply if look else Supply([], ())
+    capacity = look.capacity if look else FreeCapacity([], ())
     values = {
         "look": look,
-        "gpus": _stocks(supply.offers),
-        "page": paged(sorted(supply.offers, key=lambda offer: offer.infra), page, supply.priced),
-        "to_rent": _cheapest(offer for market in supply.markets for offer in market.offers),
+        "gpus": _stocks(capacity.offers),
+        "page": paged(sorted(capacity.offers, key=lambda offer: offer.infra), page, capacity.priced),
+        "to_rent": _cheapest(offer for market in capacity.markets for offer in market.offers),
         "holders": _holders(session.world())[:_SHOWN_HOLDERS],
     }
     return View("infrastructure", values, "/infrastructure")
@@ -60,8 +60,8 @@ def _stocks(offers: Iterable[Offer]) -> list[Stock]:
 
 def _cheapest(offers: Iterable[Offer]) -> list[Offer]:
     usual = (offer for offer in offers if offer.total.gpus and not (offer.is_spot or offer.is_special))
-    by_gpu = {offer.total.gpus[0].name: offer for offer in sorted(usual, key=dearness, reverse=True)}
-    return sorted(by_gpu.values(), key=dearness)
+    by_gpu = {offer.total.gpus[0].name: offer for offer in sorted(usual, key=price_key, reverse=True)}
+    return sorted(by_gpu.values(), key=price_key)
 
 
 def _holders(world: World) -> list[tuple[tuple[str, str], list[Gpu]]]:

@@ -10,8 +10,8 @@ from aiohttp import web
 
 from skyctl.errors import SkyctlError
 from skyctl.model.observed import View
-from skyctl.placement.requests import Supply
-from skyctl.reconcile.observe.capacity import supply_of
+from skyctl.placement.requests import FreeCapacity
+from skyctl.reconcile.observe.capacity import free_capacity
 from skyctl.reconcile.observe.observe import all_views, observe_all
 from skyctl.reconcile.plan.drift import drift_of
 from skyctl.reconcile.session import Session
@@ -29,13 +29,13 @@ class Look:
     failures: Mapping[str, str]  # why, by place
     drift: Mapping[str, str] = field(default_factory=dict)  # why, by address
     views: Mapping[str, View] = field(default_factory=dict)  # by unit
-    supply: Supply = field(default_factory=lambda: Supply([], ()))
+    capacity: FreeCapacity = field(default_factory=lambda: FreeCapacity([], ()))
 
 
 def take_look(session: Session) -> Look:
     before = session.world()
     observations = observe_all(session, before)
-    views, supply = all_views(observations), supply_of(session, observations.values(), before)
+    views, capacity = all_views(observations), free_capacity(session, observations.values(), before)
     holding = (
         item
         for key, item in before.tops.items()
@@ -49,7 +49,7 @@ def take_look(session: Session) -> Look:
             for k, why in drift.items()
             if k in after.resources and why == drift_of(after.resources[k], after, views)
         }
-    return Look(time.time(), supply.errors, drift, views, supply)
+    return Look(time.time(), capacity.errors, drift, views, capacity)
 
 
 @dataclass

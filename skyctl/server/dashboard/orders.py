@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from skyctl.errors import SkyctlError
-from skyctl.model.resource import Orders, Resource, Status
+from skyctl.model.resource import ManualActions, Resource, Status
 from skyctl.model.world import World
 from skyctl.reconcile.ops import operate
 from skyctl.reconcile.session import Session
@@ -27,10 +27,10 @@ def for_workspace(world: World) -> Button:
 
 
 def for_resource(resource: Resource, world: World, session: Session) -> list[Button]:
-    address, orders, status = resource.address, resource.orders, resource.status
+    address, orders, status = resource.address, resource.actions, resource.status
     is_scheduled = resource.progress.calendar is not None
 
-    def stop(resource: Resource, world: World) -> dict[str, Orders]:
+    def stop(resource: Resource, world: World) -> dict[str, ManualActions]:
         return operate.stop(resource, world, force=True, providers=session.providers)
 
     cancelling = f"Cancel {address}? All its processes are ended."

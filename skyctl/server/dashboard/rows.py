@@ -47,7 +47,7 @@ def row_of(resource: Resource, world: World, sync: Sync | None) -> Row:
     prices = [unit.hourly_cost for unit in units if unit.is_costing and unit.hourly_cost is not None]
     flags = {
         "one-off": resource.accepted.one_off,
-        "suspended": resource.orders.suspended_at,
+        "suspended": resource.actions.suspended_at,
         "delete held": is_delete_held(resource, sync),
         "change held": sync and (address in sync.held_changes or address in sync.losses_held(world)),
     }

@@ -19,8 +19,8 @@ def _no_hosts(cloud):
     cloud.has_hosts = False
 
 
-def look(provider, *units, runs=(), glance=False):
-    return observe("aws", provider, Inventory("test", "default", {unit.id: unit for unit in units}, runs), glance)
+def look(provider, *units, runs=(), quick_probe=False):
+    return observe("aws", provider, Inventory("test", "default", {unit.id: unit for unit in units}, runs), quick_probe)
 
 
 def view(provider, unit, **options):
@@ -130,11 +130,11 @@ def test_every_page_is_read_and_a_plan_asks_little(provider, connect, cloud, uni
         provider.create(unit)
     cloud.calls.clear()
     monkeypatch.setattr("skyctl.providers.aws.region.Region._is_old", lambda _: True)  # however slow the plan is
-    look(connect(), *units, glance=True)
+    look(connect(), *units, quick_probe=True)
     assert cloud.requests() == 4
     cloud.page_size = 2
     cloud.calls.clear()
-    assert [found.is_whole for found in look(connect(), *units, glance=True).views.values()] == [True] * 7
+    assert [found.is_whole for found in look(connect(), *units, quick_probe=True).views.values()] == [True] * 7
     assert cloud.count("DescribeInstances") == 8
 
 
@@ -200,7 +200,7 @@ def test_wrong_credentials_launch_and_forget_nothing(provider, connect, cloud, u
         provider.create(unit_for())
     assert not isinstance(caught.value, Declined)
     cloud.is_expired = False
-    wait_until(lambda: isinstance(view(standing, unit, glance=True), Present))
+    wait_until(lambda: isinstance(view(standing, unit, quick_probe=True), Present))
 
     cloud.account = "999999999999"
     found = look(stranger := connect(), unit)
@@ -214,7 +214,7 @@ def test_wrong_credentials_launch_and_forget_nothing(provider, connect, cloud, u
 
 def test_a_region_that_left_the_settings_is_still_looked_after(provider, connect, cloud, unit_for):
     unit, moved = made(provider, unit_for()), connect(regions=["us-west-2"])
-    found = look(moved, unit, glance=True)
+    found = look(moved, unit, quick_probe=True)
     assert found.views[unit.id].unit.note == "us-east-1 is no longer in `providers.aws.regions`"
     assert {offer.infra for offer in found.market.offers} == {"aws/us-west-2/us-west-2a"}
     moved.delete(unit)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from skyctl.placement.allocate import take
-from skyctl.placement.requests import Ask, Supply, Unsure
+from skyctl.placement.requests import CapacityRequest, FreeCapacity, Unsure
 from skyctl.providers.aws import catalog
 from skyctl.providers.aws.rules import rules_in
 from skyctl.reconcile.observe.observe import Inventory, observe
@@ -75,8 +75,8 @@ def test_a_catalog_that_cannot_be_read_hides_no_machine_and_fails_no_task(
     seen = observe("aws", provider, Inventory("test", "default", {}, ()))
     assert (len(seen.orphans), seen.unreachable) == (1, {})
     assert "deletes and stops go on" in seen.warnings[0]
-    supply = replace(Supply.seen_in([seen], ["aws"]), budget=Budget(max_hourly_cost=99))
-    assert isinstance(take(Ask("job/a", [Candidate(accelerators="A100-80GB:8")], 1), supply), Unsure)
+    capacity = replace(FreeCapacity.seen_in([seen], ["aws"]), budget=Budget(max_hourly_cost=99))
+    assert isinstance(take(CapacityRequest("job/a", [Candidate(accelerators="A100-80GB:8")], 1), capacity), Unsure)
 
 
 P4DE = {

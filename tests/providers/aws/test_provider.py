@@ -6,7 +6,7 @@ import pytest
 
 from skyctl.model.observed import Unknown
 from skyctl.node.bundle import Bundle, Mount
-from skyctl.node.options import Wishes
+from skyctl.node.options import NodeOptions
 from skyctl.providers.aws.rules import rules_in
 from skyctl.reconcile.files.snapshot import LocalFiles
 from skyctl.testing.contract import ProviderContract, StoppableContract, log_of, run_to_end, seen
@@ -51,8 +51,8 @@ def test_a_run_opens_its_ports_and_closes_the_last_ones(connect, cloud, unit_for
     (tmp_path / "conf").write_text("text")
     files = LocalFiles()
     mounts = (Mount("/etc/app.conf", files.trees[files.take(tmp_path / "conf")], files),)
-    wishes = Wishes(ports=("7000-7010",), serves=18473)
-    run_to_end(provider, unit, Bundle("r-1", unit.nodes, "w", mounts, is_job=False, confined=False, wishes=wishes))
+    wishes = NodeOptions(ports=("7000-7010",), serves=18473)
+    run_to_end(provider, unit, Bundle("r-1", unit.nodes, "w", mounts, is_job=False, confined=False, options=wishes))
     [group], ssh = provider._machines.region("us-east-1").listing().groups, cloud.hosts.port
     assert rules_in(group) == {
         (-1, -1, group["GroupId"]),

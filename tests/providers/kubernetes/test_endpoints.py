@@ -16,7 +16,7 @@ from skyctl.model.provider import ProviderError
 from skyctl.model.traffic import Backend, Load, Probe, Routes
 from skyctl.model.unit import Marks, Unit
 from skyctl.node.bundle import Bundle
-from skyctl.node.options import Wishes
+from skyctl.node.options import NodeOptions
 from skyctl.providers.kubernetes import KubernetesProvider, meter
 from skyctl.providers.kubernetes.settings import KubernetesSettings
 from skyctl.providers.kubernetes.shell import PodShell
@@ -44,9 +44,9 @@ def create(provider, address, serves=0):
 
 def start(provider, word, port, is_gateway=False):
     unit, envs = create(provider, f"service/api/{word}"), {"WORD": word, "SKYCTL_PORT": str(port)}
-    wishes = Wishes(ports=(str(port),), serves=port, is_gateway=is_gateway)
+    wishes = NodeOptions(ports=(str(port),), serves=port, is_gateway=is_gateway)
     bundle = Bundle("r", unit.nodes, "w", (), None, SERVER, (envs,), {"TOKEN": TOKEN}, halt_when_done=True)
-    provider.operator.deliver(unit, replace(bundle, wishes=wishes))
+    provider.operator.deliver(unit, replace(bundle, options=wishes))
     return unit
 
 

@@ -40,7 +40,7 @@ class Scheduled:
         return self.step(time, is_watch=False)
 
     def order(self, **orders):
-        self.world.put_resource(replace(self.job, orders=replace(self.job.orders, **orders)))
+        self.world.put_resource(replace(self.job, actions=replace(self.job.actions, **orders)))
 
     def step(self, time, is_watch=True):
         """The times of the ticks that it starts."""
@@ -105,7 +105,7 @@ def test_overlap(overlap, meanwhile, afterwards, is_cancelled):
     job = Scheduled(overlap=overlap)
     job.step("01:00")
     assert job.step("02:00") + job.step("03:00") == meanwhile
-    assert job.world.members_of(JOB)[0].orders.cancelled is is_cancelled
+    assert job.world.members_of(JOB)[0].actions.cancelled is is_cancelled
     job.end()
     assert job.step("03:10") == afterwards
 

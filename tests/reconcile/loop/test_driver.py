@@ -8,7 +8,7 @@ from skyctl.model.resource import Status
 from skyctl.reconcile.effects.act import carry_out
 from skyctl.reconcile.kinds.shared.step import Verb
 from skyctl.reconcile.loop import driver
-from skyctl.reconcile.loop.executor import Workers, holding
+from skyctl.reconcile.loop.executor import Executor, holding
 from skyctl.reconcile.plan.accept import accept
 from skyctl.reconcile.request.request import Request
 from skyctl.reconcile.session import Session
@@ -31,7 +31,7 @@ def test_an_effect_follows_its_intent_and_its_result_survives_another_write(proj
     monkeypatch.setenv("SKYCTL_STATE", str(project.state))
     monkeypatch.setattr(driver, "carry_out", overtaken)
     project.write("job.yaml", "kind: Job\nname: a\nrun: echo hi\n")
-    with Session(load_project(project.root)) as session, closing(Workers()) as workers:
+    with Session(load_project(project.root)) as session, closing(Executor()) as workers:
         accept(session, propose_project(session, Request(), Inputs()))
         store = session.writer()
         assert store.lease.acquire()

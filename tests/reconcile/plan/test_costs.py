@@ -27,11 +27,11 @@ L4 = {"resources": {"accelerators": "L4"}}
 DEV = {"kind": "Cluster", "name": "dev", **L4}
 
 
-def plan(*manifests, world=None, **supply):
+def plan(*manifests, world=None, **capacity):
     read = (from_canonical(json.dumps(manifest)) for manifest in manifests)
     request = Request({item.address: Desired(Content(item.canonical())) for item in read}, allow_empty=True)
     changes = plan_changes(request, world or World(), {}, lambda _: None, 0)
-    changes, cost = with_costs(changes, world or World(), rented.supply(**supply))
+    changes, cost = with_costs(changes, world or World(), rented.capacity(**capacity))
     return Plan(tuple(changes), cost=cost)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from skyctl.model.capacity import Capacity, Gpu, Offer
 from skyctl.model.resource import Content
-from skyctl.placement.requests import Supply
+from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.plan.checks.crowding import crowded_out
 from skyctl.reconcile.request.request import Desired
 
@@ -27,8 +27,8 @@ def problems(*contents, **offer):
         for each in contents
     }
     desired = {each.manifest.address: Desired(each) for each in contents}
-    supply = Supply([Offer("local", "local", "here", BOX, BOX, **offer)], ["local"])
-    return list(crowded_out([[*declared.values()][-1]], declared, desired, supply))
+    capacity = FreeCapacity([Offer("local", "local", "here", BOX, BOX, **offer)], ["local"])
+    return list(crowded_out([[*declared.values()][-1]], declared, desired, capacity))
 
 
 ROOM = "service/a: there is room for 2 replicas"

@@ -15,7 +15,7 @@ from skyctl.model.resource import Status
 from skyctl.model.sync import Sync
 from skyctl.reconcile.loop import driver
 from skyctl.reconcile.loop.drive import drive
-from skyctl.reconcile.loop.executor import Workers
+from skyctl.reconcile.loop.executor import Executor
 from skyctl.reconcile.loop.goal import Goal, Until
 from skyctl.reconcile.ops.actions import give
 from skyctl.reconcile.plan.accept import accept
@@ -188,7 +188,7 @@ def test_a_cluster_at_rest_is_stepped_only_when_it_looks_different(project, sess
     accept(session, propose_project(session, Request(), Inputs()))
     steps, decide = [], driver.decide
     monkeypatch.setattr(driver, "decide", lambda situation: steps.append(1) or decide(situation))
-    with closing(Workers()) as workers:
+    with closing(Executor()) as workers:
         loop = driver.Driver(session, session.writer(), workers)
 
         def turn_until(condition):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from skyctl.errors import SkyctlError
 from skyctl.model.capacity import Capacity, Gpu, Market, Offer
 from skyctl.model.spend import Span
-from skyctl.placement.requests import Supply
+from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.session import Session
 from skyctl.server.core.context import Visit
 from skyctl.server.dashboard import infrastructure, look, render
@@ -98,7 +98,7 @@ def test_infrastructure_tells_free_gpus_from_scheduled_ones_and_lists_the_cheape
     rented = [
         Offer("aws", "aws/r", "c", one, one, hourly_cost=cost, instance_type=name) for name, cost in prices.items()
     ]
-    seen = look.Look(0, {}, supply=Supply(owned, (), markets=[Market(tuple(rented))]))
+    seen = look.Look(0, {}, capacity=FreeCapacity(owned, (), markets=[Market(tuple(rented))]))
     view = infrastructure.view_of(seen, 1, Session(load_project(project.root)))
     frame = {"visit": Visit(None, "", "default", False, []), "project": "", "section": "", "now": 0, "link": str}
     page = render.environment().get_template("infrastructure.html.j2").render(frame | view.values)

@@ -52,7 +52,7 @@ def advance(step: Step) -> None:
 
 
 def _is_held(step: Step) -> bool:
-    return step.resource.orders.stopped or (isinstance(step.manifest, Cluster) and step.manifest.stopped)
+    return step.resource.actions.stopped or (isinstance(step.manifest, Cluster) and step.manifest.stopped)
 
 
 def _halted(step: Step, unit: Unit) -> str:
@@ -69,7 +69,7 @@ def _is_interrupted(step: Step, unit: Unit) -> bool:
 
 def _note_idleness(step: Step, unit: Unit | None) -> None:
     """A Cluster that stopped itself stays stopped until someone or something asks for it."""
-    address, starts = step.resource.address, step.resource.orders.starts
+    address, starts = step.resource.address, step.resource.actions.starts
     if unit and unit.phase is Phase.READY and _halted(step, unit) in ("autostop", "autodown"):
         step.note(idle=True)
     wanted = any(address in other.progress.wakes for other in step.world.dependents_of(address))
@@ -80,7 +80,7 @@ def _note_idleness(step: Step, unit: Unit | None) -> None:
 def _rests(step: Step) -> bool:
     """Says so, if it is meant to be stopped."""
     if _is_held(step):
-        by = "`skyctl stop`" if step.resource.orders.stopped else "`stopped: true`"
+        by = "`skyctl stop`" if step.resource.actions.stopped else "`stopped: true`"
         step.say(Status.STOPPED, Wait.NOTHING, f"stopped by {by}")
     elif step.progress.outcome is Status.FAILED:
         step.say(Status.FAILED, Wait.NOTHING, step.progress.outcome_message)
@@ -114,7 +114,7 @@ def _without_unit(step: Step) -> None:
         step.forget = True
     elif not _rests(step) and preconditions.may_start(step, Status.PENDING):
         step.note(outcome=None)
-        units.request(step, units.basic_ask(step), Status.INIT)
+        units.request(step, units.capacity_request(step), Status.INIT)
 
 
 def _reason_to_delete(step: Step, unit: Unit) -> str:
@@ -139,7 +139,7 @@ def _delete(step: Step, unit: Unit, reason: str) -> None:
     if _drained(step, unit, reason):
         if reason == _LOST:
             _take_loss(step, unit, reason)
-            step.shun(unit)
+            step.avoid(unit)
         units.release(step, unit)
     _say_leaving(step, reason)
 
@@ -224,9 +224,9 @@ def _wake(step: Step, unit: Unit) -> None:
 
 def _with_hardware(step: Step, unit: Unit) -> Unit | None:
     """The stopped unit, once it is granted what it had, or its new size."""
-    ask, is_resized = replace(units.basic_ask(step), scopes=unit.scopes), replacement.is_missized(step, unit)
-    ask = replace(ask, resized=unit) if is_resized else replace(ask, own=units.offer_of(unit))
-    grant = units.granted(step, ask, Status.PENDING, Status.FAILED)
+    request, is_resized = replace(units.capacity_request(step), scopes=unit.scopes), replacement.is_missized(step, unit)
+    request = replace(request, resized=unit) if is_resized else replace(request, own=units.offer_of(unit))
+    grant = units.granted(step, request, Status.PENDING, Status.FAILED)
     if not isinstance(grant, Machine):
         return None
     unit = replace(unit, shares=grant.shares, room=room_for_jobs(grant.shares, grant.offers))
@@ -266,12 +266,12 @@ def _keep_up(step: Step, unit: Unit) -> None:
     view = step.view(unit.id)
     if isinstance(view, Present) and view.is_coming and step.progress.status is Status.UP:
         step.say(Status.INIT, Wait.QUEUE, view.unit.note or "a node is coming back, and is being set up again")
-    elif step.effect is None and not _is_armed(step, unit):
+    elif step.effect is None and not _has_its_autostop(step, unit):
         step.effect = Effect(Verb.ARM, unit)
         step.say(Status.INIT if step.progress.status is Status.UP else step.progress.status, Wait.DRIVER)
 
 
-def _is_armed(step: Step, unit: Unit) -> bool:
+def _has_its_autostop(step: Step, unit: Unit) -> bool:
     view = step.view(unit.id)
     head = view.reports[0] if isinstance(view, Present) else None
     autostop = step.manifest.resources.candidates[0].autostop

@@ -10,7 +10,7 @@ from dataclasses import replace
 from skyctl.model.observed import Present
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Unit
-from skyctl.placement.requests import Ask, Machine
+from skyctl.placement.requests import CapacityRequest, Machine
 from skyctl.reconcile.kinds.shared import preconditions, units
 from skyctl.reconcile.kinds.shared.step import Step
 
@@ -41,7 +41,7 @@ def is_secured(step: Step, old: Unit) -> bool:
     """Whether the old unit may go. If not, the step is left saying why."""
     if not old.used or _successor(step):
         return True
-    if (grant := _granted_beside(step, old, units.basic_ask(step))) is None:
+    if (grant := _granted_beside(step, old, units.capacity_request(step))) is None:
         return False
     offer = grant.offers[0]
     if grant.needs_room or (offer.schedules_itself and not offer.instance_type):
@@ -56,7 +56,9 @@ def is_missized(step: Step, unit: Unit) -> bool:
 
 
 def has_room_to_resize(step: Step, unit: Unit) -> bool:
-    return _granted_beside(step, unit, replace(units.basic_ask(step), scopes=unit.scopes, resized=unit)) is not None
+    return (
+        _granted_beside(step, unit, replace(units.capacity_request(step), scopes=unit.scopes, resized=unit)) is not None
+    )
 
 
 def resized(step: Step, unit: Unit, grant: Machine) -> Unit:
@@ -66,12 +68,12 @@ def resized(step: Step, unit: Unit, grant: Machine) -> Unit:
     return replace(unit, generation=step.accepted.generation, rental=rental, hourly_cost=grant.hourly_cost)
 
 
-def _granted_beside(step: Step, old: Unit, ask: Ask) -> Machine | None:
+def _granted_beside(step: Step, old: Unit, request: CapacityRequest) -> Machine | None:
     view = step.view(old.id)
     holds_hardware = old.is_costing and isinstance(view, Present) and not view.halted
     if step.progress.outcome is not Status.FAILED and preconditions.may_start(step, Status.PENDING):
-        ask = replace(ask, instead_of=old if holds_hardware else None)
-        if isinstance(grant := units.granted(step, ask, Status.PENDING, Status.FAILED), Machine):
+        request = replace(request, instead_of=old if holds_hardware else None)
+        if isinstance(grant := units.granted(step, request, Status.PENDING, Status.FAILED), Machine):
             return grant
     if step.progress.outcome is Status.FAILED:
         step.say_outcome()

@@ -5,7 +5,7 @@ from dataclasses import replace
 from skyctl.model.observed import Present, Unknown
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.unit import Phase, Run, Unit
-from skyctl.placement.requests import Ask, Impossible, Machine, Queued, Seats
+from skyctl.placement.requests import CapacityRequest, Impossible, Machine, Queued, Slots
 from skyctl.reconcile.kinds.job import serving
 from skyctl.reconcile.kinds.shared import preconditions, runs, units
 from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
@@ -57,7 +57,7 @@ def advance(step: Step) -> None:
         step.note(wait=Wait.DRIVER)
 
 
-def without_sight(step: Step, unknown: Unknown) -> None:
+def while_unobservable(step: Step, unknown: Unknown) -> None:
     """A Job waits for its nodes to be seen again. It may still be running there, so it moves only if that was asked."""
     address, unit = step.resource.address, step.unit
     is_unwanted = step.progress.outcome or step.accepted.deleting or step.is_cancelled
@@ -65,7 +65,7 @@ def without_sight(step: Step, unknown: Unknown) -> None:
     is_overdue = unit is not None and unknown.grace is not None and unknown.lasted >= unknown.grace
     if is_overdue and not is_unwanted:
         # With nowhere else to run, giving up would only throw away what the host may yet bring back.
-        step.ask = units.basic_ask(step) if may_move and step.situation.answer is None else None
+        step.request = units.capacity_request(step) if may_move and step.situation.answer is None else None
         is_overdue = isinstance(step.situation.answer, Machine | Queued)
     if unit and unknown.grace is not None and is_overdue:
         message = f"its host did not answer for {duration_text(round(unknown.grace))}"
@@ -79,14 +79,14 @@ def without_sight(step: Step, unknown: Unknown) -> None:
     elif step.progress.outcome and not step.accepted.deleting:
         step.say(step.progress.outcome, Wait.PERSON, f"its nodes could not be released: {unknown.reason}")
     elif unit is None or unknown.grace is None or is_unwanted:
-        step.cannot_look(unknown)
+        step.cannot_observe(unknown)
     elif may_move:
         after = duration_text(round(unknown.grace))
         outlook = "nowhere else could run it" if step.situation.answer else f"recovered elsewhere if this lasts {after}"
         step.say(Status.UNKNOWN, Wait.QUEUE, f"{outlook}: {unknown.reason}")
     else:
         outlook = "it may still be running, so it moves only by `skyctl cancel` and then `skyctl retry`"
-        step.cannot_look(replace(unknown, reason=f"{outlook}: {unknown.reason}"))
+        step.cannot_observe(replace(unknown, reason=f"{outlook}: {unknown.reason}"))
 
 
 def _asks_recovery(step: Step) -> bool:
@@ -177,7 +177,7 @@ def _recover(step: Step, run: Run, recovery: JobRecovery) -> None:
     if unit and run.delivered and recovery.strategy == "FAILOVER":
         step.note(prefer=unit.region)
     elif unit:
-        step.shun(unit, unit.region)
+        step.avoid(unit, unit.region)
 
 
 def _is_wanted(step: Step, unit: Unit) -> bool:
@@ -202,12 +202,12 @@ def _start(step: Step, unit: Unit | None) -> None:
             port = serving.port_on(step, unit)
             runs.begin(step, step.put_unit(unit, used=True), dict(enumerate(unit.shares)), port=port)
         return
-    ask = replace(units.basic_ask(step), group=step.accepted.group, group_size=_starting_together(step))
+    request = replace(units.capacity_request(step), group=step.accepted.group, group_size=_starting_together(step))
     if target := _job(step).runs_on:
-        _take_seats(step, ask, target)
+        _take_slots(step, request, target)
         return
-    ask = serving.placed(step, ask)
-    if not isinstance(grant := units.granted(step, ask, _waiting_status(step), Status.FAILED_NO_RESOURCE), Machine):
+    request = serving.placed(step, request)
+    if not isinstance(grant := units.granted(step, request, _waiting_status(step), Status.FAILED_NO_RESOURCE), Machine):
         return
     if grant.offers[0].instance_type and (holder := _holder_of_volume(step)):
         step.say(_waiting_status(step), Wait.QUEUE, f"waiting for {holder}, as its Volume serves one machine at a time")
@@ -225,27 +225,27 @@ def _holder_of_volume(step: Step) -> str:
     return ""
 
 
-def _take_seats(step: Step, ask: Ask, target: str) -> None:
+def _take_slots(step: Step, request: CapacityRequest, target: str) -> None:
     other, answer = step.world.resources[target], step.situation.answer
     pool = target if other.kind == "pool" else ""
     posts = other.progress.fleet.posts if other.progress.fleet else {}
     holders = [f"{pool}/{number}" for number, post in posts.items() if post.is_ready] if pool else [target]
-    hosts = tuple(unit.id for holder in holders for unit in step.world.units_of(holder) if _takes_guests(step, unit))
+    hosts = tuple(unit.id for holder in holders for unit in step.world.units_of(holder) if _takes_tenants(step, unit))
     # A worker may have been given up since the ask, and one that is still to come may be larger.
     is_too_soon = pool and isinstance(answer, Impossible) and other.wait is not Wait.NOTHING
-    if not hosts or is_too_soon or (isinstance(answer, Seats) and answer.host not in hosts):
+    if not hosts or is_too_soon or (isinstance(answer, Slots) and answer.host not in hosts):
         step.say(_waiting_status(step), Wait.QUEUE if pool else Wait.DRIVER, f"waiting for {target}")
     elif isinstance(
         grant := units.granted(
-            step, replace(ask, hosts=hosts, pool=pool), _waiting_status(step), Status.FAILED_NO_RESOURCE
+            step, replace(request, hosts=hosts, pool=pool), _waiting_status(step), Status.FAILED_NO_RESOURCE
         ),
-        Seats,
+        Slots,
     ):
         runs.begin(step, step.world.units[grant.host], grant.shares)
     step.note(queued=int(bool(pool) and step.progress.wait is Wait.QUEUE))
 
 
-def _takes_guests(step: Step, unit: Unit) -> bool:
+def _takes_tenants(step: Step, unit: Unit) -> bool:
     view = step.situation.views.get(unit.id) if unit.phase is Phase.READY else None
     return isinstance(view, Present) and view.is_whole and not (view.halted or view.is_coming)
 

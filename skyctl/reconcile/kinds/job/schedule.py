@@ -37,7 +37,7 @@ def next_ticks(world: World) -> dict[str, float]:
 
 
 def _keep(step: Step, schedule: Schedule) -> None:
-    rule, retries = f"{schedule.cron} {schedule.timezone}", step.resource.orders.retries
+    rule, retries = f"{schedule.cron} {schedule.timezone}", step.resource.actions.retries
     calendar = step.progress.calendar or Calendar("", 0, retries)
     # The next tick is further off than the rule says if it was worked out by a clock that has since been put back.
     if (upcoming := schedule.next_after(step.now)) < calendar.next or calendar.rule != rule:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from skyctl.model.member import Member, Role
 from skyctl.model.resource import Status
 from skyctl.model.unit import PORT_IN_USE, Run, Unit
-from skyctl.placement.requests import Ask
+from skyctl.placement.requests import CapacityRequest
 from skyctl.reconcile.kinds.shared.step import Step
 
 # Below the ports that Linux lends to clients, and those that Kubernetes gives to Services.
@@ -32,18 +32,18 @@ def port_on(step: Step, unit: Unit) -> int:
     return server.port if server.is_port_fixed or not unit.shares_host else free_port(step)
 
 
-def placed(step: Step, ask: Ask) -> Ask:
+def placed(step: Step, request: CapacityRequest) -> CapacityRequest:
     if (server := server_of(step)) is None:
-        return ask
+        return request
     endpoint = step.world.unit_of(f"{step.resource.owner}/endpoint")
     fleet = step.owner.progress.fleet if step.owner and server.role is Role.GATEWAY else None
     return replace(
-        ask,
+        request,
         home=fleet.host if fleet else "",  # which is part of the endpoint
-        scopes=ask.scopes or (endpoint.scopes * ask.nodes if endpoint else ()),
+        scopes=request.scopes or (endpoint.scopes * request.nodes if endpoint else ()),
         port=server.port if server.is_port_fixed and server.role is Role.REPLICA else 0,
         apart_from=step.resource.owner if server.is_spot else "",
-        turn=-1 if server.is_spot else ask.turn,  # or its stand-ins could take the whole budget, and keep it
+        turn=-1 if server.is_spot else request.turn,  # or its stand-ins could take the whole budget, and keep it
     )
 
 

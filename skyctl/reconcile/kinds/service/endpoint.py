@@ -64,4 +64,4 @@ def advance(step: Step) -> None:
     elif step.progress.outcome:
         step.say_outcome()
     elif preconditions.may_start(step, Status.PENDING) and step.accepted.member:
-        units.request(step, units.basic_ask(step), Status.PENDING, serves=step.accepted.member.port)
+        units.request(step, units.capacity_request(step), Status.PENDING, serves=step.accepted.member.port)

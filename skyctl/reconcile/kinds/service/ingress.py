@@ -12,7 +12,7 @@ from skyctl.model.unit import Unit
 from skyctl.reconcile.kinds.job import serving
 from skyctl.reconcile.kinds.service.endpoint import sighted
 from skyctl.reconcile.kinds.shared import members, specs
-from skyctl.reconcile.kinds.shared.replica_set import Crew
+from skyctl.reconcile.kinds.shared.replica_set import ReplicaSet
 from skyctl.spec.models.scaling import ServiceSettings
 from skyctl.spec.values import seconds_in
 
@@ -22,10 +22,10 @@ _BROKEN = Status.FAILED_SETUP
 
 
 class Front:
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
-        self._step = step = crew.step
-        self._round = f"{step.accepted.generation}.{step.resource.orders.retries}"
+    def __init__(self, replica_set: ReplicaSet) -> None:
+        self._replica_set = replica_set
+        self._step = step = replica_set.step
+        self._round = f"{step.accepted.generation}.{step.resource.actions.retries}"
         self._take_failures()
         is_admitted = step.fleet.admitted == step.accepted.version and step.progress.outcome is not _BROKEN
         self._basis = step.accepted if is_admitted else step.fleet.stable
@@ -51,11 +51,11 @@ class Front:
             if message == serving.port_is_taken(step.fleet.port) and is_ours_to_choose:
                 step.note_fleet(port=serving.free_port(step))
             else:
-                self._crew.fail(members.told(part, message), _BROKEN)
+                self._replica_set.fail(members.told(part, message), _BROKEN)
 
     def _keep(self, basis: Accepted) -> None:
         step, settings = self._step, _settings(basis)
-        content, gateway = specs.front_content(basis.content), members.named(step, Role.GATEWAY)
+        content, gateway = specs.ingress_content(basis.content), members.named(step, Role.GATEWAY)
         if settings.is_in_cluster:
             self._want(*endpoint_for(basis.content))
         elif part := members.named(step, Role.ENDPOINT):
@@ -68,7 +68,7 @@ class Front:
                 port = settings.gateway.port or kept or step.fleet.port or recovered or serving.free_port(step)
                 units = step.world.units_of(gateway.address) if gateway else ()
                 step.note_fleet(port=port, host=units[0].scopes[0] if units else step.fleet.host)
-            version = _version([*specs.front_facts(basis.content), port])
+            version = _version([*specs.ingress_facts(basis.content), port])
             self._want(Member(Role.GATEWAY, port=port, is_port_fixed=True, gateway=kind), content, version)
         elif gateway and step.fleet.bypassed_at and (traffic := self.traffic):
             is_overdue = step.now - step.fleet.bypassed_at >= seconds_in(settings.update.drain)
@@ -205,7 +205,7 @@ class Front:
 
 def endpoint_for(service: Content) -> tuple[Member, Content, str]:
     """The provider's own endpoint, with its version."""
-    content = specs.front_content(service)
+    content = specs.ingress_content(service)
     return (
         Member(Role.ENDPOINT, port=_port_in_cluster(service)),
         replace(content, spec=_without_secrets(content.spec)),

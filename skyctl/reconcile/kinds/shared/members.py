@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from skyctl.model.member import Member
-from skyctl.model.resource import Accepted, Content, Orders, Progress, Resource, Status, Wait
+from skyctl.model.resource import Accepted, Content, ManualActions, Progress, Resource, Status, Wait
 from skyctl.reconcile.kinds.shared import preconditions
 from skyctl.reconcile.kinds.shared.step import Step
 
@@ -38,7 +38,7 @@ def make(step: Step, name: object, member: Member, content: Content, version: st
         member=member,
     )
     progress = old.progress if old else Progress(generation=generation, avoid=step.progress.avoid)
-    _put(step, Resource(address, step.resource.revision, accepted, Orders(), progress))
+    _put(step, Resource(address, step.resource.revision, accepted, ManualActions(), progress))
 
 
 def digests_for(step: Step, content: Content) -> dict[str, str]:
@@ -53,13 +53,15 @@ def amend(step: Step, member: Resource, /, **changes: Any) -> None:
 def let_retry(step: Step, member: Resource) -> None:
     _put(
         step,
-        replace(member, revision=step.resource.revision, orders=replace(member.orders, retries=member.orders.starts)),
+        replace(
+            member, revision=step.resource.revision, actions=replace(member.actions, retries=member.actions.starts)
+        ),
     )
 
 
 def cancel(step: Step, member: Resource) -> None:
-    if not member.orders.cancelled:
-        _put(step, replace(member, orders=replace(member.orders, cancelled=True)))
+    if not member.actions.cancelled:
+        _put(step, replace(member, actions=replace(member.actions, cancelled=True)))
 
 
 def remove(step: Step, member: Resource) -> None:
@@ -88,8 +90,8 @@ def speak_for(step: Step, members: Iterable[Resource], status: Status) -> bool:
     for member in members:
         if member.wait is Wait.PERSON or (member.is_current and member.status is Status.UNKNOWN):
             step.note(lacks_secret=member.progress.lacks_secret)
-            is_blind = member.status is Status.UNKNOWN
-            step.say(Status.UNKNOWN if is_blind else status, member.wait, told(member, member.progress.message))
+            is_unobservable = member.status is Status.UNKNOWN
+            step.say(Status.UNKNOWN if is_unobservable else status, member.wait, told(member, member.progress.message))
             return True
     return False
 

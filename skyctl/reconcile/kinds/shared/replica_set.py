@@ -14,7 +14,7 @@ _STRIKES = 3
 _MOST_MISSES = 10  # in a row, beyond one for each member, until a `retry`: each may rent a machine (P14)
 
 
-class Crew:
+class ReplicaSet:
     """The replicas or the workers, during one step of their owner."""
 
     def __init__(self, step: Step, role: Role) -> None:
@@ -82,7 +82,7 @@ class Crew:
         post = self.posts[number] = updated(self.posts[number], changes)
         return post
 
-    def enlist(self, basis: Accepted, member: Member, post: Post) -> None:
+    def add(self, basis: Accepted, member: Member, post: Post) -> None:
         step = self.step
         self._is_held_back = step.world.is_frozen(step.resource.address)
         if self._is_held_back or self._has_given_up or step.now < step.progress.not_before:

@@ -88,13 +88,13 @@ def has_fixed_port(content: Content) -> bool:
     return PORT_VARIABLE not in content.reads and str(service_in(content).declared_port) in content.reads
 
 
-def front_content(content: Content) -> Content:
+def ingress_content(content: Content) -> Content:
     """A gateway's or an endpoint's. A gateway's scripts are added when it starts."""
-    return _front_content(content.spec)
+    return _ingress_content(content.spec)
 
 
 @lru_cache(maxsize=256)
-def _front_content(service_spec: str) -> Content:
+def _ingress_content(service_spec: str) -> Content:
     service = service_in(Content(service_spec))
     settings, gateway = service.service, service.service.gateway
     listen = gateway.listen or ("127.0.0.1" if gateway.cloud == LOCAL else "0.0.0.0")
@@ -109,9 +109,9 @@ def _front_content(service_spec: str) -> Content:
     return Content(json.dumps(spec, sort_keys=True))
 
 
-def front_facts(content: Content) -> list[object]:
+def ingress_facts(content: Content) -> list[object]:
     """All that a gateway cannot change while it runs, but for its port and its secrets' values."""
-    return [json.loads(front_content(content).spec) | {"name": ""}, service_in(content).service.gateway_kind]
+    return [json.loads(ingress_content(content).spec) | {"name": ""}, service_in(content).service.gateway_kind]
 
 
 def probe_in(content: Content, version: str) -> Probe:

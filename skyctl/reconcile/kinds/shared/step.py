@@ -11,7 +11,7 @@ from skyctl.model.resource import Fleet, Progress, Resource, Status, Wait
 from skyctl.model.traffic import Routes
 from skyctl.model.unit import Marks, Run, Unit
 from skyctl.model.world import World
-from skyctl.placement.requests import Answer, Ask
+from skyctl.placement.requests import Answer, CapacityRequest
 from skyctl.reconcile.kinds.shared.clock import LONGEST_BACKOFF, corrected
 
 # How long `apply` waits for nodes that cannot be looked at, before it leaves that to a person.
@@ -95,14 +95,14 @@ class Step:
         self.units: dict[str, Unit] = {}
         self.runs: dict[str, Run] = {}
         self.effect: Effect | None = None
-        self.ask: Ask | None = None
+        self.request: CapacityRequest | None = None
         self.events: list[tuple[str, str]] = []  # besides a change of status
         self.forget = False
         self.is_routine = False  # a new message alone is no event
 
     @property
     def is_cancelled(self) -> bool:
-        return self.resource.orders.cancelled or (self.owner is not None and self.owner.orders.cancelled)
+        return self.resource.actions.cancelled or (self.owner is not None and self.owner.actions.cancelled)
 
     @property
     def unit(self) -> Unit | None:
@@ -161,7 +161,7 @@ class Step:
         unit = self.units[unit.id] = updated(unit, changes)
         return unit
 
-    def shun(self, unit: Unit, place: str = "") -> None:
+    def avoid(self, unit: Unit, place: str = "") -> None:
         """Its zone, unless a wider `place` is given."""
         place = place or unit.infra
         self.note(avoid=(*(other for other in self.progress.avoid if other != place), place))
@@ -170,13 +170,13 @@ class Step:
         run = self.runs[run.id] = updated(run, changes)
         return run
 
-    def blindness(self) -> Unknown | None:
+    def unobservable(self) -> Unknown | None:
         """Where something of this resource could not be looked at, nothing is launched or deleted (P4)."""
         address = self.resource.address
         units = [unit.id for unit in self.world.units_of(address)] + [run.unit for run in self.world.runs_of(address)]
         return next((view for view in map(self.view, units) if isinstance(view, Unknown)), None)
 
-    def cannot_look(self, unknown: Unknown) -> None:
+    def cannot_observe(self, unknown: Unknown) -> None:
         self.say(Status.UNKNOWN, Wait.DRIVER, unknown.reason)
         if unknown.was_seen and unknown.lasted < _PATIENCE_ONCE_SEEN:
             self.note(wait=Wait.DRIVER if unknown.lasted < _PATIENCE_SECONDS else Wait.QUEUE)
@@ -186,7 +186,7 @@ class Step:
 
 def _carried_over(resource: Resource) -> Progress:
     """A new generation or a `retry` starts afresh. Attempts count on through a retry, as they name the runs."""
-    old, generation, retries = resource.progress, resource.accepted.generation, resource.orders.retries
+    old, generation, retries = resource.progress, resource.accepted.generation, resource.actions.retries
     if (old.generation, old.retries) == (generation, retries):
         return updated(old, {"revision": resource.revision, "wakes": (), "lacks_secret": False, "queued": 0})
     attempts = old.attempts if old.generation == generation else 0

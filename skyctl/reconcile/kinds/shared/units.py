@@ -9,17 +9,17 @@ from skyctl.model.observed import Absent, Present, Unknown, View
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Phase, Rental, Unit, VolumeSpec
 from skyctl.placement.fit import machine_image_for, room_for_jobs
-from skyctl.placement.requests import Ask, Impossible, Machine, Queued, Seats, Unsure
+from skyctl.placement.requests import CapacityRequest, Impossible, Machine, Queued, Slots, Unsure
 from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
 
 
-def basic_ask(step: Step) -> Ask:
+def capacity_request(step: Step) -> CapacityRequest:
     task = step.manifest
     volumes = [
         unit for need in step.accepted.needs if need in task.volume_addresses for unit in step.world.units_of(need)
     ]
     return replace(
-        Ask.of(task, volumes),
+        CapacityRequest.of(task, volumes),
         address=step.resource.address,
         age=step.resource.revision,
         has_nodes=step.resource.role is not Role.ENDPOINT,
@@ -30,18 +30,18 @@ def basic_ask(step: Step) -> Ask:
     )
 
 
-def granted(step: Step, ask: Ask, waiting: Status, impossible: Status) -> Machine | Seats | None:
+def granted(step: Step, request: CapacityRequest, waiting: Status, impossible: Status) -> Machine | Slots | None:
     """The capacity, once it is granted. Until then the step asks, or says why it has none."""
     match answer := step.situation.answer:
         case None:
-            step.ask = ask
+            step.request = request
         case Queued(message, on_group, on_budget):
             if on_budget and not step.resource.progress.is_over_budget:
                 step.events.append(("OVER_BUDGET", message))
             step.note(is_over_budget=on_budget)
             step.say(waiting, Wait.DEPENDENCY if on_group else Wait.QUEUE, message)
         case Unsure(message):
-            step.cannot_look(Unknown(message))
+            step.cannot_observe(Unknown(message))
         case Impossible(message):
             step.conclude(impossible, message)
             step.say(impossible, Wait.NOTHING, message)
@@ -51,9 +51,11 @@ def granted(step: Step, ask: Ask, waiting: Status, impossible: Status) -> Machin
     return None
 
 
-def request(step: Step, ask: Ask, status: Status, volume: VolumeSpec | None = None, serves: int = 0) -> None:
+def request(
+    step: Step, request: CapacityRequest, status: Status, volume: VolumeSpec | None = None, serves: int = 0
+) -> None:
     """Creates the unit once it is granted, and is then left with `status`."""
-    if isinstance(grant := granted(step, ask, Status.PENDING, Status.FAILED), Machine):
+    if isinstance(grant := granted(step, request, Status.PENDING, Status.FAILED), Machine):
         create(step, grant, volume, serves)
         step.say(status, Wait.DRIVER)
 
@@ -87,15 +89,15 @@ def create(step: Step, machine: Machine, volume: VolumeSpec | None = None, serve
 
 
 def _rental(step: Step, machine: Machine) -> Rental | None:
-    offer, wish = machine.offers[0], machine.candidate
-    if not (offer.instance_type and wish):
+    offer, candidate = machine.offers[0], machine.candidate
+    if not (offer.instance_type and candidate):
         return None
-    stops_itself = step.resource.runs_as_job or wish.autostop is not None
-    disk, ports = (wish.disk_size, wish.disk_tier), tuple(wish.ports or ())
+    stops_itself = step.resource.runs_as_job or candidate.autostop is not None
+    disk, ports = (candidate.disk_size, candidate.disk_tier), tuple(candidate.ports or ())
     return Rental(
         offer.instance_type,
         offer.is_spot,
-        machine_image_for(wish, offer),
+        machine_image_for(candidate, offer),
         *disk,
         ports,
         step.manifest.config,

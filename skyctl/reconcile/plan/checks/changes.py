@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from skyctl.errors import Problem, Rejected
 from skyctl.model.change import Change
 from skyctl.model.world import World
-from skyctl.placement.requests import Supply
+from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.plan.checks.crowding import crowded_out
-from skyctl.reconcile.plan.checks.ingress import front_refusals, port_problems
+from skyctl.reconcile.plan.checks.ingress import ingress_refusals, port_problems
 from skyctl.reconcile.plan.checks.node_logins import login_refusals
 from skyctl.reconcile.plan.checks.support import Support
 from skyctl.reconcile.plan.checks.unhonoured import Unhonoured
@@ -22,10 +22,10 @@ def check_changes(
     declared: Mapping[str, Declared],
     desired: Mapping[str, Desired],
     world: World,
-    supply: Supply,
+    capacity: FreeCapacity,
 ) -> list[Problem]:
     """Gives warnings. Raises Rejected for what could never run."""
-    support = Support(session.providers, declared, world, supply.idle())
+    support = Support(session.providers, declared, world, capacity.idle())
     starting = [declared[change.address] for change in changes if _may_start(change, world)]
     if refused := [problem for item in starting for problem in support.refusals(item)]:
         raise Rejected(refused)
@@ -34,12 +34,14 @@ def check_changes(
         raise Rejected(refused)
     if refused := list(login_refusals(session, support, starting)):
         raise Rejected(refused)
-    crowded = list(crowded_out(starting, declared, desired, support.supply)) if starting else []
+    crowded = list(crowded_out(starting, declared, desired, support.capacity)) if starting else []
     for change in changes:
         if change.address.startswith("service/") and change.starts_afresh:
             item, old = declared[change.address], world.resources.get(change.moved_from or change.address)
-            crowded += ((each, True) for each in front_refusals(session, item, change.after.content, support.supply))
-            crowded += port_problems(item, change, old, support.supply)
+            crowded += (
+                (each, True) for each in ingress_refusals(session, item, change.after.content, support.capacity)
+            )
+            crowded += port_problems(item, change, old, support.capacity)
     if refused := [problem for problem, is_certain in crowded if is_certain]:
         raise Rejected(refused)
     unhonoured = Unhonoured(session.providers, support, session.project.policy.required_labels or ())

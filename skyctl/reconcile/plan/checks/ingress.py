@@ -9,9 +9,9 @@ from skyctl.model.provider import Firewalled
 from skyctl.model.resource import Content, Resource
 from skyctl.placement.allocate import take
 from skyctl.placement.fit import may_go_to
-from skyctl.placement.requests import Ask, Impossible, Supply
+from skyctl.placement.requests import CapacityRequest, FreeCapacity, Impossible
 from skyctl.reconcile.files.paths import local_path
-from skyctl.reconcile.kinds.shared.specs import PORT_VARIABLE, front_content, has_fixed_port, service_in
+from skyctl.reconcile.kinds.shared.specs import PORT_VARIABLE, has_fixed_port, ingress_content, service_in
 from skyctl.reconcile.request.ingress import replica_clouds
 from skyctl.reconcile.session import Session, in_ci
 from skyctl.spec.loading.draft import Declared
@@ -22,7 +22,7 @@ _GATEWAY = ("service", "gateway")
 _USE_THE_VARIABLE = f"Have it listen on ${PORT_VARIABLE}"
 
 
-def front_refusals(session: Session, item: Declared, content: Content, supply: Supply) -> Iterator[Problem]:
+def ingress_refusals(session: Session, item: Declared, content: Content, capacity: FreeCapacity) -> Iterator[Problem]:
     service = service_in(content)
     address, settings, gateway = service.address, service.service, service.service.gateway
     clouds = replica_clouds(service, session.providers.unnamed) & session.providers.keys()
@@ -35,7 +35,8 @@ def front_refusals(session: Session, item: Declared, content: Content, supply: S
         cause = f"{address}: a gateway on {gateway.cloud} could not reach replicas on {apart[0]}"
         yield item.problem(("resources",), cause, "Set `resources.infra` and `service.gateway.infra` to go together.")
     elif gateway.cloud in session.providers.configured and isinstance(  # else it is this machine, not looked at yet
-        place := take(Ask(address, _front_wishes(content), 1, is_overhead=True), supply.copy()), Impossible
+        place := take(CapacityRequest(address, _front_wishes(content), 1, is_overhead=True), capacity.copy()),
+        Impossible,
     ):
         cause = f"{address}: its gateway has nowhere to run: {place.message}"
         yield item.problem((*_GATEWAY, "infra"), cause, "Name a place that `skyctl offers` lists.")
@@ -56,7 +57,7 @@ def front_refusals(session: Session, item: Declared, content: Content, supply: S
 
 
 def _front_wishes(content: Content) -> Sequence[Candidate]:
-    return front_content(content).task.resources.candidates
+    return ingress_content(content).task.resources.candidates
 
 
 def _reaches(front: str, replica: str) -> bool:
@@ -77,14 +78,16 @@ def _unusable(session: Session, certfile: str, keyfile: str) -> str:
 
 
 def port_problems(
-    item: Declared, change: Change, old: Resource | None, supply: Supply
+    item: Declared, change: Change, old: Resource | None, capacity: FreeCapacity
 ) -> Iterator[tuple[Problem, bool]]:
     """On shared hosts. Each comes with whether the change cannot work."""
     content = change.after.content
     service = service_in(content)
     address, settings, port = service.address, service.service, service.declared_port
     candidates = service.resources.candidates
-    offers = [offer for offer in supply.offers if any(may_go_to(c, offer.infra, supply.unnamed) for c in candidates)]
+    offers = [
+        offer for offer in capacity.offers if any(may_go_to(c, offer.infra, capacity.unnamed) for c in candidates)
+    ]
     if not offers or any(offer.schedules_itself for offer in offers) or PORT_VARIABLE in content.reads:
         return
     if not has_fixed_port(content):
@@ -97,10 +100,10 @@ def port_problems(
     hosts, count = len({offer.scope for offer in offers}), settings.replica_policy.most
     count += settings.replica_policy.num_overprovision
     fact = f"{address} listens on the fixed port {port}, so a host takes one replica"
-    is_sure = not any(may_go_to(c, place, supply.unnamed) for c in candidates for place in supply.errors)
+    is_sure = not any(may_go_to(c, place, capacity.unnamed) for c in candidates for place in capacity.errors)
     has = f"there {'is 1 host' if hosts == 1 else f'are {hosts} hosts'}"
     front = _front_wishes(content)[0]
-    takes_a_host = port == settings.gateway.port and any(may_go_to(front, o.infra, supply.unnamed) for o in offers)
+    takes_a_host = port == settings.gateway.port and any(may_go_to(front, o.infra, capacity.unnamed) for o in offers)
     if count > hosts:
         yield item.problem(("run",), f"{fact}, and {has} for {count}", f"{_USE_THE_VARIABLE}."), is_sure
     elif takes_a_host and count == hosts:

@@ -9,9 +9,9 @@ from skyctl.model.provider import Stoppable
 from skyctl.model.world import World
 from skyctl.placement.allocate import never_together, take
 from skyctl.placement.fit import room_for_jobs
-from skyctl.placement.requests import Ask, Host, Impossible, Machine, Supply, Unsure
+from skyctl.placement.requests import CapacityRequest, FreeCapacity, Host, Impossible, Machine, Unsure
 from skyctl.providers.registry import Providers, installed
-from skyctl.reconcile.kinds.volume import ask_for
+from skyctl.reconcile.kinds.volume import request_for
 from skyctl.reconcile.plan.checks.buckets import BucketRules
 from skyctl.spec.loading.draft import Declared
 from skyctl.spec.models.infra import split_infra
@@ -21,8 +21,10 @@ from skyctl.spec.models.resources import Candidate
 
 
 class Support:
-    def __init__(self, providers: Providers, declared: Mapping[str, Declared], world: World, supply: Supply) -> None:
-        self.supply = supply
+    def __init__(
+        self, providers: Providers, declared: Mapping[str, Declared], world: World, capacity: FreeCapacity
+    ) -> None:
+        self.capacity = capacity
         self._providers = providers
         self._declared = declared
         self._world = world
@@ -112,8 +114,8 @@ class Support:
         return next((cloud for cloud in clouds if not isinstance(self._providers[cloud], Stoppable)), "")
 
     def _volume_refusals(self, item: Declared, volume: Volume) -> Iterator[Problem]:
-        ask = ask_for(volume)
-        clouds = self.clouds(ask.candidates[0])
+        request = request_for(volume)
+        clouds = self.clouds(request.candidates[0])
         if volume.type not in (None, "k8s-pvc"):
             yield item.problem(
                 ("type",), f"{volume.address}: this version cannot make a `{volume.type}`", "Use `k8s-pvc`."
@@ -122,7 +124,7 @@ class Support:
             yield item.problem(("size",), f"{volume.address} has no size", "Add `size`, or `use_existing: true`.")
         elif not self._providers.keys() & clouds:
             yield self._missing_provider(item, clouds)
-        elif isinstance(answer := take(ask, self.supply.copy()), Impossible):
+        elif isinstance(answer := take(request, self.capacity.copy()), Impossible):
             yield item.problem(
                 ("infra",),
                 f"{volume.address} cannot be made: {answer.message}",
@@ -142,17 +144,17 @@ class Support:
         question = id(task.resources), task.num_nodes
         if host is task and not task.volumes and question in self._fits:
             return ""
-        supply = self.supply.copy()
-        answer = take(Ask.of(host), supply)
+        capacity = self.capacity.copy()
+        answer = take(CapacityRequest.of(host), capacity)
         if host is not task:
             if not isinstance(answer, Machine):
                 return ""  # the Cluster's own refusal says why
             room = room_for_jobs(answer.shares, answer.offers)
-            supply.hosts[host.address] = Host(host.address, room, room)
+            capacity.hosts[host.address] = Host(host.address, room, room)
             pool = host.address if isinstance(host, Pool) else ""
-            answer = take(replace(Ask.of(task), hosts=(host.address,), pool=pool), supply)
+            answer = take(replace(CapacityRequest.of(task), hosts=(host.address,), pool=pool), capacity)
         # A place that cannot be reached may have room, and the plan warns of it.
-        if isinstance(answer, Impossible | Unsure) and answer.message not in supply.errors.values():
+        if isinstance(answer, Impossible | Unsure) and answer.message not in capacity.errors.values():
             return answer.message
         if host is task:
             self._fits.add(question)
@@ -163,5 +165,5 @@ class Support:
             return ""
         jobs = [item.manifest for item in self._declared.values() if isinstance(item.manifest, Job)]
         members = [job for job in jobs if job.group and job.group.name == task.group.name and not job.runs_on]
-        asks = [replace(Ask.of(job), group=task.group.name) for job in members]
-        return never_together(asks, self.supply)
+        requests = [replace(CapacityRequest.of(job), group=task.group.name) for job in members]
+        return never_together(requests, self.capacity)

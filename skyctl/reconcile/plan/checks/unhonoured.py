@@ -6,7 +6,7 @@ from skyctl.errors import Problem
 from skyctl.model.provider import Stoppable
 from skyctl.providers.registry import Providers
 from skyctl.reconcile.plan.checks.support import Support
-from skyctl.reconcile.request.ingress import with_front_placed
+from skyctl.reconcile.request.ingress import with_ingress_placed
 from skyctl.spec.loading.draft import Declared
 from skyctl.spec.models.infra import LOCAL
 from skyctl.spec.models.manifest import Cluster, Job, Pool, Service, Task, Volume
@@ -69,10 +69,10 @@ class Unhonoured:
             found.append((("lifecycle",), "`lifecycle.triggers` is not honoured, as there is no `workdir`"))
         for path, cause in found:
             yield item.problem(path, f"{task.address}: {cause}")
-        is_guest = self._support.host_of(task) is not task
-        question = id(task.resources), task.kind, is_guest
+        is_tenant = self._support.host_of(task) is not task
+        question = id(task.resources), task.kind, is_tenant
         if question not in self._unhonoured:
-            self._unhonoured[question] = list(dict.fromkeys(self._unhonoured_resources(task, is_guest)))
+            self._unhonoured[question] = list(dict.fromkeys(self._unhonoured_resources(task, is_tenant)))
         for key, cause in self._unhonoured[question]:
             yield item.problem(("resources", key), f"{task.address}: {cause}")
 
@@ -92,13 +92,13 @@ class Unhonoured:
         service, candidates = self._support.task_at(address), self._support.host_of(task).resources.candidates
         elsewhere = sorted({cloud for candidate in candidates for cloud in self._support.clouds(candidate)} - {LOCAL})
         if isinstance(service, Service) and elsewhere:
-            gateway = with_front_placed(service, self._providers.unnamed).service.gateway
+            gateway = with_ingress_placed(service, self._providers.unnamed).service.gateway
             if gateway.cloud == LOCAL and gateway.listen in (None, "127.0.0.1", "0.0.0.0"):
                 fix = "set its `gateway.infra`, or `gateway.listen` to an address of this machine"
                 yield f"it is given a loopback endpoint for {address}, which is of no use on {elsewhere[0]}; {fix}"
 
     def _unhonoured_settings(self, task: Service) -> Iterator[tuple[tuple[str, ...], str]]:
-        settings = with_front_placed(task, self._providers.unnamed).service
+        settings = with_ingress_placed(task, self._providers.unnamed).service
         policy, update, gateway = settings.replica_policy, settings.update, settings.gateway
         idle: dict[tuple[str, str], str] = {}
         if not any(candidate.use_spot for candidate in task.resources.candidates):
@@ -128,15 +128,15 @@ class Unhonoured:
                 if ".".join(path) not in honoured
             )
 
-    def _unhonoured_resources(self, task: Task, is_guest: bool) -> Iterator[tuple[str, str]]:
+    def _unhonoured_resources(self, task: Task, is_tenant: bool) -> Iterator[tuple[str, str]]:
         for candidate in task.resources.candidates:
             stated = {key for key in candidate.model_fields_set if getattr(candidate, key) != getattr(_DEFAULT, key)}
             if candidate.labels.keys() <= self._required_labels:  # the policy reads them, wherever it runs
                 stated.discard("labels")
-            if is_guest:
+            if is_tenant:
                 for key in stated - (_ALWAYS_HONOURED - {"infra", "autostop", "max_hourly_cost"}):
                     yield key, f"`resources.{key}` is not honoured, as it runs on a Cluster's nodes"
-            for cloud in () if is_guest else self._support.clouds(candidate):
+            for cloud in () if is_tenant else self._support.clouds(candidate):
                 if cloud not in self._providers:
                     yield "infra", f"its candidates on `{cloud}` are passed over, as there is no such provider here"
                     continue
@@ -153,7 +153,7 @@ class Unhonoured:
                     yield "autostop", f"on {cloud}, `autostop` deletes the nodes and their disks, as `down: true` does"
             if "job_recovery" in stated and not isinstance(task, Job):
                 yield "job_recovery", "`resources.job_recovery` is not honoured, as only a Job is restarted"
-            if "autostop" in stated and isinstance(task, Job) and not is_guest:
+            if "autostop" in stated and isinstance(task, Job) and not is_tenant:
                 yield "autostop", "`resources.autostop` is not honoured, as a Job's nodes go as soon as it ends"
             if "autostop" in stated and isinstance(task, Service | Pool):
                 yield "autostop", f"`resources.autostop` is not honoured, as a {task.kind} shrinks by its own settings"

@@ -5,28 +5,28 @@ from dataclasses import replace
 
 from skyctl.model.change import Change, Cost, Total
 from skyctl.model.world import World
-from skyctl.placement.requests import Supply
+from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.plan.costs.budget import check_budget
 from skyctl.reconcile.plan.costs.estimate import Estimator, Use, held_by
 
 
-def with_costs(changes: Sequence[Change], world: World, supply: Supply) -> tuple[list[Change], Cost | None]:
+def with_costs(changes: Sequence[Change], world: World, capacity: FreeCapacity) -> tuple[list[Change], Cost | None]:
     """Raises SkyctlError if it takes what stays up further past the budget."""
     has_prices = any(unit.rental or unit.hourly_cost is not None for unit in world.units.values())
-    if not (supply.markets or supply.prices or supply.budget or has_prices):
+    if not (capacity.markets or capacity.prices or capacity.budget or has_prices):
         return list(changes), None
-    estimator = Estimator(world, supply)
+    estimator = Estimator(world, capacity)
     before = {address: held_by(resource, world) for address, resource in world.tops.items()}
     after, priced = dict(before), []
     for change in changes:
         was = after.pop(change.moved_from or change.address, Use())
         after[change.address] = now = estimator.after(change, was)
         priced.append(replace(change, cost_before=was.hourly_cost, cost_after=now.hourly_cost, placement=now.placement))
-    if supply.budget:
-        check_budget(priced, world, supply, estimator, before, after)
-    origins = tuple(market.origin for market in supply.markets if market.origin)
+    if capacity.budget:
+        check_budget(priced, world, capacity, estimator, before, after)
+    origins = tuple(market.origin for market in capacity.markets if market.origin)
     cost = Cost(_total(before), _total(after), origins)
-    return priced, cost if supply.markets or supply.prices or has_prices else None
+    return priced, cost if capacity.markets or capacity.prices or has_prices else None
 
 
 def _total(uses: dict[str, Use]) -> Total:

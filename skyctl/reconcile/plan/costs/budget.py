@@ -8,14 +8,14 @@ from skyctl.model.change import Change
 from skyctl.model.resource import Accepted, Status
 from skyctl.model.words import counted
 from skyctl.model.world import World
-from skyctl.placement.requests import Supply
+from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.plan.costs.estimate import Estimator, Use, least_units, scaled
 
 
 def check_budget(
     changes: Sequence[Change],
     world: World,
-    supply: Supply,
+    capacity: FreeCapacity,
     estimator: Estimator,
     before: dict[str, Use],
     after: dict[str, Use],
@@ -38,11 +38,13 @@ def check_budget(
     old_specs = {address: resource.accepted for address, resource in world.tops.items()}
     new_specs = {key: item for key, item in old_specs.items() if key in after} | {c.address: c.after for c in changes}
     was, now = standing(old_specs, before), standing(new_specs, after)
-    assert supply.budget
+    assert capacity.budget
     costs = [{address: use.hourly_cost or 0 for address, use in uses.items()} for uses in (was, now)]
-    _check_cap("max_hourly_cost", supply.budget.max_hourly_cost, costs[0], costs[1], lambda n: f"{dollars(n)} an hour")
+    _check_cap(
+        "max_hourly_cost", capacity.budget.max_hourly_cost, costs[0], costs[1], lambda n: f"{dollars(n)} an hour"
+    )
     gpus = [{address: use.gpus for address, use in uses.items()} for uses in (was, now)]
-    _check_cap("max_gpus", supply.budget.max_gpus, gpus[0], gpus[1], lambda n: counted(int(n), "GPU"))
+    _check_cap("max_gpus", capacity.budget.max_gpus, gpus[0], gpus[1], lambda n: counted(int(n), "GPU"))
 
 
 def _check_cap(

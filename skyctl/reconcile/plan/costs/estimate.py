@@ -10,8 +10,8 @@ from skyctl.model.resource import Accepted, Resource
 from skyctl.model.world import World
 from skyctl.placement.allocate import take
 from skyctl.placement.choices import choice_of, runners_up
-from skyctl.placement.requests import Ask, Machine, Supply
-from skyctl.placement.resize import resize_ask
+from skyctl.placement.requests import CapacityRequest, FreeCapacity, Machine
+from skyctl.placement.resize import resize_request
 from skyctl.placement.sizes import size_range
 from skyctl.reconcile.kinds.shared import autoscale, specs
 from skyctl.spec.models.manifest import Cluster, Job, Pool, Service, Task
@@ -55,9 +55,9 @@ def least_units(task: Task) -> int:
 
 
 class Estimator:
-    def __init__(self, world: World, supply: Supply) -> None:
+    def __init__(self, world: World, capacity: FreeCapacity) -> None:
         self._world = world
-        self._left = replace(supply.copy(), budget=None)
+        self._left = replace(capacity.copy(), budget=None)
         self._idle = self._left.idle()
 
     def after(self, change: Change, was: Use) -> Use:
@@ -67,10 +67,10 @@ class Estimator:
         unit = self._world.unit_of(old.address) if old else None
         if isinstance(task, Cluster) and old and unit and change.action is not Action.REPLACE:
             is_started = change.starts_afresh or any(diff.path == "stopped" for diff in change.diff)
-            if not is_started or old.orders.stopped:
+            if not is_started or old.actions.stopped:
                 return was
             is_resized = unit.generation < change.after.resized_at
-            if is_resized and isinstance(machine := take(resize_ask(task, unit), self._idle.copy()), Machine):
+            if is_resized and isinstance(machine := take(resize_request(task, unit), self._idle.copy()), Machine):
                 placement = Placement(choice_of(machine), 1, nodes=task.num_nodes)
                 return Use(1, machine.hourly_cost, count_gpus(machine.shares), placement)
             return Use(1, unit.hourly_cost, unit.gpu_count)
@@ -112,20 +112,22 @@ class Estimator:
             others=tuple(shares[1:]),
         )
         if isinstance(task, Service) and task.service.gateway_kind:
-            gateway = self._place(specs.front_content(content).task, is_taken=False, is_overhead=True)
+            gateway = self._place(specs.ingress_content(content).task, is_taken=False, is_overhead=True)
             if gateway and gateway.offers[0].instance_type:
                 use = replace(use, hourly_cost=_sum([gateway.hourly_cost, *[use.hourly_cost] * bool(count)]))
                 placement = replace(placement, gateway=choice_of(gateway))
         return replace(use, placement=placement)
 
     def _place(self, task: Task, is_taken: bool, is_overhead: bool = False) -> Machine | None:
-        ask = Ask.of(task, [unit for address in task.volume_addresses for unit in self._world.units_of(address)])
-        ask = replace(ask, is_overhead=is_overhead)
+        request = CapacityRequest.of(
+            task, [unit for address in task.volume_addresses for unit in self._world.units_of(address)]
+        )
+        request = replace(request, is_overhead=is_overhead)
         if isinstance(task, Service) and any(candidate.use_spot for candidate in task.resources.candidates):
-            ask = replace(ask, apart_from=task.address)
-        answer = take(ask, self._left if is_taken else self._left.copy())
+            request = replace(request, apart_from=task.address)
+        answer = take(request, self._left if is_taken else self._left.copy())
         if not isinstance(answer, Machine):  # it waits, and then goes where it would with nothing else there
-            answer = take(ask, self._idle.copy())
+            answer = take(request, self._idle.copy())
         return answer if isinstance(answer, Machine) else None
 
 

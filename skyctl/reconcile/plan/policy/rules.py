@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from skyctl.reconcile.request.ingress import with_front_placed
+from skyctl.reconcile.request.ingress import with_ingress_placed
 from skyctl.spec.models.infra import LOCAL, split_infra
 from skyctl.spec.models.manifest import Cluster, Job, Manifest, Service, Task, Volume
 from skyctl.spec.models.resources import Candidate
@@ -30,7 +30,7 @@ def violations(policy: Policy, manifest: Manifest, unnamed: Sequence[str]) -> It
         if not manifest.use_existing:  # which is never relabelled
             yield from _labels(policy, manifest.labels, ("labels",))
     if isinstance(manifest, Service):
-        infra = with_front_placed(manifest, unnamed).service.gateway.infra
+        infra = with_ingress_placed(manifest, unnamed).service.gateway.infra
         # A gateway whose `infra` names no cloud runs here.
         yield from _infra(policy, infra, [LOCAL], ("service", "gateway", "infra"), "its gateway")
     if isinstance(manifest, Task):

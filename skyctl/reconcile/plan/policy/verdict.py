@@ -8,7 +8,7 @@ from skyctl.errors import PLAN_AGAIN, Problem, Rejected
 from skyctl.model.change import Action, Change, Plan
 from skyctl.reconcile.plan.policy.hook import ask_hook
 from skyctl.reconcile.plan.policy.rules import violations
-from skyctl.reconcile.request.ingress import with_front_placed
+from skyctl.reconcile.request.ingress import with_ingress_placed
 from skyctl.reconcile.request.request import Request
 from skyctl.spec.loading.draft import Declared, Layer
 from skyctl.spec.loading.loader import Revision
@@ -96,4 +96,4 @@ def check_saved(project: Project, request: Request, plan: Plan, unnamed: Sequenc
 
 
 def _placed(manifest: Manifest, unnamed: Sequence[str]) -> str:
-    return (with_front_placed(manifest, unnamed) if isinstance(manifest, Service) else manifest).canonical()
+    return (with_ingress_placed(manifest, unnamed) if isinstance(manifest, Service) else manifest).canonical()

@@ -35,7 +35,7 @@ def upgrade() -> None:
         {"workspace": String, "address": String},
         revision=Integer,
         accepted=String,
-        orders=String,
+        actions=String,
         progress=String,
     )
     _table("unit", {"id": String}, workspace=String, address=String, record=String)
