@@ -1,3 +1,5 @@
+import psutil
+
 from tests.e2e.support import (
     applied,
     assert_nothing_is_left,
@@ -215,3 +217,44 @@ def test_a_job_brings_back_a_cluster_that_autostop_took_down(project):
     declare(project, dev, job("guest", note("guest"), runs_on="cluster/dev"))
     project.apply()
     assert (project.lines("setup"), project.lines("guest")) == (["1", "2"], ["1"])
+
+
+def test_autostop_spares_a_long_setup_a_long_run_and_a_second_job(project):
+    # Each sleep is longer than the idle limit.
+    dev = cluster("dev", setup="sleep 4", run="sleep 4\n" + note("run"), resources={"autostop": {"idle_minutes": 0}})
+    declare(project, dev, job("guest", hold("run") + "sleep 4", runs_on="cluster/dev"))
+    guest = applied(project)["job/guest"]
+    assert [run["status"] for run in guest["runs"]] == ["SUCCEEDED"]
+    assert project.lines("run") == ["1"]
+
+
+def test_a_run_whose_process_died_is_failed_and_lets_autodown_fire(project):
+    autostop = {"autostop": {"idle_minutes": 0, "down": True}}
+    declare(project, cluster("dev", resources=autostop), job("a", "kill -KILL $$", runs_on="cluster/dev"))
+    assert "exited with code 137" in project.apply(code=1).stderr
+    wait_until(lambda: not project.processes())
+    assert applied(project)["cluster/dev"]["status"] == "STOPPED"
+    assert_nothing_is_left(project)
+
+
+def test_an_update_in_place_ends_what_the_last_one_left_in_the_background(project):
+    for number in (1, 2):
+        declare(project, cluster("c", setup=f"nohup sleep 600{number} >/dev/null 2>&1 &\n" + note("pids", "$!")))
+        said = project.apply().stdout
+    first, second = map(int, project.lines("pids"))
+    assert "left in the background" in said
+    wait_until(lambda: not psutil.pid_exists(first))
+    assert psutil.pid_exists(second)
+
+
+def test_a_cluster_keeps_its_disk_while_its_nodes_still_suit(project):
+    declare(project, cluster("c", resources={"cpus": 1}))
+    project.apply()
+    for resources, action in [
+        ({"cpus": 1, "infra": "local"}, "update"),
+        ({"any_of": [{"cpus": 1}, {"cpus": 0.5}]}, "update"),
+        ({"cpus": 0.5}, "update"),
+    ]:
+        declare(project, cluster("c", resources=resources))
+        [change] = project.json("plan")["changes"]
+        assert (change["action"], len(change["diff"])) == (action, 1)

@@ -260,3 +260,44 @@ def test_a_signal_releases_the_lease_leaves_the_job_running_and_says_how_to_go_o
     assert project.json("status")["driver"] is None
     assert is_alive(pid)
     assert statuses(project, "--refresh") == {"job/a": "RUNNING"}
+
+
+def test_units_of_another_state_are_reported_and_never_touched(project):
+    declare(project, cluster("dev"))
+    project.apply()
+    units, other = project.units(), {"SKYCTL_STATE": str(project.base / "other.db")}
+    assert "skyctl state recover" in project.apply(env=other, code=1).stderr
+
+    declare(project, job("a"))
+    assert f"the unit {units[0]}" in project.apply(env=other).stderr
+    project.run("destroy", "--yes", env=other)
+    assert project.units() == units
+
+
+def test_a_setup_and_a_stop_that_lose_their_driver_are_taken_up_again(project):
+    stubborn = "trap '" + note("term").replace("\n", "; ") + hold("end").strip() + "; exit' TERM\n"
+    declare(project, cluster("dev", setup=note("setup") + hold(), run=stubborn + note("run") + hold("never")))
+    for command, evidence, gate in (("apply --yes", "setup", "go"), ("stop dev", "term", "end")):
+        driver = project.spawn(*command.split())
+        await_lines(project, evidence)
+        driver.kill()
+        driver.wait()
+        release(project, gate)
+        status = applied(project)["cluster/dev"]["status"]
+        assert status == ("UP" if gate == "go" else "STOPPED")
+        await_lines(project, "run")
+    assert project.lines("setup") == project.lines("run") == ["1"]
+
+
+def test_a_live_holder_keeps_the_lease_and_a_displaced_one_starts_nothing(project):
+    declare(project, job("a", hold()), job("b", note("b"), depends_on="job/a"))
+    first = project.spawn("apply", "--yes")
+    await_text(first.stderr, "RUNNING")
+    assert f"pid {first.pid}" in project.apply("--detach").stderr
+    assert f"pid {first.pid}" in project.run("state", "unlock", "--yes").stderr
+
+    second = project.spawn("apply", "--yes")
+    release(project)
+    finish(second)
+    finish(first)
+    assert project.lines("b") == ["1"]

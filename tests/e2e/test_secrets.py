@@ -1,14 +1,70 @@
-"""Places where a secret's value could be kept, besides the obvious ones."""
+"""Where a secret's value goes, and where it does not."""
 
 import json
 import sqlite3
+import subprocess
 import zipfile
 import zlib
 from contextlib import closing
 
 import pytest
 
-from tests.e2e.support import declare, files_holding, job, note
+from tests.e2e.support import cluster, declare, files_holding, job, note
+
+
+def stored(project):
+    with closing(sqlite3.connect(project.state)) as db:
+        return b"".join(
+            zlib.decompress(data) for (data,) in db.execute("SELECT data FROM blob UNION ALL SELECT data FROM log")
+        )
+
+
+def test_no_snapshot_holds_another_manifests_secret(project):
+    project.write("token.txt", "marker-in-a-file")
+    project.write("code.py", "the code")
+    owner = job("owner", secrets={"A": {"file": "token.txt"}, "B": "marker-inline"})
+    neighbours = [job("here", workdir="."), job("from-git", workdir={"url": "."})]
+    declare(project, owner, *neighbours)
+    for step in (
+        "init -q",
+        "add .",
+        "-c user.name=t -c user.email=t@example.invalid -c commit.gpgsign=false commit -qm x",
+    ):
+        subprocess.run(["git", *step.split()], cwd=project.root, check=True)
+    (one_off := project.base / "one.yaml").write_text("workdir: .\nrun: ls\n")
+    project.run("run", one_off, "--yes")
+    project.apply()
+    declare(project, *neighbours)
+    assert project.changes() == {"job/owner": "delete"}
+    project.apply()
+    assert project.changes() == {}
+    assert b"the code" in stored(project)
+    assert b"marker" not in stored(project)
+
+
+def test_a_retry_uses_a_corrected_token(project):
+    declare(project, job("a", "[[ $TOKEN == right ]]", secrets={"TOKEN": None}))
+    project.apply(env={"TOKEN": "wrong"}, code=1)
+    project.run("retry", "a", env={"TOKEN": "right"})
+    assert project.changes(env={"TOKEN": "right"}) == {}
+
+
+def test_a_job_on_a_cluster_hides_its_secrets_and_leaves_no_credentials_or_stale_files(project):
+    for name in ("own", "shared"):
+        (project.base / name).write_text(name)
+    project.write("cfg/old", "")
+    project.write("cfg/new", "")
+    project.env["TOKEN"] = "marker-of-the-cluster"
+    shared = {"~/.shared": str(project.base / "shared")}
+    box = cluster("c", secrets={"TOKEN": None}, file_mounts=shared, setup='echo "T=$TOKEN" >>~/.bashrc')
+    mounts = shared | {"~/.own": str(project.base / "own"), "~/cfg": "cfg"}
+    declare(project, box, job("a", "echo $T $(ls ~/cfg) $(cat ~/.own)", runs_on="cluster/c", file_mounts=mounts))
+    project.apply()
+    (project.root / "cfg/old").unlink()
+    project.apply()
+    assert project.run("logs", "a").stdout == "*** new own\n"
+    assert project.run("exec", "c", "--", "cat ~/.shared; [[ ! -e ~/.own ]]").stdout == "shared"
+
 
 PASSWORD = "marker-of-the-registry"
 

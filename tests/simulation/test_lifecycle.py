@@ -1,4 +1,4 @@
-"""Known faults that the real planner, driver and store can be shown free of against the simulated provider."""
+"""The real planner, driver and store, at each step of a resource's life on the simulated provider."""
 
 import itertools
 import re
@@ -152,7 +152,7 @@ def test_each_outage_and_each_attempt_has_the_whole_grace_time(history):
 
         def probe_but_for_those(nodes):
             hidden = (node for node in nodes if node.id.rpartition("-")[0] in silent)
-            return probe(nodes) | dict.fromkeys(hidden, Unknown("it timed out", grace=60))
+            return probe(nodes) | dict.fromkeys(hidden, Unknown("it timed out", grace=60, may_move=True))
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(history.cloud.operator, "probe", probe_but_for_those)
@@ -173,7 +173,7 @@ def test_recoveries_come_ever_later(history):
     declare(history, first=ENDLESS_JOB)
     for attempt in range(1, 7):
         run_until(history, lambda at=attempt: len(runs(history)) == at and statuses(history) == {Status.RUNNING})
-        history.cloud.machines.clear()
+        history.preempt(0, is_whole=True)
     ordered = sorted(runs(history), key=lambda run: run.attempt)
     pauses = [after.created_at - before.ended_at for before, after in itertools.pairwise(ordered)]
     assert all(pause >= least for pause, least in zip(pauses, (1, 2, 4, 8, 16), strict=True))
