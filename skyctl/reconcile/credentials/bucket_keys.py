@@ -74,12 +74,12 @@ def renew_keys(session: Session, store: Store, unit: Unit, node: Node, runner: R
     lines = runner.run(render("node/bucket_call.sh", node=node, words=["due_keys"])).decode(errors="replace")
     failure = None
     for words in (line.split(" ", 4) for line in lines.splitlines()):
-        if len(words) < 5 or (asked := _granted(store, unit, *words)) is None:
+        if len(words) < 5 or (requested := _granted(store, unit, *words)) is None:
             continue
         try:
-            use, secrets = with_login(session, store.salt, unit, asked)
+            use, secrets = with_login(session, store.salt, unit, requested)
         except ProviderError as error:  # another store may still answer
-            failure = NotRenewed(f"the credentials for {asked.remote} were not renewed: {error.cause}", error.fix)
+            failure = NotRenewed(f"the credentials for {requested.remote} were not renewed: {error.cause}", error.fix)
             continue
         call = ["locked", "renew", *words[:2], use.grant, *use.login_arguments]
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in secrets.items())
@@ -92,13 +92,17 @@ def _granted(
     store: Store, unit: Unit, record: str, ticket: str, store_name: str, access: str, remote: str
 ) -> BucketUse | None:
     """What a node asks for, if it may have that."""
-    asked = BucketUse(record, store_name, remote, () if access == "rw" else None, ())
-    if ticket == _ticket(store.salt, unit, asked):
-        return asked
+    requested = BucketUse(record, store_name, remote, () if access == "rw" else None, ())
+    if ticket == _ticket(store.salt, unit, requested):
+        return requested
     # The ticket may be of a state that was lost, and an earlier version gave none.
     accepted = store.accepted(unit.address)
     for mount in accepted.content.task.bucket_mounts.values() if accepted else ():
         may_write = mount.mode != "COPY" and not mount.is_read_only
-        if mount.remote == remote and store_name in ("-", mount.store or "s3") and (may_write or not asked.is_writable):
-            return replace(asked, store=mount.store or "s3")
+        if (
+            mount.remote == remote
+            and store_name in ("-", mount.store or "s3")
+            and (may_write or not requested.is_writable)
+        ):
+            return replace(requested, store=mount.store or "s3")
     return None

@@ -46,7 +46,7 @@ def resealed(session: Session, address: str, accepted: Accepted) -> Sealed | Non
 
 
 def hand_over(session: Session, resources: Iterable[Resource], revision: int) -> None:
-    """For resources of manifests. Raises Overtaken or Trimmed if it must be tried again."""
+    """For resources of manifests. Raises Conflict or Trimmed if it must be tried again."""
     own = (item for item in resources if not (item.accepted.one_off or item.accepted.deleting or _is_done(item)))
     found = {item.address: sealed for item in own if (sealed := resealed(session, item.address, item.accepted))}
     if found:

@@ -53,12 +53,12 @@ def size_text(size: float) -> str:
 
 
 def list_files(
-    source: Path, repository: Path | None, left_out: Container[str], outputs: Container[tuple[int, int]]
+    source: Path, repository: Path | None, excludes: Container[str], outputs: Container[tuple[int, int]]
 ) -> Listing:
     """`outputs` are the device and inode of the files that skyctl is printing to."""
     listing = Listing(source)
     if source.is_dir():
-        _add_folder(listing, repository, left_out, outputs)
+        _add_folder(listing, repository, excludes, outputs)
     elif stat.S_ISREG((found := source.stat()).st_mode):
         _add_file(listing, "", found, head_of(str(source)))
     else:
@@ -68,7 +68,7 @@ def list_files(
 
 
 def _add_folder(
-    listing: Listing, repository: Path | None, left_out: Container[str], outputs: Container[tuple[int, int]]
+    listing: Listing, repository: Path | None, excludes: Container[str], outputs: Container[tuple[int, int]]
 ) -> None:
     index = read_index(listing.source)
     ignored = Ignored.in_snapshot(listing.source, repository, index.tracked)
@@ -80,7 +80,7 @@ def _add_folder(
             for entry in entries:
                 is_folder = entry.is_dir(follow_symlinks=False)
                 path = folder + entry.name + "/" * is_folder
-                if entry.name in (".git", PROJECT_FILE) or entry.path in left_out:
+                if entry.name in (".git", PROJECT_FILE) or entry.path in excludes:
                     continue
                 if (verdict := ignored.verdict(path)) and path not in ignored.tracked:
                     continue

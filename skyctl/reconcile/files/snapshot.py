@@ -34,8 +34,8 @@ class Snapshot:
 class LocalFiles:
     """Takes snapshots, and serves their blobs for as long as the files stay as they were."""
 
-    def __init__(self, left_out: Iterable[Path] = ()) -> None:
-        self._left_out = {str(path) for path in left_out}
+    def __init__(self, excludes: Iterable[Path] = ()) -> None:
+        self._excludes = {str(path) for path in excludes}
         self._clones = [skyctl_home().resolve() / "git"]  # skyctl's own checkouts lie in these
         self._credentials = CredentialFiles()
         self._taken: dict[tuple[Path, Path | None, bool], Snapshot] = {}
@@ -90,8 +90,8 @@ class LocalFiles:
 
     def leave_out_of_copy(self, original: Path, copy: Path) -> None:
         """What is left out under `original` is left out under a checkout of it too."""
-        inside = [path for path in map(Path, self._left_out) if path.is_relative_to(original)]
-        self._left_out |= {str(copy / path.relative_to(original)) for path in inside}
+        inside = [path for path in map(Path, self._excludes) if path.is_relative_to(original)]
+        self._excludes |= {str(copy / path.relative_to(original)) for path in inside}
 
     @cached_property
     def _outputs(self) -> set[tuple[int, int]]:
@@ -100,11 +100,11 @@ class LocalFiles:
     def listing(self, source: Path, repository: Path | None = None) -> Listing:
         """What a snapshot of it would hold. Raises SkyctlError if a node would not get the real files."""
         with _reading(source):
-            listing = list_files(source, repository, self._left_out, self._outputs)
+            listing = list_files(source, repository, self._excludes, self._outputs)
             pointers = [Path(listing.file(path)) for path, pointer in listing.pointers.items() if pointer is LFS]
             if pointers and self._is_in_clone(source):
                 lfs.download(pointers)
-                listing = list_files(source, repository, self._left_out, self._outputs)
+                listing = list_files(source, repository, self._excludes, self._outputs)
         listing.check_pointers()
         return listing
 

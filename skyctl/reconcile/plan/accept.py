@@ -60,7 +60,7 @@ def _check_can_seal(session: Session, address: str, content: Content) -> None:
 
 
 def accept(session: Session, proposal: Proposal, source: Source | None = None) -> None:
-    """Raises Overtaken if something else was accepted since the plan was made."""
+    """Raises Conflict if something else was accepted since the plan was made."""
     store, resources = session.writer(), proposal.world.resources
     if proposal.state_id not in ("", store.state_id):
         raise Conflict

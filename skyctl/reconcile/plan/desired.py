@@ -56,9 +56,9 @@ class Snapshotter:
         has_files = any(task.workdir or task.file_mounts for task in tasks)
         has_files |= any(address.startswith("bucket/") for address in revision.declared)
         self._buckets = BucketRules(session.project.stores, revision.declared, world)
-        left_out = Excludes(session, revision, one_off) if has_files else None
-        self._secret_files = left_out.secret_files if left_out else set()
-        self.files = LocalFiles(left_out.paths if left_out else ())
+        excludes = Excludes(session, revision, one_off) if has_files else None
+        self._secret_files = excludes.secret_files if excludes else set()
+        self.files = LocalFiles(excludes.paths if excludes else ())
         self._git = GitSources(self.files, session.cleanup)
 
     def _path(self, path: str) -> Path:

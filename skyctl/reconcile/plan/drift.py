@@ -46,7 +46,7 @@ def is_result_gone(run: Run, world: World, views: Mapping[str, View]) -> bool:
 
 
 def _ranks(run: Run, world: World, views: Mapping[str, View]) -> list[Rank]:
-    """Those of a run that is meant to be going, if it could be looked at."""
+    """Those of a run that is meant to be going, if it could be observed."""
     view = views.get(run.unit)
     if not run.is_live or run.stop_reason or not isinstance(view, Present | Absent):
         return []

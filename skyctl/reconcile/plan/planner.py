@@ -1,8 +1,15 @@
-"""The planner: desired, accepted and observed go in, and changes come out. Pure."""
+"""The planner: desired, accepted and observed go in, and changes come out. Pure.
+
+Resources are taken in dependency order. For each, `compare` grades the difference between its accepted and its desired
+content as an `Impact`. A Job's identity covers the Jobs before it, so a change travels downstream. An impact that has
+something run begins a new generation; a lesser one is only recorded. `clusters` and `storage` add what a change means
+for data.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from graphlib import TopologicalSorter
 
 from skyctl.errors import SkyctlError
@@ -10,34 +17,27 @@ from skyctl.model.change import Action, Change
 from skyctl.model.member import top_of
 from skyctl.model.observed import View
 from skyctl.model.resource import Accepted, Resource
-from skyctl.model.unit import Unit
 from skyctl.model.world import World
-from skyctl.placement.allocate import take
-from skyctl.placement.fit import may_go_to
-from skyctl.placement.requests import FreeCapacity, Impossible
-from skyctl.placement.resize import resize_request
+from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.kinds.shared.specs import has_members, is_scheduled, version_of
-from skyctl.reconcile.kinds.shared.units import is_vanished
+from skyctl.reconcile.plan import clusters, storage
 from skyctl.reconcile.plan.compare import (
     Comparison,
     Impact,
-    changes_only_resources,
     compare,
-    hardware_digest,
     identity_of,
 )
 from skyctl.reconcile.plan.diff import ReadTree, stated_fields
 from skyctl.reconcile.plan.disruption import (
     disruption_of,
     disruption_of_members,
-    disruption_of_repair,
-    disruption_of_resize,
-    may_queue_without_nodes,
     new_trials,
 )
 from skyctl.reconcile.plan.drift import drift_of
 from skyctl.reconcile.request.request import Desired, Request
 from skyctl.reconcile.request.targets import selected
+
+_STORAGE = ("volume", "bucket")
 
 
 def plan_changes(
@@ -48,7 +48,7 @@ def plan_changes(
     now: float,
     capacity: FreeCapacity | None = None,
 ) -> list[Change]:
-    """In the order that they take effect. Raises SkyctlError for what must not be done without a further word."""
+    """In the order that they take effect. Raises SkyctlError for what must not be done without an explicit option."""
     planner = _Planner(request, world, views, read_tree, now, capacity or FreeCapacity([], ()))
     chosen = selected(request, world)
     changes = []
@@ -80,28 +80,6 @@ def plan_changes(
     return changes
 
 
-def _goes_back(cluster: Resource, unit: Unit, result: Comparison) -> bool:
-    is_kept = unit.hardware != cluster.accepted.hardware and not unit.is_leaving
-    return result.impact is Impact.REBUILD and is_kept and hardware_digest(result.content) == cluster.accepted.replaces
-
-
-def _with_kept_nodes(after: Accepted, old: Resource, units: Sequence[Unit], result: Comparison) -> Accepted:
-    """For a Cluster whose nodes are replaced, or were going to be."""
-    made_for = [unit.hardware for unit in units]
-    if result.reverts:
-        return replace(after, hardware=min(made_for))
-    was_pending = min(made_for) != old.accepted.hardware
-    if result.impact is not Impact.REBUILD:
-        return replace(after, replaces=old.accepted.replaces if was_pending else "")
-    replaces = old.accepted.replaces if was_pending else hardware_digest(old.accepted.content)
-    return replace(after, hardware=max(after.hardware, max(made_for) + 1), replaces=replaces)
-
-
-def _goes_down_when_idle(cluster: Accepted) -> bool:
-    autostop = cluster.content.task.resources.candidates[0].autostop
-    return autostop is not None and autostop.down
-
-
 def _in_order(desired: Mapping[str, Desired]) -> Iterator[list[str]]:
     """Dependencies first. The Jobs of a group come as one batch."""
     batches = defaultdict(list)
@@ -121,10 +99,10 @@ class _Planner:
     read_tree: ReadTree
     now: float
     capacity: FreeCapacity
-    identities: dict[str, str] = field(default_factory=dict)
+    identities: dict[str, str] = field(default_factory=dict)  # of the resources planned so far, as they will be
     patient: set[str] = field(default_factory=set)  # re-run Jobs whose change lets a running attempt end
-    renamed: dict[str, str] = field(default_factory=dict)  # in this plan
-    protected: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)  # new addresses by old, in this plan
+    protected: list[str] = field(default_factory=list)  # a line for each change that `prevent_destroy` forbids
 
     def converge(self, batch: list[str]) -> list[Change]:
         olds = {address: self._accepted_as(address) for address in batch}
@@ -162,7 +140,7 @@ class _Planner:
     def _identity(self, address: str) -> str:
         if address in self.identities:
             return self.identities[address]
-        if address not in self.world.resources:  # only a one-off can name what has not been checked
+        if address not in self.world.resources:  # a one-off's `depends_on` is not checked when it is loaded
             raise SkyctlError(f"there is no {address} in state", "Apply it first.")
         return self.world.resources[address].accepted.identity
 
@@ -170,13 +148,11 @@ class _Planner:
         desired = self.request.desired[address]
         unit = self.world.unit_of(old.address)
         result = compare(old.kind, old.accepted.content, desired, self.read_tree, unit, self.renamed)
-        if old.kind == "cluster" and unit and _goes_back(old, unit, result):
-            result = replace(result, impact=Impact.RERUN, reverts=True)
-        elif old.kind == "cluster" and unit and self._can_resize(old, unit, result):
-            result = replace(result, impact=Impact.RERUN, resizes=True)
+        if old.kind == "cluster":
+            result = clusters.keeping_disks(result, old, unit, self.capacity)
         if address in self.request.replace:
             impact = Impact.REBUILD if old.kind in ("cluster", "volume") else Impact.RERUN
-            why = "it is run again" if desired.one_off else "--replace asks for it"
+            why = "requested with --replace"
             renews = has_members(desired.content)
             return Comparison(impact, desired.content, (why,), result.diff, True, renews, result.restarts_gateway)
         if named := self._retired(address):
@@ -195,17 +171,6 @@ class _Planner:
         if result.impact is Impact.RERUN and (forced := desired.content.manifest.lifecycle.on_change):
             result = replace(result, interrupts=forced == "replace")
         return result
-
-    def _can_resize(self, old: Resource, unit: Unit, result: Comparison) -> bool:
-        """A provider that cannot be read is given the benefit of the doubt, so that an outage costs no disk."""
-        is_kept = unit.used and unit.hardware == old.accepted.hardware and not unit.is_leaving
-        if not (result.impact is Impact.REBUILD and is_kept and changes_only_resources(result)):
-            return False
-        task = result.content.task
-        may_stay = any(
-            may_go_to(candidate, unit.infra, self.capacity.unnamed) for candidate in task.resources.candidates
-        )
-        return may_stay and not isinstance(take(resize_request(task, unit), self.capacity.idle()), Impossible)
 
     def _retired(self, address: str) -> tuple[int, ...]:
         named = (key.rpartition("/") for key in self.request.replace)
@@ -250,54 +215,52 @@ class _Planner:
 
     def _alter(self, address: str, old: Resource, result: Comparison) -> Change | None:
         moved_from = old.address if old.address != address else None
-        self.renamed |= {moved_from: address} if moved_from else {}
-        reasons = [f"renamed from {moved_from}", *result.reasons] if moved_from else list(result.reasons)
-        disruption = disruption_of(old, result.impact, result.interrupts, self.world, self.views, self.now)
-        units = self.world.units_of(old.address)
-        is_used = old.kind == "cluster" and any(unit.used for unit in units)
-        loses_data = is_used and result.impact is Impact.REBUILD
-        if result.resizes:
-            disruption = disruption_of_resize(old, self.world, self.views, self.now)
-        elif loses_data and may_queue_without_nodes(result.content.task, self.capacity):
-            disruption += "; its old nodes may go first, and the new ones then have to queue"
-        if result.impact >= Impact.RERUN and old.kind == "volume":
-            cause = f"{address} cannot be changed that way without losing its data ({'; '.join(result.reasons)})"
-            raise SkyctlError(cause, "A Volume can only grow. Add one under another name, and copy the data.")
-        if old.kind == "bucket" and self._has_data(old) and any(diff.path == "store" for diff in result.diff):
-            raise SkyctlError(f"{address} cannot move to another store", "Add one there, and copy the data.")
-        if result.impact >= Impact.AMEND:
-            after = self._fresh(address, result, old.accepted)
-            after = _with_kept_nodes(after, old, units, result) if is_used else after
-            is_in_place = result.impact is Impact.AMEND or (old.kind != "job" and result.impact is Impact.RERUN)
-            is_in_place |= is_scheduled(after.content)  # nothing runs until its next tick
-            action = Action.UPDATE if is_in_place and address not in self.request.replace else Action.REPLACE
-            if old.accepted.version:
-                disruption = disruption_of_members(old, after, result, self.world)
-                reasons += filter(None, [new_trials(old, after, self.world)])
-            self.patient |= set() if result.interrupts else {address}
-            if result.impact is Impact.REBUILD:
-                self._check_unprotected(old, "replaced, and its disk lost")
+        if moved_from:
+            self.renamed[moved_from] = address
+            result = replace(result, reasons=(f"renamed from {moved_from}", *result.reasons))
+        make = self._new_generation if result.impact >= Impact.AMEND else self._same_generation
+        if (change := make(address, old, result, moved_from)) is None:
+            return None
+        if old.kind == "cluster":
+            change = clusters.with_fate_of_disks(change, old, result, self.world, self.views, self.capacity, self.now)
+        elif old.kind in _STORAGE:
+            change = storage.with_fate_of_data(change, old, result, self.world, self.views)
+        if result.impact is Impact.REBUILD:
+            self._check_unprotected(old, "replaced, and its disk lost")
+        return change
+
+    def _new_generation(self, address: str, old: Resource, result: Comparison, moved_from: str | None) -> Change:
+        after, reasons = self._fresh(address, result, old.accepted), list(result.reasons)
+        is_in_place = result.impact is Impact.AMEND or (old.kind != "job" and result.impact is Impact.RERUN)
+        is_in_place |= is_scheduled(after.content)  # nothing runs until its next tick
+        action = Action.UPDATE if is_in_place and address not in self.request.replace else Action.REPLACE
+        if old.accepted.version:
+            disruption = disruption_of_members(old, after, result, self.world)
+            reasons += filter(None, [new_trials(old, after, self.world)])
         else:
-            self.identities[address] = old.accepted.identity
-            drift = drift_of(old, self.world, self.views)
-            if not (reasons or drift):
-                return None
-            needs = tuple(result.content.manifest.needs)
-            after = replace(old.accepted, content=result.content, needs=needs, upstream=self._upstream(address))
-            after = replace(after, pipeline=self.request.desired[address].pipeline)
-            action = Action.MOVE if moved_from else Action.UPDATE if reasons else Action.REPAIR
-            reasons += [drift] if drift else []
-            if old.kind == "cluster" and drift:
-                disruption = disruption_of_repair(old, self.world, self.views, self.now)
-            elif old.kind == "cluster" and any(diff.path == "stopped" and diff.after for diff in result.diff):
-                disruption = disruption_of(old, Impact.RERUN, True, self.world, self.views, self.now)
-        if is_used and not loses_data and _goes_down_when_idle(after) and not _goes_down_when_idle(old.accepted):
-            disruption, loses_data = "; ".join(filter(None, (disruption, "its disk is lost once it is idle"))), True
-        if any(is_vanished(unit, self.views.get(unit.id)) and unit.hardware == after.hardware for unit in units):
-            after, loses_data = replace(after, hardware=after.hardware + 1), True
-            disruption = "what uses it finds it empty"
-        reason = "; ".join(reasons)
-        return Change(address, action, reason, after, disruption, result.diff, moved_from, loses_data=loses_data)
+            disruption = disruption_of(old, result.impact, result.interrupts, self.world, self.views, self.now)
+        if not result.interrupts:
+            self.patient.add(address)
+        return Change(address, action, "; ".join(reasons), after, disruption, result.diff, moved_from)
+
+    def _same_generation(
+        self, address: str, old: Resource, result: Comparison, moved_from: str | None
+    ) -> Change | None:
+        """A rename, a change that is only recorded, a repair, or nothing."""
+        self.identities[address] = old.accepted.identity
+        drift = drift_of(old, self.world, self.views)
+        if not (result.reasons or drift):
+            return None
+        after = replace(
+            old.accepted,
+            content=result.content,
+            needs=tuple(result.content.manifest.needs),
+            upstream=self._upstream(address),
+            pipeline=self.request.desired[address].pipeline,
+        )
+        action = Action.MOVE if moved_from else Action.UPDATE if result.reasons else Action.REPAIR
+        reason = "; ".join(filter(None, (*result.reasons, drift)))
+        return Change(address, action, reason, after, diff=result.diff, moved_from=moved_from)
 
     def delete(self, old: Resource) -> Change:
         if old.accepted.deleting:
@@ -305,34 +268,20 @@ class _Planner:
         else:
             self._check_unprotected(old, "deleted")
             reason = "it is being destroyed" if self.request.destroy else "its manifest is gone"
-        disruption = disruption_of(old, Impact.REBUILD, True, self.world, self.views, self.now)
         after = replace(old.accepted, deleting=True)
         if old.accepted.version:
             disruption = disruption_of_members(old, after, Comparison(Impact.REBUILD, after.content), self.world)
-        action = Action.DELETE
-        if old.kind == "volume":
-            if user := next((key for key, item in self.request.desired.items() if old.address in item.needs), None):
-                raise SkyctlError(f"{user} mounts {old.address}, which has no manifest", "Put it back, or unmount it.")
-            volume = old.accepted.content.manifest
-            is_kept = volume.lifecycle.on_delete != "delete" or getattr(volume, "use_existing", False)
-            action, disruption = (Action.FORGET, "") if is_kept else (Action.DELETE, "its data is deleted")
-        if old.kind == "bucket":
-            action, disruption = (
-                (Action.DELETE, "its data is deleted") if self._loses_data(old) else (Action.FORGET, "")
-            )
-        return Change(old.address, action, reason, after, disruption)
+        else:
+            disruption = disruption_of(old, Impact.REBUILD, True, self.world, self.views, self.now)
+        change = Change(old.address, Action.DELETE, reason, after, disruption)
+        if old.kind in _STORAGE:
+            return storage.as_removal(change, old, self.world, self._first_user.get(old.address))
+        return change
 
-    def _has_data(self, bucket: Resource) -> bool:
-        return any(unit.scopes for unit in self.world.units_of(bucket.address))
-
-    def _loses_data(self, bucket: Resource) -> bool:
-        units = self.world.units_of(bucket.address)
-        is_own = any(unit.bucket and unit.bucket.is_own for unit in units)
-        if not (is_own and getattr(bucket.accepted.content.manifest, "deletes_data", False)):
-            return False
-        if user := next((key for key, item in self.request.desired.items() if bucket.address in item.needs), None):
-            raise SkyctlError(f"{user} mounts {bucket.address}, which would be deleted", "Put it back, or unmount it.")
-        return True
+    @cached_property
+    def _first_user(self) -> dict[str, str]:
+        """For each address that is needed, the first desired resource that needs it."""
+        return {need: key for key, item in reversed(self.request.desired.items()) for need in item.needs}
 
     def _check_unprotected(self, old: Resource, fate: str) -> None:
         if old.accepted.content.manifest.lifecycle.prevent_destroy:

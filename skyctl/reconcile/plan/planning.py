@@ -99,7 +99,7 @@ def plan_request(session: Session, request: Request, world: World, blobs: Blobs,
     views = all_views(observations)
     orphans = tuple(unit for observation in observations.values() for unit in observation.orphans)
     if store and any(not isinstance(view, Unknown) for view in views.values()):
-        # A live driver may have released units during the look, which is no drift.
+        # A live driver may have released units during the refresh, which is no drift.
         now = store.units()
         views = {key: view for key, view in views.items() if key in now and not now[key].is_leaving}
 

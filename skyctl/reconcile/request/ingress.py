@@ -1,4 +1,4 @@
-"""Where a Service's front goes, if its manifest does not say."""
+"""Where a Service's ingress goes, if its manifest does not say."""
 
 from collections.abc import Sequence
 

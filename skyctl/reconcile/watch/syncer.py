@@ -73,7 +73,7 @@ class Syncer:
             stop.wait(1)
 
     def _standing(self) -> tuple[bool, int]:
-        """Moves with a take-over and with an order like `resume`. A person's `apply` stands until the next sync."""
+        """Moves with a take-over and with an action like `resume`. A person's `apply` stands until the next sync."""
         return self._store.lease.is_in_charge(), self._store.actions_taken()
 
     def _rest(self, seconds: float, before: tuple[bool, int], stop: threading.Event) -> None:
@@ -135,7 +135,7 @@ class Syncer:
         contents = {key: item.content for key, item in proposal.request.desired.items()}
         self._with_secrets = {key: content for key, content in contents.items() if content.may_have_secrets}
         self._planned = None if any(map(_rests_on_more, contents.values())) else (basis, self._store.revision())
-        # An order that came while this was planned has not been taken into account.
+        # An action that came while this was planned has not been taken into account.
         if self._store.revision() != proposal.world.revision + bool(proposal.plan.changes):
             self._planned = None
 

@@ -34,8 +34,8 @@ def ingress_refusals(session: Session, item: Declared, content: Content, capacit
     elif apart := sorted(cloud for cloud in clouds if not _reaches(gateway.cloud, cloud)):
         cause = f"{address}: a gateway on {gateway.cloud} could not reach replicas on {apart[0]}"
         yield item.problem(("resources",), cause, "Set `resources.infra` and `service.gateway.infra` to go together.")
-    elif gateway.cloud in session.providers.configured and isinstance(  # else it is this machine, not looked at yet
-        place := take(CapacityRequest(address, _front_wishes(content), 1, is_overhead=True), capacity.copy()),
+    elif gateway.cloud in session.providers.configured and isinstance(  # else it is this machine, not observed yet
+        place := take(CapacityRequest(address, _gateway_candidates(content), 1, is_overhead=True), capacity.copy()),
         Impossible,
     ):
         cause = f"{address}: its gateway has nowhere to run: {place.message}"
@@ -56,14 +56,14 @@ def ingress_refusals(session: Session, item: Declared, content: Content, capacit
         yield item.problem(("service", "tls"), f"{address}: {why}", "Name a PEM certificate and its unencrypted key.")
 
 
-def _front_wishes(content: Content) -> Sequence[Candidate]:
+def _gateway_candidates(content: Content) -> Sequence[Candidate]:
     return ingress_content(content).task.resources.candidates
 
 
-def _reaches(front: str, replica: str) -> bool:
-    if KUBERNETES in (front, replica):
-        return front == replica
-    return replica != LOCAL or front == LOCAL
+def _reaches(gateway: str, replica: str) -> bool:
+    if KUBERNETES in (gateway, replica):
+        return gateway == replica
+    return replica != LOCAL or gateway == LOCAL
 
 
 def _unusable(session: Session, certfile: str, keyfile: str) -> str:
@@ -102,8 +102,8 @@ def port_problems(
     fact = f"{address} listens on the fixed port {port}, so a host takes one replica"
     is_sure = not any(may_go_to(c, place, capacity.unnamed) for c in candidates for place in capacity.errors)
     has = f"there {'is 1 host' if hosts == 1 else f'are {hosts} hosts'}"
-    front = _front_wishes(content)[0]
-    takes_a_host = port == settings.gateway.port and any(may_go_to(front, o.infra, capacity.unnamed) for o in offers)
+    gateway = _gateway_candidates(content)[0]
+    takes_a_host = port == settings.gateway.port and any(may_go_to(gateway, o.infra, capacity.unnamed) for o in offers)
     if count > hosts:
         yield item.problem(("run",), f"{fact}, and {has} for {count}", f"{_USE_THE_VARIABLE}."), is_sure
     elif takes_a_host and count == hosts:

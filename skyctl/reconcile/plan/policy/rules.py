@@ -77,9 +77,9 @@ def _unnamed_gpus(policy: Policy, task: Task) -> Iterator[Violation]:
 
 def _gpu_resources(value: object) -> Iterator[str]:
     if isinstance(value, dict):
-        for asked in (value.get("limits"), value.get("requests")):
-            if isinstance(asked, dict):
-                yield from (name for name, count in asked.items() if _GPU.search(str(name)) and str(count) != "0")
+        for requested in (value.get("limits"), value.get("requests")):
+            if isinstance(requested, dict):
+                yield from (name for name, count in requested.items() if _GPU.search(str(name)) and str(count) != "0")
         value = list(value.values())
     for inner in value if isinstance(value, list) else ():
         yield from _gpu_resources(inner)
