@@ -59,6 +59,8 @@ def _target(replica_set: ReplicaSet) -> int:
         scale = replace(scale, target=min(scale.target, len(replica_set.posts) - unplaced))
     if not step.world.is_frozen(step.resource.address):
         step.note_fleet(scale=autoscale.scale_pool(scale, step.manifest.pool, queued, busy, step.now))
+        if step.fleet.scale.leaning:
+            step.wake_at(autoscale.moves_at(step.fleet.scale, step.manifest.pool))
     return step.fleet.scale.target
 
 

@@ -8,7 +8,7 @@ from skyctl.model.unit import Phase, Run, Unit
 from skyctl.placement.requests import CapacityRequest, Impossible, Machine, Queued, Slots
 from skyctl.reconcile.kinds.job import serving
 from skyctl.reconcile.kinds.shared import preconditions, runs, units
-from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
+from skyctl.reconcile.kinds.shared.step import Effect, Step, Trigger, Verb
 from skyctl.spec.models.manifest import Group, Job
 from skyctl.spec.models.resources import JobRecovery
 from skyctl.spec.values import duration_text, seconds_in
@@ -60,9 +60,10 @@ def advance(step: Step) -> None:
 def while_unobservable(step: Step, unknown: Unknown) -> None:
     """A Job waits for its nodes to be seen again. It may still be running there, so it moves only if that was asked."""
     address, unit = step.resource.address, step.unit
+    step.wake_on(Trigger.REFRESH)
     is_unwanted = step.progress.outcome or step.accepted.deleting or step.is_cancelled
     may_move = unknown.may_move or _asks_recovery(step) or serving.server_of(step) is not None
-    is_overdue = unit is not None and unknown.grace is not None and unknown.lasted >= unknown.grace
+    is_overdue = unit is not None and unknown.grace is not None and step.has_lasted(unknown, unknown.grace)
     if is_overdue and not is_unwanted:
         # With nowhere else to run, giving up would only throw away what the host may yet bring back.
         step.request = units.capacity_request(step) if may_move and step.situation.answer is None else None
@@ -211,6 +212,7 @@ def _start(step: Step, unit: Unit | None) -> None:
         return
     if grant.offers[0].instance_type and (holder := _holder_of_volume(step)):
         step.say(_waiting_status(step), Wait.QUEUE, f"waiting for {holder}, as its Volume serves one machine at a time")
+        step.wake_on(Trigger.CAPACITY)
     else:
         units.create(step, grant, port=serving.held_port(step))
 
@@ -235,6 +237,7 @@ def _take_slots(step: Step, request: CapacityRequest, target: str) -> None:
     is_too_soon = pool and isinstance(answer, Impossible) and other.wait is not Wait.NOTHING
     if not hosts or is_too_soon or (isinstance(answer, Slots) and answer.host not in hosts):
         step.say(_waiting_status(step), Wait.QUEUE if pool else Wait.DRIVER, f"waiting for {target}")
+        step.wake_on(Trigger.CAPACITY)
     elif isinstance(
         grant := units.granted(
             step, replace(request, hosts=hosts, pool=pool), _waiting_status(step), Status.FAILED_NO_RESOURCE
@@ -276,4 +279,6 @@ def _has_outlived_its_group(step: Step) -> bool:
         return False
     primaries = [other for other in step.world.group_of(step.resource) if (theirs := _group(other)) and theirs.primary]
     delay = seconds_in(group.termination_delay)
-    return bool(primaries) and all(other.outcome and step.now >= other.progress.ended_at + delay for other in primaries)
+    return bool(primaries) and all(
+        other.outcome and step.has_passed(other.progress.ended_at + delay) for other in primaries
+    )

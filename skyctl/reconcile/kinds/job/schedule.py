@@ -47,8 +47,9 @@ def _keep(step: Step, schedule: Schedule) -> None:
     if retries != calendar.retries:
         calendar = replace(calendar, retries=retries, waiting=f"{_name(step.now)}-{retries}")
     is_suspended = step.world.is_suspended(step.resource)
-    if step.now >= calendar.next and step.situation.is_watch and not is_suspended:
+    if step.has_passed(calendar.next) and step.situation.is_watch and not is_suspended:
         calendar = _strike(step, schedule, calendar, is_busy=bool(going))
+        step.wake_at(calendar.next)
     for tick in going if calendar.waiting and schedule.overlap == "replace" else ():
         members.cancel(step, tick)
     if calendar.waiting and (schedule.overlap == "allow" or not going):

@@ -44,7 +44,7 @@ def advance_gateway(step: Step) -> None:
             step.note(ran=True)
         _follow_routes(step, *found)
     elif step.progress.status is Status.RUNNING and step.progress.wait is Wait.NODES:
-        is_late = step.now - step.progress.changed_at > _LISTENS_WITHIN
+        is_late = step.has_passed(step.progress.changed_at + _LISTENS_WITHIN)
         step.note(wait=Wait.PERSON if is_late else Wait.DRIVER, message="it does not report" if is_late else "")
 
 

@@ -71,7 +71,7 @@ class Front:
             version = _version([*specs.ingress_facts(basis.content), port])
             self._want(Member(Role.GATEWAY, port=port, is_port_fixed=True, gateway=kind), content, version)
         elif gateway and step.fleet.bypassed_at and (traffic := self.traffic):
-            is_overdue = step.now - step.fleet.bypassed_at >= seconds_in(settings.update.drain)
+            is_overdue = step.has_passed(step.fleet.bypassed_at + seconds_in(settings.update.drain))
             if is_overdue or not traffic.loads.get(Role.GATEWAY, Load()).in_flight:
                 members.remove(step, gateway)
 

@@ -73,7 +73,7 @@ def give_probes(replica_set: ReplicaSet, traffic: Traffic | None) -> None:
             replica_set.mark(number, probe=wanted, next_probe=None, next_probe_since=0)
         elif post.next_probe != wanted or not tried:
             replica_set.mark(number, next_probe=wanted, next_probe_since=step.now)
-        elif step.now - post.next_probe_since > wanted.timeout + _NEW_PROBE_SECONDS:
+        elif step.has_passed(post.next_probe_since + wanted.timeout + _NEW_PROBE_SECONDS):
             replica_set.fail(f"replica {number} serves, but does not pass the new readiness probe: {tried.note}")
 
 
@@ -82,7 +82,9 @@ def take_report(replica_set: ReplicaSet, settings: ServiceSettings, traffic: Tra
     for number, post in list(replica_set.posts.items()):
         load = load_of(number, traffic)
         if post.draining_since:
-            if not load.in_flight or now - post.draining_since >= seconds_in(settings.update.drain):
+            if not load.in_flight or replica_set.step.has_passed(
+                post.draining_since + seconds_in(settings.update.drain)
+            ):
                 replica_set.dismiss(number, post.fault)
             continue
         found = _running(replica_set, number)
@@ -123,9 +125,9 @@ def _fault(replica_set: ReplicaSet, number: int, port: int) -> str:
     probe = settings.readiness_probe
     why = f" ({post.note})" if post.note else ""
     delay, patience = probe.initial_delay_seconds, probe.consecutive_failure_threshold_timeout
-    if post.unready_since and step.now - post.unready_since > patience:
+    if post.unready_since and step.has_passed(post.unready_since + patience):
         return f"it failed its readiness probe for {duration_text(round(patience))}{why}"
-    if post.started_at and not post.was_ready and step.now - post.started_at > delay:
+    if post.started_at and not post.was_ready and step.has_passed(post.started_at + delay):
         within = f"within its `initial_delay_seconds` of {duration_text(round(delay))}"
         return f"it was not ready on port {port} {within}{why}"
     # While an old version serves, a new one that finds no room must not keep the rollout open for ever.
@@ -134,7 +136,7 @@ def _fault(replica_set: ReplicaSet, number: int, port: int) -> str:
     )
     falls_back = settings.replica_policy.dynamic_ondemand_fallback and step.fleet.sold_out_for == step.accepted.version
     has_stand_in = falls_back and is_on_spot(replica_set, number)  # which is held to this in its place
-    if is_stuck and not (has_stand_in or replica_set.leaving) and step.now - post.created_at > delay:
+    if is_stuck and not (has_stand_in or replica_set.leaving) and step.has_passed(post.created_at + delay):
         fix = "to make room by stopping an old replica first, set `service.update.max_unavailable`"
         return f"it spent {duration_text(round(delay))} {replica.progress.message}; {fix}"
     return ""

@@ -10,7 +10,7 @@ from skyctl.reconcile.kinds.service.replicas import in_service, is_on_spot
 from skyctl.reconcile.kinds.service.rollout import Moves, Replica, Size
 from skyctl.reconcile.kinds.shared import autoscale, members, specs
 from skyctl.reconcile.kinds.shared.replica_set import ReplicaSet
-from skyctl.reconcile.kinds.shared.step import Step
+from skyctl.reconcile.kinds.shared.step import Step, Trigger
 from skyctl.spec.models.scaling import ServiceSettings
 
 
@@ -18,6 +18,7 @@ def advance(step: Step) -> None:
     if step.accepted.deleting:
         members.delete_owner(step)
         return
+    step.wake_on(Trigger.REFRESH)  # load, probes and a canary's counters all come in the reports of its ingress
     replica_set = ReplicaSet(step, Role.REPLICA)
     _avoid_preempted_zones(replica_set)
     replica_set.count_the_dead()
@@ -62,6 +63,8 @@ def _target(replica_set: ReplicaSet, settings: ServiceSettings, traffic: Traffic
             step.fleet.scale, policy, traffic.recent, traffic.in_flight, capacities, step.now
         )
         step.note_fleet(scale=scale)
+        if scale.leaning:
+            step.wake_at(autoscale.moves_at(scale, policy))
     target = min(max(step.fleet.scale.target, policy.min_replicas), policy.most) + policy.num_overprovision
     # Even at zero, a new version has to show that it works before it takes the place of one that did.
     return max(target, 1) if replica_set.is_on_trial and step.fleet.stable and policy.most else target

@@ -39,12 +39,18 @@ def scale_pool(scale: Scale, pool: PoolSettings, queued: int, busy: int, now: fl
     return _moved(scale, max(wanted, min(queued, 1)), pool.least, pool.most, delays, now)
 
 
+def moves_at(scale: Scale, policy: ReplicaPolicy | PoolSettings) -> float:
+    """When the target moves, if the demand stays on the side that it is on."""
+    delay = policy.upscale_delay_seconds if scale.leaning > 0 else policy.downscale_delay_seconds
+    return scale.since + (delay or 0)
+
+
 def _moved(scale: Scale, wanted: int, least: int, most: int, delays: tuple[float, float], now: float) -> Scale:
     """The target follows what is wanted once that has lain on one side of it for the delay. From zero, at once."""
     wanted, target = (min(max(number, least), most) for number in (wanted, scale.target))
     leaning = (wanted > target) - (wanted < target)
     since = scale.since if leaning == scale.leaning else now
-    if not leaning or not target or now - since >= delays[leaning < 0]:
+    if not leaning or not target or now >= since + delays[leaning < 0]:
         return Scale(wanted)
     return Scale(target, leaning, since)
 

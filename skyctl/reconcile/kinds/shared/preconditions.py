@@ -2,7 +2,7 @@
 
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.world import World
-from skyctl.reconcile.kinds.shared.step import Step
+from skyctl.reconcile.kinds.shared.step import Step, Trigger
 from skyctl.spec.models.manifest import Pool
 
 SUSPENDED = "it is suspended until `skyctl resume`"
@@ -31,11 +31,12 @@ def may_start(step: Step, status: Status) -> bool:
             f"the unit {step.situation.orphan} was left by a lost state, or is another's; `skyctl plan` says which"
         )
         step.say(status, Wait.PERSON, message)
+        step.wake_on(Trigger.REFRESH)
     elif step.world.is_frozen(step.resource.address):
         step.say(status, Wait.PERSON, SUSPENDED)
     elif step.situation.missing:
         step.say(status, Wait.PERSON, lacking(step))
-    elif step.now < step.progress.not_before:
+    elif not step.has_passed(step.progress.not_before):
         step.say(status, Wait.QUEUE, step.progress.outcome_message)
     elif sleeping:
         step.note(wakes=tuple(sleeping))

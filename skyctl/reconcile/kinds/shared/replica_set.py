@@ -85,7 +85,7 @@ class ReplicaSet:
     def add(self, basis: Accepted, member: Member, post: Post) -> None:
         step = self.step
         self._is_held_back = step.world.is_frozen(step.resource.address)
-        if self._is_held_back or self._has_given_up or step.now < step.progress.not_before:
+        if self._is_held_back or self._has_given_up or not step.has_passed(step.progress.not_before):
             return
         number = step.fleet.made + 1
         step.note_fleet(made=number)
@@ -179,7 +179,7 @@ class ReplicaSet:
 
     @property
     def _is_backing_off(self) -> bool:
-        return self.step.now < self.step.progress.not_before or self.step.progress.misses > 0
+        return not self.step.has_passed(self.step.progress.not_before) or self.step.progress.misses > 0
 
     def _why_short(self) -> str:
         if self._is_backing_off:

@@ -104,7 +104,8 @@ def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]
             index for index, report in enumerate(reports) if report and not (report.is_bare or ranks[index].over)
         )
         # A lone rank that has only just ended is tidying up by itself.
-        is_tidying = len(ranks) == 1 and ranks[0].ended_at > 0 and 0 <= step.now - ranks[0].ended_at < _TIDYING_SECONDS
+        is_tidying = len(ranks) == 1 and ranks[0].ended_at > 0 and ranks[0].ended_at <= step.now
+        is_tidying = is_tidying and not step.has_passed(ranks[0].ended_at + _TIDYING_SECONDS)
         # A node that has forgotten the run must not record it as one that never started.
         was_sent = any(report and may_have_reached(run, index, report) for index, report in enumerate(reports))
         if left and not is_tidying:

@@ -51,6 +51,18 @@ class Verb(StrEnum):
     DROP_BUCKET = "let go of its bucket"
 
 
+class Trigger(StrEnum):
+    """What a step asks to be woken by, besides a time.
+
+    Every resource is also woken by its own effects, by a change in its units and runs or in how they look, and by a
+    change in a resource that it is related to: its owner, members, group, dependencies and dependents.
+    """
+
+    CAPACITY = "capacity"  # hardware, slots, budget or a Volume is freed, or a provider offers something new
+    SECRET = "secret"  # the driver gets a value that it lacked
+    REFRESH = "refresh"  # each new observation, as the step reads more than the views of its own units
+
+
 @dataclass(frozen=True, slots=True)
 class Effect:
     """Carried out only after the step's writes are committed."""
@@ -99,6 +111,26 @@ class Step:
         self.events: list[tuple[str, str]] = []  # besides a change of status
         self.forget = False
         self.is_routine = False  # a new message alone is no event
+        self.wake_time: float | None = None  # when the clock alone would change this decision
+        self.triggers: set[Trigger] = {Trigger.SECRET} if situation.missing else set()
+
+    def wake_at(self, time: float) -> None:
+        """Asks for another step at `time`. The earliest request wins."""
+        self.wake_time = time if self.wake_time is None else min(self.wake_time, time)
+
+    def wake_on(self, trigger: Trigger) -> None:
+        self.triggers.add(trigger)
+
+    def has_passed(self, deadline: float) -> bool:
+        """Decisions compare with the clock only through this, so a deadline that lies ahead always wakes the step."""
+        if self.now < deadline:
+            self.wake_at(deadline)
+        return self.now >= deadline
+
+    def has_lasted(self, unknown: Unknown, seconds: float) -> bool:
+        """Whether the nodes have been unobservable for so long. Only a new observation can change the answer."""
+        self.wake_on(Trigger.REFRESH)
+        return unknown.lasted >= seconds
 
     @property
     def is_cancelled(self) -> bool:
@@ -147,6 +179,7 @@ class Step:
         setbacks = 1 if self.now - since > HEALTHY_SECONDS else self.progress.setbacks + 1
         delay = min(2 ** min(setbacks - 1, 10), LONGEST_BACKOFF)
         self.note(setbacks=setbacks, not_before=self.now + delay, outcome_message=message)
+        self.wake_at(self.progress.not_before)
 
     def take_unconfirmed_loss(self, since: float, message: str, restarts: int = 0) -> None:
         """Backs off, or fails once that has happened too often (P14). `restarts` are those that the task allows."""
@@ -178,9 +211,9 @@ class Step:
 
     def cannot_observe(self, unknown: Unknown) -> None:
         self.say(Status.UNKNOWN, Wait.DRIVER, unknown.reason)
-        if unknown.was_seen and unknown.lasted < _PATIENCE_ONCE_SEEN:
-            self.note(wait=Wait.DRIVER if unknown.lasted < _PATIENCE_SECONDS else Wait.QUEUE)
-        elif self.now - self.progress.changed_at > _PATIENCE_SECONDS:
+        if not self.has_lasted(unknown, _PATIENCE_ONCE_SEEN) and unknown.was_seen:
+            self.note(wait=Wait.QUEUE if self.has_lasted(unknown, _PATIENCE_SECONDS) else Wait.DRIVER)
+        elif self.has_passed(self.progress.changed_at + _PATIENCE_SECONDS):
             self.note(wait=Wait.PERSON)
 
 

@@ -10,7 +10,7 @@ from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Phase, Rental, Unit, VolumeSpec
 from skyctl.placement.fit import machine_image_for, room_for_jobs
 from skyctl.placement.requests import CapacityRequest, Impossible, Machine, Queued, Slots, Unsure
-from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
+from skyctl.reconcile.kinds.shared.step import Effect, Step, Trigger, Verb
 
 
 def capacity_request(step: Step) -> CapacityRequest:
@@ -39,6 +39,7 @@ def granted(step: Step, request: CapacityRequest, waiting: Status, impossible: S
             if on_budget and not step.resource.progress.is_over_budget:
                 step.events.append(("OVER_BUDGET", message))
             step.note(is_over_budget=on_budget)
+            step.wake_on(Trigger.CAPACITY)
             step.say(waiting, Wait.DEPENDENCY if on_group else Wait.QUEUE, message)
         case Unsure(message):
             step.cannot_observe(Unknown(message))
