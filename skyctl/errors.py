@@ -19,6 +19,10 @@ class SkyctlError(Exception):
         return f"{self.cause}. {self.fix}" if self.fix else self.cause
 
 
+class NotFound(SkyctlError):
+    """What the user named does not exist. The server answers it with 404."""
+
+
 @dataclass(frozen=True, order=True, slots=True)
 class Problem:
     """An error or a warning about a place in a file. Line 0 means the file as a whole."""

@@ -38,7 +38,7 @@ def hide(value: str) -> str:
 
 
 def hide_temporary(value: str) -> str:
-    """As `hide`, for credentials that expire. Only the latest are remembered, since a `watch` renews them for months."""
+    """As `hide`, for credentials that expire. Only the latest are kept, since a `watch` renews them for months."""
     _temporary.append(value)
     return value
 

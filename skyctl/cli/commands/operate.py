@@ -66,7 +66,10 @@ def start(context: typer.Context, address: Address, detach: Detach = False, time
 
 @app.command()
 def discard(context: typer.Context, address: Address, yes: Yes = False, timeout: Timeout = None) -> None:
-    """Give up what a node could not upload to a bucket, so that it can be stopped or deleted."""
+    """Give up what a node could not upload to a bucket.
+
+    The node can then be stopped or deleted.
+    """
     from skyctl.cli.flows.driving import drive_and_report
     from skyctl.reconcile.effects import uploads
     from skyctl.reconcile.loop.goal import Goal, Until

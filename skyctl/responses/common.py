@@ -1,0 +1,40 @@
+"""What several responses share."""
+
+from typing_extensions import TypedDict
+
+FORMAT_VERSION = 1
+
+
+class Response(TypedDict):
+    format_version: int
+
+
+class SourceInfo(TypedDict):
+    """Where a revision of the manifests came from."""
+
+    place: str
+    commit: str
+    author: str
+    subject: str
+    is_edited: bool
+
+
+class ProblemInfo(TypedDict):
+    """An error or a warning about a place in a file. Line 0 means the file as a whole."""
+
+    file: str
+    line: int
+    cause: str
+    fix: str
+
+
+class ErrorInfo(TypedDict):
+    cause: str
+    fix: str
+    problems: list[ProblemInfo]
+
+
+class ErrorResponse(TypedDict):
+    """What went wrong, and how to go on."""
+
+    error: ErrorInfo
