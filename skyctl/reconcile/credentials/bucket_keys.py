@@ -8,6 +8,7 @@ import hmac
 import shlex
 from dataclasses import replace
 
+from skyctl.diagnostics.masking import hide_temporary
 from skyctl.model.provider import Identified, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node.buckets import BucketUse
@@ -38,6 +39,8 @@ def with_login(session: Session, salt: str, unit: Unit, use: BucketUse) -> tuple
     access, keyless = session.buckets.stores.access(use.store), is_keyless(session, use.store, unit)
     given = access.settings
     login = NodeLogin() if keyless else node_login(access, use.remote, use.is_writable)
+    for value in login.secrets.values():
+        hide_temporary(value)
     settings = {
         "TYPE": "s3",
         "PROVIDER": "AWS" if access.is_aws else _RCLONE_PROVIDERS.get(access.store, "Other"),

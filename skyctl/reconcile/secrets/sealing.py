@@ -18,6 +18,7 @@ from nacl.exceptions import CryptoError
 from nacl.public import PublicKey, SealedBox
 from nacl.secret import SecretBox
 
+from skyctl.diagnostics.masking import hide
 from skyctl.errors import SkyctlError
 from skyctl.model.digest import json_digest
 from skyctl.model.tree import Blobs, Entry, Tree, blobs_in
@@ -110,7 +111,7 @@ class Unsealed:
         self._sealed = sealed
         self._box = box
         found, paths = json.loads(box.decrypt(b64decode(sealed.values)))
-        self.secrets: dict[str, str] = found
+        self.secrets: dict[str, str] = {place: hide(value) for place, value in found.items()}
         self.paths: list[str] = paths
 
     def files(self, path: str) -> Files:

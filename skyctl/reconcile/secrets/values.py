@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from skyctl.diagnostics.masking import hide
 from skyctl.errors import SkyctlError
 from skyctl.model.member import top_of
 from skyctl.model.provider import ProviderError, SecretStore
@@ -51,18 +52,20 @@ def needs_values(content: Content) -> bool:
 
 
 @dataclass(frozen=True)
-class _Supply:
+class _Origin:
     """Where the runs of one resource, and of its members, may get their values."""
 
-    unsealed: "Unsealed | None" = None
+    unsealed: "Unsealed | None" = None  # what was sealed for it, if this machine's key opens that
     fault: str = ""  # set if this machine's values are not meant for it: what to say of one that is not sealed
-    trusts_digests: bool = False  # even so, a secret here counts if it has the accepted digest
-    trusts_mounts: bool = False
-    is_sealed_first: bool = False
-    is_other_checkout: bool = False
+    trusts_digests: bool = False  # despite `fault`, a secret of this machine counts if it has the accepted digest
+    trusts_mounts: bool = False  # despite `fault`, this machine's mounts count, as its submitter is this very user
+    is_sealed_first: bool = False  # sealed values win, as this command only happens to be driving it
+    is_other_checkout: bool = False  # it was applied from another folder, whose files win over this one's
 
 
 class Secrets:
+    """A value comes from this machine, or from what a submitter has sealed in state. `_Origin` says which wins."""
+
     def __init__(
         self,
         project: Project,
@@ -77,12 +80,12 @@ class Secrets:
         self.inline: dict[str, Mapping[str, str]] = {}  # by address
         self._unplanned: dict[str, Mapping[str, str]] | None = None  # the same, read from the manifests
         self._answers_for: Container[str] | None = None
-        self._supply_at = lru_cache(maxsize=4096)(self._find_supply)
+        self._origin_at = lru_cache(maxsize=4096)(self._find_origin)
 
     def limit_to(self, addresses: Container[str]) -> None:
         """What this command answers for. It may drive other work too, but its own values are not meant for that."""
         self._answers_for = addresses
-        self._supply_at.cache_clear()
+        self._origin_at.cache_clear()
 
     def values(self, address: str, content: Content) -> tuple[dict[str, str], list[str]]:
         """The values that can be read on this machine, and a phrase for each that cannot."""
@@ -123,15 +126,15 @@ class Secrets:
         """The values that a run is to get, and a phrase for each thing that it lacks."""
         content, found, missing = accepted.content, {}, []
         if needs_values(content):
-            capacity = self._capacity(address)
+            origin = self._origin(address)
             for name in _sources(content):
                 try:
-                    found[name] = self._secret_for_run(address, accepted, name, capacity, salt)
+                    found[name] = self._secret_for_run(address, accepted, name, origin, salt)
                 except LookupError as why:
                     missing.append(f"the secret {name} ({why.args[0]})")
             for path in content.private_mounts.values():
-                if not (self._sealed_mount(path, capacity) or self._may_read(path, capacity)):
-                    missing.append(_unreadable(path, capacity.fault))
+                if not (self._sealed_mount(path, origin) or self._may_read(path, origin)):
+                    missing.append(_unreadable(path, origin.fault))
         if self._stores and '"file_mounts": {' in content.spec and not address.startswith("volume/"):
             stores = {mount.store or "s3" for mount in content.task.bucket_mounts.values()}
             missing += filter(None, (self._stores().lacking(store) for store in sorted(stores)))
@@ -139,11 +142,11 @@ class Secrets:
 
     def files_for_run(self, address: str, path: str) -> "Files":
         """Those of a private mount."""
-        capacity = self._capacity(address)
-        if unsealed := self._sealed_mount(path, capacity):
+        origin = self._origin(address)
+        if unsealed := self._sealed_mount(path, origin):
             return unsealed.files(path)
-        if not self._may_read(path, capacity):
-            raise SkyctlError(f"it lacks {_unreadable(path, capacity.fault)}")
+        if not self._may_read(path, origin):
+            raise SkyctlError(f"it lacks {_unreadable(path, origin.fault)}")
         return self._own_files(path)
 
     def value_at(self, source: SecretSource) -> str:
@@ -151,25 +154,25 @@ class Secrets:
         try:
             return self._read("", source)
         except LookupError:
-            if (unsealed := self._capacity(WHOLE).unsealed) and _place("", source) in unsealed.secrets:
+            if (unsealed := self._origin(WHOLE).unsealed) and _place("", source) in unsealed.secrets:
                 return unsealed.secrets[_place("", source)]
             raise
 
-    def _secret_for_run(self, address: str, accepted: Accepted, name: str, capacity: _Supply, salt: str) -> str:
+    def _secret_for_run(self, address: str, accepted: Accepted, name: str, origin: _Origin, salt: str) -> str:
         content, source = accepted.content, _sources(accepted.content)[name]
         place = _place(name, source, name in content.inline_secrets)
-        sealed = capacity.unsealed.secrets.get(place) if capacity.unsealed else None
+        sealed = origin.unsealed.secrets.get(place) if origin.unsealed else None
         if sealed is not None and not _is_applied(accepted, name, sealed, salt):
             sealed = None
-        if capacity.fault and not (source and source.stored):  # a provider's store is the same for everyone
+        if origin.fault and not (source and source.stored):  # a provider's store is the same for everyone
             if sealed is not None:
                 return sealed
             with suppress(LookupError):  # its digest proves a value here to be the submitter's
-                own = self._own(address, content, name, source) if capacity.trusts_digests else None
+                own = self._own(address, content, name, source) if origin.trusts_digests else None
                 if own is not None and salted_digest(salt, own) == accepted.secret_digests.get(name):
                     return own
-            raise LookupError(capacity.fault)
-        if sealed is not None and capacity.is_sealed_first and not (source and source.stored):
+            raise LookupError(origin.fault)
+        if sealed is not None and origin.is_sealed_first and not (source and source.stored):
             return sealed
         try:
             if _is_applied(accepted, name, own := self._own(address, content, name, source), salt):
@@ -180,16 +183,16 @@ class Secrets:
                 raise
             return sealed
 
-    def _sealed_mount(self, path: str, capacity: _Supply) -> "Unsealed | None":
+    def _sealed_mount(self, path: str, origin: _Origin) -> "Unsealed | None":
         """Where to take a mount from, unless that is this machine."""
-        if capacity.unsealed is None or path not in capacity.unsealed.paths:
+        if origin.unsealed is None or path not in origin.unsealed.paths:
             return None
         is_in_checkout = not path.startswith(("~", "/"))
-        is_first = capacity.is_sealed_first or (is_in_checkout and capacity.is_other_checkout)
-        return capacity.unsealed if is_first or not self._may_read(path, capacity) else None
+        is_first = origin.is_sealed_first or (is_in_checkout and origin.is_other_checkout)
+        return origin.unsealed if is_first or not self._may_read(path, origin) else None
 
-    def _may_read(self, path: str, capacity: _Supply) -> bool:
-        return (not capacity.fault or capacity.trusts_mounts) and self._can_read(path)
+    def _may_read(self, path: str, origin: _Origin) -> bool:
+        return (not origin.fault or origin.trusts_mounts) and self._can_read(path)
 
     def _can_read(self, path: str) -> bool:
         return os.access(local_path(self._project.root, path), os.R_OK)
@@ -202,11 +205,11 @@ class Secrets:
         files = LocalFiles([key_file()])
         return Files(files.trees[files.take(local_path(self._project.root, path))], files)
 
-    def _capacity(self, address: str) -> _Supply:
+    def _origin(self, address: str) -> _Origin:
         store = self._state()
-        return self._supply_at(store, top_of(address), store.revision()) if store else _Supply()
+        return self._origin_at(store, top_of(address), store.revision()) if store else _Origin()
 
-    def _find_supply(self, store: "Store", address: str, _revision: int) -> _Supply:
+    def _find_origin(self, store: "Store", address: str, _revision: int) -> _Origin:
         from skyctl.reconcile.secrets.sealing import unseal
         from skyctl.state.lease import actor, user_of
 
@@ -217,14 +220,14 @@ class Secrets:
             trouble = "it is not sealed for this driver" if sealed and not unsealed else "state holds no copy of it"
             fault = f"{trouble}; {who or 'its submitter'} can hand it over with `skyctl retry {address}`"
             is_old = not (sealed or accepted.submitter)  # accepted by a version that sealed nothing
-            return _Supply(unsealed, fault, is_old, is_old and who == actor())
+            return _Origin(unsealed, fault, is_old, is_old and who == actor())
         is_current = bool(accepted and sealed and sealed.task_id == accepted.task_id)
         is_bystander = self._answers_for is not None and address not in self._answers_for
         if is_bystander and accepted and user_of(accepted.submitter) not in ("", user_of(actor())):
             fault = "the driver is another person's command; `skyctl apply` or `skyctl watch` can provide it"
-            return _Supply(unsealed, fault, trusts_digests=True)
+            return _Origin(unsealed, fault, trusts_digests=True)
         is_elsewhere = sealed is not None and sealed.root != str(self._project.root)
-        return _Supply(
+        return _Origin(
             unsealed, is_sealed_first=is_current and is_bystander, is_other_checkout=is_current and is_elsewhere
         )
 
@@ -236,13 +239,13 @@ class Secrets:
             variable = (source and source.env) or name
             if variable not in os.environ:
                 raise LookupError(f"${variable} is not set")
-            return os.environ[variable]
+            return hide(os.environ[variable])
         if source.stored:
             provider, reference = source.stored
             if not isinstance(store := self._provider(provider), SecretStore):
                 raise LookupError(f"the provider `{provider}` is not set up")
             try:
-                return store.secret(reference)
+                return hide(store.secret(reference))
             except ProviderError as error:
                 raise LookupError(error.cause) from None
         if source.file is None:
@@ -255,7 +258,7 @@ class Secrets:
         if b"\0" in data or len(data) > _LONGEST:
             raise LookupError(f"{source.file} is binary, or too long for a variable")
         # The line end that an editor or `echo` adds is no part of a token.
-        return os.fsdecode(data.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\n").removesuffix(b"\r"))
+        return hide(os.fsdecode(data.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\n").removesuffix(b"\r")))
 
     def _inline(self, address: str, name: str) -> str:
         if address not in self.inline and self._unplanned is None:
@@ -268,7 +271,7 @@ class Secrets:
             self._unplanned = {key: item.inline_secrets for key, item in declared.items()}
         if name not in (values := self.inline.get(address, (self._unplanned or {}).get(address, {}))):
             raise LookupError("it was written in a manifest that no longer gives it")
-        return values[name]
+        return hide(values[name])
 
 
 def _is_applied(accepted: Accepted, name: str, value: str, salt: str) -> bool:

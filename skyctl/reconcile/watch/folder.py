@@ -9,6 +9,7 @@ from pathlib import Path
 
 from watchfiles import Change, watch
 
+from skyctl.diagnostics.tracebacks import report_unexpected
 from skyctl.home import skyctl_home
 from skyctl.model.words import listed
 from skyctl.reconcile.files.git.commits import source_of
@@ -76,7 +77,8 @@ class Folder:
                     self._heard.set()
         except Exception as error:
             self._is_deaf = True
-            warn(f"changes to {self._root} cannot be heard, so it is read at each --interval: {error}")
+            why = error if isinstance(error, OSError) else report_unexpected(error)
+            warn(f"changes to {self._root} cannot be heard, so it is read at each --interval: {why}")
         listening.set()
 
     def _matters(self, path: str) -> bool:

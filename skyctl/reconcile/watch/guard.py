@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from skyctl.diagnostics.tracebacks import report_unexpected
 from skyctl.errors import SkyctlError
 from skyctl.state.database import StateUnreachable
 from skyctl.state.lease import LeaseLost
@@ -28,7 +29,7 @@ class Guard:
         except PASSING:
             pass
         except Exception as error:
-            why = error.in_full if isinstance(error, SkyctlError) else repr(error)
+            why = error.in_full if isinstance(error, SkyctlError) else report_unexpected(error)
             if why != self._told and not self._over.is_set():  # by then its state may have been closed
                 self._warn(f"{self._work} failed, and will be tried again: {why}")
             self._told = why

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from skyctl.diagnostics.tracebacks import report_unexpected
 from skyctl.errors import SkyctlError
 from skyctl.model.change import Action
 from skyctl.model.resource import Content
@@ -197,7 +198,9 @@ class Syncer:
         self._record(settle)
 
     def _refuse(self, error: Exception, source: Source | None) -> None:
-        text = error.in_full if isinstance(error, SkyctlError) else f"skyctl could not plan it: {error!r}"
+        text = (
+            error.in_full if isinstance(error, SkyctlError) else f"skyctl could not plan it: {report_unexpected(error)}"
+        )
         self._record(lambda sync: replace(sync, error=text[:_LONGEST_ERROR], refused=source))
 
     def _record(self, change: Callable[[Sync], Sync]) -> None:

@@ -1,6 +1,7 @@
 import hashlib
 import hmac
 import json
+import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -185,7 +186,8 @@ def test_a_failure_is_retried_with_backoff_and_a_redirect_is_not_followed(bench)
     bench.happen("job/a FAILED")
     for count, wait in enumerate((5, 10, 20), 1):
         bench.until(lambda count=count: len(bench.log) == count)
-        assert bench.log[-1].endswith(f"redirects are not followed. Trying again in {wait} s")
+        said = re.search(r"redirects are not followed\. Trying again in (\d+) s$", bench.log[-1])
+        assert 0.75 * wait <= int(said[1]) <= wait
         bench.notifier.deliver()
         bench.now += wait
     del bench.server.answers["a"]

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import threading
 from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -132,10 +133,12 @@ def test_no_failure_ends_a_thread_or_goes_untold(session, watch, monkeypatch):
     monkeypatch.setattr(daemon.Notifier, "deliver", fail)
     watch.syncer.run(three_passes())
     daemon._do_chores(session, SimpleNamespace(warn=watch.warnings.append), three_passes())
-    assert watch.warnings == [
-        f"{work} failed, and will be tried again: ValueError('odd')"
+    told = [warning.removesuffix(")").split(" (traceback in ") for warning in watch.warnings]
+    assert [what for what, _ in told] == [
+        f"{work} failed, and will be tried again: unexpected ValueError: odd"
         for work in ("syncing", "notifying", "trimming state")
     ]
+    assert all("in fail" in Path(file).read_text() for _, file in told)
 
 
 def test_it_starts_though_the_latest_commit_has_broken_providers(project):

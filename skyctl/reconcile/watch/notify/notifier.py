@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from skyctl.backoff import Backoff
+from skyctl.diagnostics.tracebacks import report_unexpected
 from skyctl.reconcile.secrets.values import salted_digest
 from skyctl.reconcile.session import Session
 from skyctl.reconcile.watch.notify.body import body_of
@@ -14,7 +16,7 @@ from skyctl.state.writer import Writer
 
 _NOTE = "notified"
 _PAUSE = 5  # between two requests to one webhook, which gathers a burst into the second
-_LONGEST_PAUSE = 300
+_RETRY = Backoff(_PAUSE, 300)
 _GIVE_UP_AFTER = 24 * 3600  # or a body that it will never take would hold back all that follow
 _RECENT = 10  # a new webhook hears of what came since the last call, as its own revision may have caused that
 _BRIEF_WAIT = 0.5  # most answers come in this time, and are recorded at once
@@ -102,7 +104,7 @@ class Notifier:
 
                 batch.error = post(hook, batch.body, self._session.secrets)
             except Exception as error:  # its text may hold the URL
-                batch.error = f"the request failed ({type(error).__name__})"
+                batch.error = f"the request failed: {report_unexpected(error, with_message=False)}"
 
         batch.request = threading.Thread(target=send, name="notify", daemon=True)
         batch.request.start()
@@ -113,7 +115,7 @@ class Notifier:
         if batch.request is None or batch.request.is_alive():
             return False
         batch.request = None
-        pause = min(_PAUSE * 2**batch.failures, _LONGEST_PAUSE) if batch.error else _PAUSE
+        pause = round(_RETRY.delay(batch.failures + 1, key)) if batch.error else _PAUSE
         self._not_before[key] = now + pause
         if not batch.error:
             if batch.failures:
