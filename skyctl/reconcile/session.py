@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from skyctl.errors import SkyctlError
+from skyctl.errors import NotFound, SkyctlError
 from skyctl.model.world import World
 from skyctl.reconcile.secrets.values import Secrets
 from skyctl.spec.settings.project import Project
@@ -73,7 +73,7 @@ class Session:
 
     def existing_store(self) -> "Store":
         if (store := self.store()) is None:
-            raise SkyctlError(f"there is no state at {self.project.state_location}", "Run `skyctl apply` first.")
+            raise NotFound(f"there is no state at {self.project.state_location}", "Run `skyctl apply` first.")
         return store
 
     def world(self) -> World:
