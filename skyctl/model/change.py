@@ -8,8 +8,17 @@ from typing import Any
 from skyctl.model.capacity import Choice
 from skyctl.model.digest import json_digest
 from skyctl.model.resource import Accepted
+from skyctl.responses.common import FORMAT_VERSION
+from skyctl.responses.plan import (
+    ChangeInfo,
+    ChoiceInfo,
+    PlacementInfo,
+    PlanCostInfo,
+    PlanResponse,
+    PortsInfo,
+    TotalInfo,
+)
 
-FORMAT_VERSION = 1
 HOURS_IN_A_MONTH = 730
 
 
@@ -41,6 +50,26 @@ class Placement:
     others: tuple["Placement", ...] = ()  # its units of another type or in another place
     gateway: Choice | None = None  # if that is rented
 
+    def to_json(self) -> PlacementInfo:
+        return {
+            "choice": _choice_json(self.choice),
+            "count": self.count,
+            "runners_up": [_choice_json(choice) for choice in self.runners_up],
+            "nodes": self.nodes,
+            "others": [other.to_json() for other in self.others],
+            "gateway": _choice_json(self.gateway) if self.gateway else None,
+        }
+
+
+def _choice_json(choice: Choice) -> ChoiceInfo:
+    return {
+        "infra": choice.infra,
+        "instance_type": choice.instance_type,
+        "is_spot": choice.is_spot,
+        "hardware": choice.hardware,
+        "hourly_cost": choice.hourly_cost,
+    }
+
 
 @dataclass(frozen=True, slots=True)
 class Exposure:
@@ -50,6 +79,9 @@ class Exposure:
     ports: str  # empty for an endpoint whose port is chosen when it starts
     role: str  # `task`, or a Service's `endpoint` or `replica`
     reached_by: tuple[str, ...]
+
+    def to_json(self) -> PortsInfo:
+        return {"provider": self.provider, "ports": self.ports, "role": self.role, "reached_by": list(self.reached_by)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +94,7 @@ class Total:
     def monthly(self) -> float | None:
         return None if self.standing is None else round(self.standing * HOURS_IN_A_MONTH, 2)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> TotalInfo:
         return {"hourly": self.hourly, "monthly": self.monthly, "unpriced": self.unpriced}
 
 
@@ -73,6 +105,9 @@ class Cost:
     before: Total
     after: Total
     origins: tuple[str, ...] = ()  # of the prices
+
+    def to_json(self) -> PlanCostInfo:
+        return {"before": self.before.to_json(), "after": self.after.to_json(), "origins": list(self.origins)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +130,7 @@ class Change:
         """Whether it begins a generation, which gets its task id only when it is accepted."""
         return not (self.after.task_id or self.after.deleting)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> ChangeInfo:
         return {
             "address": self.address,
             "action": self.action.value,
@@ -104,8 +139,8 @@ class Change:
             "loses_data": self.loses_data,
             "diff": [{"path": item.path, "before": item.before, "after": item.after} for item in self.diff],
             "hourly_cost": {"before": self.cost_before, "after": self.cost_after},
-            "placement": self.placement and asdict(self.placement),
-            "ports": [asdict(item) for item in self.ports],
+            "placement": self.placement.to_json() if self.placement else None,
+            "ports": [item.to_json() for item in self.ports],
             "moved_from": self.moved_from,
         }
 
@@ -130,16 +165,11 @@ class Plan:
     def digest(self) -> str:
         return hashlib.sha256(" ".join(sorted(change.fingerprint for change in self.changes)).encode()).hexdigest()
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> PlanResponse:
         return {
             "format_version": FORMAT_VERSION,
             "digest": self.digest,
             "warnings": list(self.warnings),
-            "cost": self.cost
-            and {
-                "before": self.cost.before.to_json(),
-                "after": self.cost.after.to_json(),
-                "origins": self.cost.origins,
-            },
+            "cost": self.cost.to_json() if self.cost else None,
             "changes": [change.to_json() for change in self.changes],
         }

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
 
-from skyctl.errors import SkyctlError
+from skyctl.errors import NotFound, SkyctlError
 from skyctl.model.change import Action, Change
 from skyctl.model.member import top_of
 from skyctl.model.observed import View
@@ -141,7 +141,7 @@ class _Planner:
         if address in self.identities:
             return self.identities[address]
         if address not in self.world.resources:  # a one-off's `depends_on` is not checked when it is loaded
-            raise SkyctlError(f"there is no {address} in state", "Apply it first.")
+            raise NotFound(f"there is no {address} in state", "Apply it first.")
         return self.world.resources[address].accepted.identity
 
     def _compare(self, address: str, old: Resource) -> Comparison:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from skyctl.errors import SkyctlError, did_you_mean
+from skyctl.errors import NotFound, SkyctlError, did_you_mean
 from skyctl.model.resource import Resource
 from skyctl.model.world import World
 from skyctl.reconcile.request.request import Request
@@ -25,7 +25,7 @@ def resolve_address(text: str, known: Collection[str], where: str) -> str:
     if named:
         raise SkyctlError(f"`{text}` could be {' or '.join(named)}", "Give the whole address.")
     fix = did_you_mean(text if slash else f"job/{text}", known)
-    raise SkyctlError(f"there is no {text} {where}", fix or "`skyctl status` lists what has been applied.")
+    raise NotFound(f"there is no {text} {where}", fix or "`skyctl status` lists what has been applied.")
 
 
 def resolved(request: Request, world: World, one_off: bool) -> Request:
