@@ -68,20 +68,8 @@ def test_an_explicit_name_that_is_in_use_takes_replace(project):
     run = ("run", "exp.yaml", "--yes", "--name", "mine", "--env")
     project.run(*run, "LR=1")
     assert "--replace" in project.run(*run, "LR=2", code=1).stderr
-    assert "no job/other in the file" in project.run(*run, "LR=2", "--replace", "job/other", code=1).stderr
-    project.run(*run, "LR=3", "--replace", "job/mine")
+    project.run(*run, "LR=3", "--replace")
     assert (project.lines("ran"), statuses(project)) == (["1", "3"], {"job/mine": "SUCCEEDED"})
-
-
-def test_only_the_one_offs_that_replace_names_are_replaced(project):
-    tasks = "".join(f"---\nname: {name}\nrun: echo {name} >> @OUT@/ran\n" for name in "ab")
-    project.write("steps.yaml", f"name: steps\n{tasks}")
-    run = ("run", "steps.yaml", "--yes")
-    project.run(*run)
-    first, second = statuses(project)
-    assert f"this would change {second}" in project.run(*run, "--replace", first, code=1).stderr
-    project.run(*run, "--replace", "steps")
-    assert (project.lines("ran"), list(statuses(project))) == (["a", "b", "a", "b"], [first, second])
 
 
 @pytest.mark.parametrize("execution", ["serial", "parallel"])

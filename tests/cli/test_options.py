@@ -31,8 +31,11 @@ def options():
 
 def test_a_flag_has_one_spelling(options):
     spellings = defaultdict(set)
-    for flag, option in (pair for each in options.values() for pair in each.items()):
-        spellings[flag].add((frozenset(option.opts), option.metavar))
+    for command, each in options.items():
+        for flag, option in each.items():
+            # `run --replace` takes no address, since the file or --name has already given it.
+            if (command, flag) != ("run", "--replace"):
+                spellings[flag].add((frozenset(option.opts), option.metavar))
     assert {flag for flag, ways in spellings.items() if len(ways) > 1} == set()
     assert [flag for flag, ways in spellings.items() if "-o" in next(iter(ways))[0]] == ["--output"]
 

@@ -192,9 +192,7 @@ def run(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A SkyPilot file, or a manifest.")],
     name: Annotated[str | None, typer.Option(metavar="NAME", help="Its name, instead of the file's.")] = None,
-    replace: Annotated[
-        list[str] | None, typer.Option(metavar="ADDRESS", help="Replace this earlier one-off, and keep its name.")
-    ] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace the one-off that has its name.")] = False,
     env: Envs = None,
     gpus: Annotated[str | None, typer.Option(metavar="TYPE[:N]", help="Accelerators, instead of the file's.")] = None,
     infra: Annotated[str | None, typer.Option(metavar="PLACE", help="Where to run, instead of the file's.")] = None,
@@ -214,7 +212,7 @@ def run(
     with open_session(context) as session:
         applying.apply(
             session,
-            lambda: applying.propose_file(session, file, overrides, inputs, replace or ()),
+            lambda: applying.propose_file(session, file, overrides, inputs, replace),
             style,
             yes=yes,
             detach=detach,

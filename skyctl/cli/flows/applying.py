@@ -3,7 +3,7 @@
 import os
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,10 +17,9 @@ from skyctl.model.member import top_of
 from skyctl.model.words import listed
 from skyctl.reconcile.observe import warnings
 from skyctl.reconcile.plan.planning import Proposal, propose
-from skyctl.reconcile.request.addresses import resolve_address
 from skyctl.reconcile.request.one_offs import check_only_adds, with_free_names, with_given_secrets
 from skyctl.reconcile.request.request import Request
-from skyctl.reconcile.request.targets import pipelines_in, selected
+from skyctl.reconcile.request.targets import selected
 from skyctl.reconcile.session import Session
 from skyctl.spec.loading.loader import Revision, check_envs_are_used, load_file, load_revision
 from skyctl.spec.loading.variables import AcceptedSpecs, Inputs
@@ -38,7 +37,7 @@ def propose_project(session: Session, request: Request, inputs: Inputs, refresh:
 
 
 def propose_file(
-    session: Session, file: Path, overrides: dict[str, object], inputs: Inputs, replaces: Sequence[str] = ()
+    session: Session, file: Path, overrides: dict[str, object], inputs: Inputs, replaces: bool = False
 ) -> Proposal:
     world, is_explicit = session.world(), "name" in overrides
     avoided: set[str] = set()
@@ -51,26 +50,13 @@ def propose_file(
         return revision if replaces else with_free_names(revision, world, is_explicit, avoided)
 
     proposal = propose(session, Request(), load, one_off=True, world=world)
-    if replaces:
-        _check_replaces_only(proposal, replaces)
-    else:
+    if not replaces:
         # Another state, such as that of a colleague's clone, may have units of that name on the same provider.
         avoided.update(top_of(unit.marks.address) for unit in proposal.orphans)
         if not is_explicit and avoided & proposal.request.desired.keys():
             proposal = propose(session, Request(), load, one_off=True, world=world)
         check_only_adds(proposal.plan)
     return proposal
-
-
-def _check_replaces_only(proposal: Proposal, names: Sequence[str]) -> None:
-    """Refuses a plan that changes an earlier one-off which `--replace` did not name."""
-    desired = proposal.request.desired
-    pipelines = pipelines_in(desired, proposal.world)
-    known = {*desired, *(whole for whole, jobs in pipelines.items() if desired.keys() & jobs)}
-    wholes = (resolve_address(name, known, "in the file") for name in names)
-    named = {address for whole in wholes for address in pipelines.get(whole, [whole])}
-    others = tuple(change for change in proposal.plan.changes if change.address not in named)
-    check_only_adds(replace(proposal.plan, changes=others))
 
 
 def apply(
