@@ -10,7 +10,7 @@ from pathlib import Path
 
 from skyctl import __version__
 from skyctl.errors import PLAN_AGAIN, SkyctlError
-from skyctl.model.change import FORMAT_VERSION, Action
+from skyctl.model.change import Action
 from skyctl.model.codec import decode, encode
 from skyctl.model.tree import Layered, blobs_of
 from skyctl.reconcile.files.own_files import PLAN_MEMBER
@@ -20,6 +20,7 @@ from skyctl.reconcile.request.request import Request
 from skyctl.reconcile.session import Session
 from skyctl.spec.limits import MIB
 
+FORMAT_VERSION = 1  # of the saved file, which may change apart from the JSON that commands print
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, NotImplementedError, RuntimeError)
 
 
