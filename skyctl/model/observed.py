@@ -5,7 +5,7 @@ from enum import IntEnum, StrEnum
 
 from skyctl.model.capacity import Market, Offer
 from skyctl.model.traffic import Traffic
-from skyctl.model.unit import Unit
+from skyctl.model.unit import AnyUnit, Node, Unit
 
 # `NodeReport.halted` of a Cluster's node that has its disk but none of its processes, as after a reboot.
 INTERRUPTED = "interrupted"
@@ -58,11 +58,27 @@ class NodeReport:
 
 
 @dataclass(frozen=True, slots=True)
+class Details:
+    """What a sweep can tell of a unit, beyond the record that is stored with it."""
+
+    note: str = ""  # for the resource's status, such as why a node is late
+    endpoints: tuple[str, ...] = ()  # where its ports can be reached
+    reached_by: tuple[str, ...] = ()  # who can reach those ports, in words
+    halted_at: float = 0  # when it stopped costing, if it has
+    traffic: Traffic | None = None  # through an `EndpointUnit`
+
+
+@dataclass(frozen=True, slots=True)
 class Present:
-    unit: Unit  # as the provider has it
+    unit: AnyUnit  # the record as the provider has it
     reports: tuple[NodeReport | None, ...] = ()  # None for a node that is gone, disk and all
     loss: str = ""  # from `Sweep.losses`
     can_stop: bool = True  # its provider can stop it, and start it again
+    details: Details = Details()
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return self.unit.nodes if isinstance(self.unit, Unit) else ()
 
     @property
     def is_interrupted(self) -> bool:
@@ -83,7 +99,7 @@ class Present:
 
     @property
     def traffic(self) -> Traffic | None:
-        return self.unit.traffic or next((report.traffic for report in self.reports if report), None)
+        return self.details.traffic or next((report.traffic for report in self.reports if report), None)
 
     @property
     def halted(self) -> str:
@@ -112,7 +128,7 @@ class Sweep:
     """Every unit in a provider's scopes, whoever made it, and what room is left."""
 
     scopes: frozenset[str]
-    units: tuple[Unit, ...]
+    units: tuple[AnyUnit, ...]
     offers: tuple[Offer, ...]
     unreachable: dict[str, str] = field(default_factory=dict)  # why, by place
     grace: dict[str, float] = field(default_factory=dict)  # by unit id, where its hosts may be given up on
@@ -121,6 +137,7 @@ class Sweep:
     # By unit id: how the provider took nodes that were at work, or never gave them. Recovery from that is unlimited.
     losses: dict[str, str] = field(default_factory=dict)
     may_move: frozenset[str] = frozenset()  # of the units in `grace`, those whose Jobs the settings ask to move
+    details: dict[str, Details] = field(default_factory=dict)  # by unit id
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,9 +145,9 @@ class Observation:
     """One provider's part of the world, matched to state."""
 
     views: dict[str, View] = field(default_factory=dict)  # by unit id
-    orphans: tuple[Unit, ...] = ()  # marked as this workspace's, but not in its state
+    orphans: tuple[AnyUnit, ...] = ()  # marked as this workspace's, but not in its state
     offers: tuple[Offer, ...] = ()
     unreachable: dict[str, str] = field(default_factory=dict)  # why, by place
     market: Market | None = None
     warnings: tuple[str, ...] = ()
-    taken: tuple[Unit, ...] = ()  # in this state, but in the custody of another
+    taken: tuple[AnyUnit, ...] = ()  # in this state, but in the custody of another

@@ -1,14 +1,14 @@
 """What a provider must do, and may do. skyctl/testing/contract.py tests `Provider` and `Stoppable`."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import ClassVar, NamedTuple, Protocol, runtime_checkable
+from typing import ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from pydantic import BaseModel
 
 from skyctl.errors import SkyctlError
 from skyctl.model.observed import Sweep
 from skyctl.model.traffic import Routes
-from skyctl.model.unit import Node, Unit
+from skyctl.model.unit import AnyUnit, EndpointUnit, Node, Unit
 
 
 class ProviderError(SkyctlError):
@@ -76,8 +76,15 @@ class Runner(Protocol):
         """A connection to a port on the host's loopback."""
 
 
-class Provider(Protocol):
-    """Made as `Provider(settings, project_root)`. It may also have an `operator`: see node/operator.py."""
+_Given = TypeVar("_Given", bound=AnyUnit, contravariant=True)
+
+
+class ProviderOf(Protocol[_Given]):
+    """Made as `Provider(settings, project_root)`. It may also have an `operator`: see node/operator.py.
+
+    A provider is given only the types of unit that it supports: `Unit`, `VolumeUnit` if its offers say `has_volumes`,
+    and `EndpointUnit` if it is an `IngressProvider`.
+    """
 
     Settings: ClassVar[type[BaseModel]]
     # The keys of `resources` that it acts on, beside those that placement does; a task's `config.…` paths; and a
@@ -86,19 +93,22 @@ class Provider(Protocol):
     # Whether nodes share a machine with others, so that nothing may be mounted outside a node's home.
     shares_hosts: ClassVar[bool]
 
-    def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
+    def sweep(self, recorded: Collection[_Given] = ()) -> Sweep:
         """Its units and offers. A scope that it names is listed whole. `recorded` may lead to more. Changes nothing."""
 
-    def create(self, unit: Unit) -> None:
+    def create(self, unit: _Given) -> None:
         """Safe to repeat: one id makes one unit."""
 
-    def delete(self, unit: Unit) -> None:
+    def delete(self, unit: _Given) -> None:
         """Ends all that runs on it. Safe to repeat. Leaves alone a unit that has other marks."""
 
     def runner(self, node: Node) -> Runner: ...
 
     def check(self) -> Iterator[Check]:
         """What works, and how to fix what does not."""
+
+
+Provider = ProviderOf[AnyUnit]
 
 
 @runtime_checkable
@@ -123,15 +133,15 @@ class Repairable(Protocol):
 class Markable(Protocol):
     """A provider that can change whose custody a unit is in. Without that, two states that know it both drive it."""
 
-    def mark(self, unit: Unit) -> None:
+    def mark(self, unit: AnyUnit) -> None:
         """Writes `unit.marks` over equal ones, and changes nothing else. Does nothing to a unit that is gone."""
 
 
 @runtime_checkable
 class IngressProvider(Protocol):
-    """A provider with endpoints of its own: units that `serve` a port. A sweep gives their `traffic`."""
+    """A provider with load balancers of its own, which are `EndpointUnit`s. A sweep's `Details` give their traffic."""
 
-    def route(self, unit: Unit, routes: Routes, secrets: Mapping[str, str]) -> None:
+    def route(self, unit: EndpointUnit, routes: Routes, secrets: Mapping[str, str]) -> None:
         """Safe to repeat. `secrets` are for the probes."""
 
 

@@ -1,13 +1,24 @@
-"""A unit is a gang of nodes on one provider. A run is one attempt of a bundle on a unit."""
+"""The records of what skyctl has made on providers, and of what runs there.
 
-from dataclasses import dataclass, field
+A *unit* is one thing that a provider creates and deletes for a resource. There are four types: `Unit` (a gang of
+nodes), `VolumeUnit`, `BucketUnit` and `EndpointUnit`. A unit's record is committed to state before the create, and the
+provider stores a copy with the thing itself, which a sweep reads back. What only a sweep can tell is in
+`observed.Details`.
+
+A *run* is one attempt of a bundle on the nodes of a `Unit`.
+"""
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic_core import from_json
 
 from skyctl.model.capacity import Capacity, count_gpus, without_zone
+from skyctl.model.codec import decode
 from skyctl.model.member import Role
 from skyctl.model.resource import Status
-from skyctl.model.traffic import Traffic
 
 BUCKETS = "buckets"  # the built-in provider of their units
 PORT_IN_USE = 98  # the exit code of a setup that found the run's port taken
@@ -107,39 +118,54 @@ class Phase(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Unit:
+class BaseUnit:
+    """What every type of unit records."""
+
     id: str
-    address: str
+    address: str  # of the resource that has it
     provider: str
     infra: str
-    scopes: tuple[str, ...]  # for each node, whose machine, cluster or account it is in
+    scopes: tuple[str, ...]  # the machine, cluster or account that it is in; a `Unit` has one for each node
     marks: Marks
-    shares: tuple[Capacity, ...]  # what each node holds back from others
-    room: tuple[Capacity, ...]  # what the Jobs on each node may share
-    generation: int
-    hardware: int
+    _: KW_ONLY
+    generation: int  # of its resource, when it was made
+    hardware: int  # the version of its resource's hardware that it has
     created_at: float
     phase: Phase = Phase.CREATING
-    nodes: tuple[Node, ...] = ()
     hourly_cost: float | None = None
-    used: bool = False  # by a run
-    is_taken: bool = False  # it was last seen in another state's custody, so this one never replaces it
-    disks: tuple[str, ...] = ()  # as its nodes last named them, if they can come back with empty ones
-    has_buckets: bool = False  # a run there was given one, so its disk may hold unsent data
-    has_expiring_keys: bool = False  # its nodes have bucket credentials that a driver must renew
+    is_taken: bool = False  # it was last seen in another state's custody, so this state never replaces it
+
+    @property
+    def is_buried(self) -> bool:
+        """Whether its resource has moved on, so that the record is kept only to delete it if it is seen again."""
+        return self.phase in (Phase.ABANDONED, Phase.GONE)
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.is_buried or self.phase in (Phase.DELETING, Phase.DELETED)
+
+
+@dataclass(frozen=True, slots=True)
+class Unit(BaseUnit):
+    """A gang of nodes on one provider."""
+
+    shares: tuple[Capacity, ...]  # what each node reserves
+    room: tuple[Capacity, ...]  # what the Jobs on each node may share
+    _: KW_ONLY
+    nodes: tuple[Node, ...] = ()
     image: str = ""
-    volume: VolumeSpec | None = None  # such a unit has no nodes
-    bucket: BucketSpec | None = None  # nor has this
-    endpoints: tuple[str, ...] = ()  # where its ports can be reached
-    reached_by: tuple[str, ...] = ()  # who can reach those, in words, if its provider knows
-    note: str = ""  # in a sweep: what the provider has to say of it
     rental: Rental | None = None
     labels: dict[str, str] = field(default_factory=dict)
-    halted_at: float = 0  # in a sweep: when it stopped costing, if it has
-    shares_host: bool = True  # and so its ports, with other units
-    port: int = 0  # that it holds on such a host, as no other would do
-    serves: int = 0  # the port of a provider's own endpoint; such a unit has no nodes
-    traffic: Traffic | None = None  # in a sweep, for such a unit
+    shares_host: bool = True  # other units are on its hosts, and compete for their ports
+    port: int = 0  # reserved on a shared host, because no other port would do
+    used: bool = False  # a run has been sent to it
+    disks: tuple[str, ...] = ()  # the names that its nodes last gave their disks, if they can come back with empty ones
+    has_buckets: bool = False  # a run there was given a bucket, so its disk may hold unsent data
+    has_expiring_keys: bool = False  # its nodes have bucket credentials that a driver must renew
+    # A step copies these three from the latest `Details`, for `status` and the ledger, which read only state.
+    endpoints: tuple[str, ...] = ()
+    reached_by: tuple[str, ...] = ()
+    halted_at: float = 0
 
     @property
     def gpu_count(self) -> int:
@@ -160,18 +186,48 @@ class Unit:
         return bool(self.rental) or not self.is_gateway
 
     @property
-    def is_buried(self) -> bool:
-        """Whether its resource has moved on, so that it is kept only to be deleted if it is seen again."""
-        return self.phase in (Phase.ABANDONED, Phase.GONE)
-
-    @property
     def is_costing(self) -> bool:
         """As far as state knows. One that cannot be seen may well be."""
         return bool(self.shares) and not self.halted_at and self.phase not in (Phase.STOPPED, Phase.DELETED, Phase.GONE)
 
-    @property
-    def is_leaving(self) -> bool:
-        return self.is_buried or self.phase in (Phase.DELETING, Phase.DELETED)
+
+@dataclass(frozen=True, slots=True)
+class VolumeUnit(BaseUnit):
+    volume: VolumeSpec
+
+
+@dataclass(frozen=True, slots=True)
+class BucketUnit(BaseUnit):
+    bucket: BucketSpec
+
+
+@dataclass(frozen=True, slots=True)
+class EndpointUnit(BaseUnit):
+    """A provider's own load balancer for a Service."""
+
+    serves: int  # the port that it listens on
+    endpoints: tuple[str, ...] = ()  # copied from the latest `Details`
+
+
+AnyUnit = Unit | VolumeUnit | BucketUnit | EndpointUnit
+U = TypeVar("U", bound=AnyUnit)
+
+_TYPE_BY_KEY: dict[str, type[AnyUnit]] = {"volume": VolumeUnit, "bucket": BucketUnit, "serves": EndpointUnit}
+
+
+def decode_unit(text: str | bytes) -> AnyUnit:
+    """Reads a record of any type, which is told by the key that only that type has. Raises ValueError for all else."""
+    record = from_json(text)
+    types = (kind for key, kind in _TYPE_BY_KEY.items() if isinstance(record, dict) and key in record)
+    return decode(next(types, Unit), text)
+
+
+def endpoints_of(unit: AnyUnit) -> tuple[str, ...]:
+    return unit.endpoints if isinstance(unit, Unit | EndpointUnit) else ()
+
+
+def machines_in(units: Iterable[AnyUnit]) -> list[Unit]:
+    return [unit for unit in units if isinstance(unit, Unit)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from skyctl.model.capacity import Shortage
 from skyctl.model.member import top_of
 from skyctl.model.resource import Progress, Resource
-from skyctl.model.unit import Run, Unit
+from skyctl.model.unit import AnyUnit, Run, U, Unit, machines_in
 
 WHOLE = "workspace"  # the address of an event that is about no one resource
 
@@ -33,7 +33,7 @@ class LogEnd:
 class Writes:
     members: dict[str, Resource] = field(default_factory=dict)  # made or amended by their owners
     progress: dict[str, Progress] = field(default_factory=dict)
-    units: dict[str, Unit] = field(default_factory=dict)
+    units: dict[str, AnyUnit] = field(default_factory=dict)
     runs: dict[str, Run] = field(default_factory=dict)
     logs: list[LogEnd] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
@@ -50,7 +50,7 @@ class World:
     def __init__(
         self,
         resources: Iterable[Resource] = (),
-        units: Iterable[Unit] = (),
+        units: Iterable[AnyUnit] = (),
         runs: Iterable[Run] = (),
         serial: int = 0,
         revision: int = 0,
@@ -64,10 +64,10 @@ class World:
         self.resources = {resource.address: resource for resource in resources}
         self.has_services = any(address.startswith("service/") for address in self.resources)
         self.has_buckets = any(address.startswith("bucket/") for address in self.resources)
-        self.units: dict[str, Unit] = {}
-        self.tombstones: dict[str, Unit] = {}
+        self.units: dict[str, AnyUnit] = {}
+        self.tombstones: dict[str, AnyUnit] = {}
         self.runs: dict[str, Run] = {}
-        self._units_of: dict[str, dict[str, Unit]] = defaultdict(dict)
+        self._units_of: dict[str, dict[str, AnyUnit]] = defaultdict(dict)
         self._runs_of: dict[str, dict[str, Run]] = defaultdict(dict)
         self._runs_on: dict[str, dict[str, Run]] = defaultdict(dict)
         self._dependents: dict[str, list[str]] = defaultdict(list)
@@ -103,7 +103,7 @@ class World:
     @property
     def costing_units(self) -> list[Unit]:
         """What the budget counts: also those that cannot be seen, or whose host was given up on."""
-        return [unit for unit in (*self.units.values(), *self.tombstones.values()) if unit.is_costing]
+        return [unit for unit in machines_in((*self.units.values(), *self.tombstones.values())) if unit.is_costing]
 
     def is_suspended(self, resource: Resource) -> bool:
         return bool(self.suspended_at or resource.actions.suspended_at)
@@ -125,7 +125,7 @@ class World:
         """It, and its members however deep."""
         return [address, *(key for member in self._members.get(address, ()) for key in self.family_of(member))]
 
-    def put_unit(self, unit: Unit) -> None:
+    def put_unit(self, unit: AnyUnit) -> None:
         if unit.is_buried:
             self.tombstones[unit.id] = unit
             self.units.pop(unit.id, None)
@@ -140,14 +140,31 @@ class World:
             else:
                 index[run.id] = run
 
-    def units_of(self, address: str) -> list[Unit]:
+    def units_of(self, address: str) -> list[AnyUnit]:
         return list(self._units_of.get(address, {}).values())
 
     def unit_of(self, address: str) -> Unit | None:
-        """Only a Cluster that is being replaced has a second, and then this is the old one."""
-        return min(self.units_of(address), key=lambda unit: unit.hardware, default=None)
+        """Its machines. Only a Cluster that is being replaced has a second unit, and then this is the old one."""
+        return self.find_unit(address, Unit)
 
-    def units_under(self, address: str) -> list[Unit]:
+    def find_unit(self, address: str, kind: type[U]) -> U | None:
+        found = (unit for unit in self.units_of(address) if isinstance(unit, kind))
+        return min(found, key=lambda unit: unit.hardware, default=None)
+
+    def machines_of(self, address: str) -> list[Unit]:
+        return machines_in(self.units_of(address))
+
+    def machines(self, unit_id: str) -> Unit:
+        """For an id that is known to be that of a `Unit` in `units`."""
+        unit = self.units[unit_id]
+        assert isinstance(unit, Unit)
+        return unit
+
+    def unit_under(self, run: Run) -> Unit | None:
+        """The machines that the run is on, unless they are gone."""
+        return self.machines(run.unit) if run.unit in self.units else None
+
+    def units_under(self, address: str) -> list[AnyUnit]:
         """Its own, and those of its members."""
         return [unit for key in self.family_of(address) for unit in self.units_of(key)]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from skyctl.model.capacity import Capacity, Market, Offer, Shortage, count_gpus
 from skyctl.model.observed import Observation
-from skyctl.model.unit import Unit
+from skyctl.model.unit import AnyUnit, Unit
 from skyctl.spec.models.manifest import Task
 from skyctl.spec.models.resources import Candidate
 from skyctl.spec.settings.money import Budget, Price, price_at
@@ -39,7 +39,7 @@ class CapacityRequest:
     is_overhead: bool = False  # it costs nothing on hardware that is owned
 
     @classmethod
-    def of(cls, task: Task, volumes: Sequence[Unit] = ()) -> "CapacityRequest":
+    def of(cls, task: Task, volumes: Sequence[AnyUnit] = ()) -> "CapacityRequest":
         """For a unit of its own, which goes where its Volumes are."""
         return cls(
             task.address,

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint, PackageNotFoundError, distribution, entry_points
+from typing import Any
 
 from pydantic import ValidationError
 
 from skyctl.errors import Problem, Rejected, SkyctlError, did_you_mean
-from skyctl.model.provider import Provider
+from skyctl.model.provider import Provider, ProviderOf
 from skyctl.spec.base import explain
 from skyctl.spec.models.infra import CLOUDS, LOCAL, PROVIDER_GROUP
 from skyctl.spec.settings.project import Project
@@ -67,8 +68,8 @@ class Providers(Mapping[str, Provider]):
 
             self.include(LOCAL, LocalProvider(LocalSettings(), self._root))
 
-    def include(self, name: str, provider: Provider) -> None:
-        """One that is built in, and that no task can name."""
+    def include(self, name: str, provider: ProviderOf[Any]) -> None:
+        """Adds a built-in one that no task can name. Which type of unit it takes is settled by `unit.provider`."""
         if self._loaded.get(name) is not provider:
             self._loaded = self._loaded | {name: provider}
 

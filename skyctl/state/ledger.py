@@ -4,13 +4,13 @@ import json
 import time
 from collections.abc import Iterable
 
-from skyctl.model.unit import Phase, Unit
+from skyctl.model.unit import AnyUnit, Phase, machines_in
 from skyctl.state.sql import Sql
 
 
-def keep(sql: Sql, workspace: str, units: Iterable[Unit]) -> None:
+def keep(sql: Sql, workspace: str, units: Iterable[AnyUnit]) -> None:
     now = time.time()
-    for unit in (unit for unit in units if unit.shares and (unit.rental or unit.hourly_cost is not None)):
+    for unit in (unit for unit in machines_in(units) if unit.rental or unit.hourly_cost is not None):
         ends = [ended for (ended,) in sql("SELECT ended FROM span WHERE unit = :unit", unit=unit.id)]
         if None in ends and not unit.is_costing:
             close(sql, unit.id, min(unit.halted_at or now, now))

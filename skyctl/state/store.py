@@ -12,7 +12,7 @@ from skyctl.model.codec import decode
 from skyctl.model.resource import Accepted, ManualActions, Progress, Resource
 from skyctl.model.spend import Span
 from skyctl.model.sync import Source, Sync
-from skyctl.model.unit import Run, Unit
+from skyctl.model.unit import AnyUnit, Run, decode_unit
 from skyctl.model.world import Event, LogEnd, World
 from skyctl.spec.settings.state_location import StateLocation
 from skyctl.state.blobs import BlobStore
@@ -168,7 +168,7 @@ class Store:
         with self.querying() as sql:
             return {name for (name,) in sql("SELECT DISTINCT workspace FROM resource")}
 
-    def units(self) -> dict[str, Unit]:
+    def units(self) -> dict[str, AnyUnit]:
         """With the tombstones."""
         with self.querying() as sql:
             return {unit.id: unit for unit in map(_unit, sql(_UNITS))}
@@ -240,8 +240,8 @@ def _resource(row: Sequence[Any]) -> Resource:
 
 
 # A rename changes only the address column, so that it cannot clash with the driver's writes to the record.
-def _unit(row: Sequence[Any]) -> Unit:
-    address, unit = row[0], decode(Unit, row[1])
+def _unit(row: Sequence[Any]) -> AnyUnit:
+    address, unit = row[0], decode_unit(row[1])
     return unit if unit.address == address else replace(unit, address=address)
 
 

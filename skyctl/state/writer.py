@@ -14,7 +14,7 @@ from skyctl.model.change import Change, Plan
 from skyctl.model.codec import decode, encode
 from skyctl.model.resource import Accepted, ManualActions, Progress, Resource
 from skyctl.model.sync import Source
-from skyctl.model.unit import Run, Unit
+from skyctl.model.unit import AnyUnit, Run
 from skyctl.model.world import WHOLE, Event, Writes
 from skyctl.spec.settings.state_location import StateLocation
 from skyctl.state import ledger
@@ -183,7 +183,7 @@ class Writer(Store):
     def adopt(
         self,
         resources: Sequence[Resource],
-        units: Sequence[Unit],
+        units: Sequence[AnyUnit],
         runs: Sequence[Run],
         serial: int,
         blobs: Set[str] = frozenset(),
@@ -229,7 +229,7 @@ class Writer(Store):
                 _forget(sql, address)
             sql("UPDATE workspace SET observed_at = :now WHERE name = :own", now=time.time())
 
-    def _put(self, sql: Sql, units: Iterable[Unit], runs: Iterable[Run], may_add: bool = True) -> None:
+    def _put(self, sql: Sql, units: Iterable[AnyUnit], runs: Iterable[Run], may_add: bool = True) -> None:
         units = list(units)
         ledger.keep(sql, self.workspace, units)
         for table, items in (("unit", units), ("run", list(runs))):

@@ -12,7 +12,7 @@ import pytest
 from skyctl.model.capacity import Capacity
 from skyctl.model.observed import Ending, NodeReport, Rank, Stage
 from skyctl.model.provider import Provider, ProviderError, Repairable, Stoppable
-from skyctl.model.unit import Marks, Node, Rental, Unit
+from skyctl.model.unit import Marks, Node, Rental, Unit, machines_in
 from skyctl.node.bundle import Bundle, Mount
 from skyctl.node.operator import operator_of
 from skyctl.reconcile.files.snapshot import LocalFiles
@@ -22,7 +22,7 @@ Make = Callable[..., Unit]
 
 
 def seen(provider: Provider, unit: Unit) -> list[Unit]:
-    return [found for found in provider.sweep().units if found.id == unit.id]
+    return [found for found in machines_in(provider.sweep().units) if found.id == unit.id]
 
 
 def report_of(provider: Provider, node: Node, *run_ids: str) -> NodeReport:

@@ -9,7 +9,7 @@ from skyctl.model.capacity import Capacity, Gpu, Market, Offer
 from skyctl.model.observed import INTERRUPTED, Ending, NodeReport, Rank, Stage, Sweep, Unknown
 from skyctl.model.provider import NoCapacity, ProviderError
 from skyctl.model.traffic import Load, Routes, Traffic
-from skyctl.model.unit import Node, Phase, Unit
+from skyctl.model.unit import Node, Phase, Unit, VolumeUnit
 from skyctl.node.operator import Operator
 from tests.simulation.stores import Stores
 
@@ -181,7 +181,7 @@ class Cloud:
 
     def create(self, unit):
         self.referee.creating(unit)
-        is_first = unit.rental and unit.id not in self._asked_for
+        is_first = isinstance(unit, Unit) and unit.rental and unit.id not in self._asked_for
         if is_first and ((unit.rental.is_spot and not self.has_spot) or self._befalls("sold out")):
             raise NoCapacity("sold out", place=unit.infra)
         self._asked_for.add(unit.id)
@@ -190,9 +190,11 @@ class Cloud:
 
     def make(self, unit):
         self._ever_made.add(unit.id)
-        nodes = tuple(Node(*[f"{unit.id}-{rank}"] * 3, "/") for rank in range(len(unit.shares)))
-        volume = unit.volume and replace(unit.volume, claim=unit.id)
-        made = replace(unit, nodes=nodes, phase=Phase.READY, volume=volume)
+        if isinstance(unit, VolumeUnit):
+            nodes, made = (), replace(unit, phase=Phase.READY, volume=replace(unit.volume, claim=unit.id))
+        else:
+            nodes = tuple(Node(*[f"{unit.id}-{rank}"] * 3, "/") for rank in range(len(unit.shares)))
+            made = replace(unit, nodes=nodes, phase=Phase.READY)
         new = Machine(made, self.clock.now + self.lag, {node.id: Box() for node in nodes})
         self.machines.setdefault(unit.id, new).unit = made
 

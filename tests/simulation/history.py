@@ -9,6 +9,7 @@ from unittest import mock
 from skyctl.errors import SkyctlError
 from skyctl.model.member import Role, top_of
 from skyctl.model.resource import Status, Wait
+from skyctl.model.unit import machines_in
 from skyctl.reconcile.files.snapshot import LocalFiles
 from skyctl.reconcile.observe import custody
 from skyctl.reconcile.ops import operate
@@ -313,7 +314,11 @@ class History:
         self.run(1)
         # Between a look and a delete, only a provider's own check of the marks could tell.
         taken = {effect.unit.id for watch in self.watches for effect in watch.effects} | self.cloud.machines.keys()
-        buried = [unit for key, unit in self.referee.check().tombstones.items() if key not in taken and unit.nodes]
+        buried = [
+            unit
+            for unit in machines_in(self.referee.check().tombstones.values())
+            if unit.id not in taken and unit.nodes
+        ]
         for unit in buried[:1]:
             self._tally["fault: imitation"] += 1
             self.cloud.make(replace(unit, marks=replace(unit.marks, token="theirs")))

@@ -5,7 +5,7 @@ import json
 from skyctl.model.member import Role, top_of
 from skyctl.model.observed import Ending
 from skyctl.model.resource import Status, Wait
-from skyctl.model.unit import Phase
+from skyctl.model.unit import BucketUnit, Phase, Unit, VolumeUnit, machines_in
 from skyctl.reconcile.kinds.shared.step import Verb
 from tests.simulation.stage import SECRET
 
@@ -75,7 +75,10 @@ class Referee:
 
     def making_bucket(self, name):
         units = self._store.units().values()
-        require(any(u.bucket and u.bucket.name == name for u in units), "P3: the intent is recorded before the create")
+        require(
+            any(isinstance(u, BucketUnit) and u.bucket.name == name for u in units),
+            "P3: the intent is recorded before the create",
+        )
 
     def erasing(self, address):
         self._tally["reached: data deleted"] += 1
@@ -84,7 +87,7 @@ class Referee:
     def deleting(self, machine, unit):
         require(not machine.is_foreign, "P5: only what is ours is deleted")
         self._tally["reached: late create reaped"] += unit.is_buried
-        if unit.volume and unit.volume.delete_data:
+        if isinstance(unit, VolumeUnit) and unit.volume.delete_data:
             self.erasing(unit.address)
         if not machine.processes or unit.id in self._abandoned:
             return
@@ -140,13 +143,13 @@ class Referee:
         require(self._doomed.issuperset(buried), "P3: a create that may have succeeded is not failed over")
         still_there = (key for key, machine in self._seen.items() if self._cloud.machines.get(key) is machine)
         require(all(key in world.units for key in still_there), "P5: a machine is forgotten only once it is gone")
-        self._seen = {m.unit.id: m for m in ours if m.unit.id in world.units and world.units[m.unit.id].nodes}
+        self._seen = {m.unit.id: m for m in ours if isinstance(unit := world.units.get(m.unit.id), Unit) and unit.nodes}
         # A call that lands after its unit was let go, or stopped, is beyond any driver's counting.
         held = [m.unit for m in ours if known[m.unit.id].phase not in (Phase.DELETED, Phase.GONE, Phase.STOPPED)]
         held = [unit for unit in held if not any(box.halted for box in self._cloud.machines[unit.id].boxes.values())]
         held = [unit for unit in held if not unit.address.startswith("cluster/") or not self._cloud.has_woken_late]
         most_gpus, most_cost = self._stage.budget.max_gpus, self._stage.budget.max_hourly_cost
-        gpus = sum(len(share.gpus) for unit in held for share in unit.shares)
+        gpus = sum(len(share.gpus) for unit in machines_in(held) for share in unit.shares)
         require(most_gpus is None or gpus <= most_gpus, "the GPUs' budget")
         require(most_cost is None or sum(u.hourly_cost or 0 for u in held) <= most_cost + 1e-6, "the hourly budget")
 

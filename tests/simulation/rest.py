@@ -1,6 +1,7 @@
 """What the cloud itself must hold, and state must say, once the faults are over and all has come to rest."""
 
 from skyctl.model.resource import Status, Wait
+from skyctl.model.unit import BucketUnit
 from tests.simulation.referee import require
 
 
@@ -11,12 +12,12 @@ def described(world):
 
 
 def check_at_rest(world, cloud, declared):
-    machines = {key for key, unit in world.units.items() if not unit.bucket}
+    machines = {key for key, unit in world.units.items() if not isinstance(unit, BucketUnit)}
     require({machine.unit.id for machine in cloud.ours} == machines, "P3: no machine is leaked or missed")
     require(world.tops.keys() == declared.keys(), "what was removed is gone")
     for address, resource in world.tops.items():
         family = [unit for key in world.family_of(address) for unit in world.units_of(key)]
-        held = [cloud.machines[unit.id] for unit in family if not unit.bucket]
+        held = [cloud.machines[unit.id] for unit in family if not isinstance(unit, BucketUnit)]
         entry = declared[address]
         if resource.wait is Wait.DEPENDENCY:
             require(_has_troubled_need(resource, world), f"P10: {address} is held back only by what it depends on")

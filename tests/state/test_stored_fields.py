@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 from skyctl.model.capacity import Shortage
 from skyctl.model.resource import Accepted, ManualActions, Progress
 from skyctl.model.sync import Sync
-from skyctl.model.unit import Run, Unit
+from skyctl.model.unit import AnyUnit, Run
 from skyctl.providers.buckets.mark import Mark
 from skyctl.providers.kubernetes.endpoint import Routing
 from skyctl.reconcile.effects.receipts import Receipt
@@ -29,7 +29,7 @@ IN_STATE = (
     Accepted,
     ManualActions,
     Progress,
-    Unit,
+    AnyUnit,
     Run,
     Sync,
     Shortage,

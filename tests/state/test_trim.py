@@ -97,7 +97,7 @@ def test_old_runs_go_with_their_logs_but_never_the_latest_nor_a_live_one(store):
 
 
 def test_a_tombstone_goes_a_week_after_it_was_first_seen_and_an_abandoned_one_never(store):
-    unit = Unit("", "job/a", "local", "local", (), Marks(*"abcdef"), (), (), 1, 1, created_at=0)
+    unit = Unit("", "job/a", "local", "local", (), Marks(*"abcdef"), (), (), generation=1, hardware=1, created_at=0)
     store.record(Writes(units={key: replace(unit, id=key.value, phase=key) for key in Phase}), store.revision())
     for day in (100, 106):
         trim(store, Retention(), day * DAY)

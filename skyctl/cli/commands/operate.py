@@ -7,6 +7,7 @@ import typer
 from skyctl.cli.flows.options import Address, AnyAddress, Detach, Timeout, Yes, open_session, read_timeout, server_of
 from skyctl.cli.render import output
 from skyctl.model.member import top_of
+from skyctl.model.unit import machines_in
 
 app = typer.Typer()
 
@@ -79,7 +80,7 @@ def discard(context: typer.Context, address: Address, yes: Yes = False, timeout:
     with open_session(context) as session:
         store = session.existing_store()
         world = store.world()
-        known = {*world.resources, *(unit.address for unit in store.units().values() if unit.has_buckets)}
+        known = {*world.resources, *(unit.address for unit in machines_in(store.units().values()) if unit.has_buckets)}
         address = resolve_address(address, known, "in state")
         units = uploads.held_units(store, address)
         for unit in units:

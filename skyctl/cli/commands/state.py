@@ -9,6 +9,7 @@ import typer
 from skyctl.cli.flows.options import Address, Envs, Format, Output, Vars, Yes, open_session, read_inputs
 from skyctl.cli.render import output
 from skyctl.errors import SkyctlError
+from skyctl.model.unit import BucketUnit
 
 app = typer.Typer(help="Look at state, and repair it.")
 
@@ -99,7 +100,9 @@ def recover(
             output.table(("ADDRESS", "FOUND"), sorted(lost.notes.items()))
         for unit in lost.others:
             output.warning(f"another state may be using {unit.address}: {origin_of(unit)}.")
-            if take_over and not (unit.bucket or isinstance(session.providers[unit.provider], Markable)):
+            if take_over and not (
+                isinstance(unit, BucketUnit) or isinstance(session.providers[unit.provider], Markable)
+            ):
                 output.warning(f"`{unit.provider}` cannot tell that state of a takeover, so never use it again.")
         if lost.notes:
             # Adopting starts and deletes nothing, so a script need not say --yes.

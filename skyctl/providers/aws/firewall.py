@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from skyctl.model.provider import ProviderError, ServingPort
-from skyctl.model.unit import Unit
+from skyctl.model.unit import AnyUnit, Unit
 from skyctl.providers.aws import tags
 from skyctl.providers.aws.api import Json
 from skyctl.providers.aws.instance import Instance, region_of
@@ -180,5 +180,5 @@ class Firewall:
             raise ProviderError(f"EC2 does not list the security group of {replica.address}")
         self._admitted[replica.id] = own
 
-    def forget(self, unit: Unit) -> None:
+    def forget(self, unit: AnyUnit) -> None:
         self._admitted.pop(unit.id, None)

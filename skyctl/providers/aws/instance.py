@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Self
 
 from skyctl.model.observed import INTERRUPTED
-from skyctl.model.unit import Node, Unit
+from skyctl.model.unit import AnyUnit, Node, Unit
 from skyctl.providers.aws import tags
 from skyctl.providers.aws.api import Json
 from skyctl.providers.aws.settings import AwsSettings
@@ -138,11 +138,11 @@ def runs_once(address: str) -> bool:
     return address.startswith(("job/", "service/"))
 
 
-def region_of(unit: Unit) -> str:
+def region_of(unit: AnyUnit) -> str:
     return unit.infra.split("/")[1]
 
 
-def zone_of(unit: Unit) -> str:
+def zone_of(unit: AnyUnit) -> str:
     return unit.infra.rpartition("/")[2]
 
 

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from skyctl.model.unit import Unit
+from skyctl.model.unit import AnyUnit, VolumeUnit
 from skyctl.providers.aws import tags
 from skyctl.providers.aws.region import Region
 
 
-def mark(region: Region, unit: Unit) -> None:
+def mark(region: Region, unit: AnyUnit) -> None:
     own = {f"tag:{tags.TOKEN}": unit.marks.token}
-    if unit.volume:
+    if isinstance(unit, VolumeUnit):
         things = {volume["VolumeId"]: tags.read(volume) for volume in region.volumes(own)}
     else:
         things = {group["GroupId"]: tags.read(group) for group in region.groups(own)}

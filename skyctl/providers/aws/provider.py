@@ -10,9 +10,9 @@ from typing import ClassVar
 from pydantic import BaseModel
 
 from skyctl.model.capacity import Market
-from skyctl.model.observed import Sweep
+from skyctl.model.observed import Details, Sweep
 from skyctl.model.provider import Check, ProviderError, Runner, ServingPort
-from skyctl.model.unit import Node, Unit
+from skyctl.model.unit import Node, Unit, VolumeUnit, machines_in
 from skyctl.node.operator import in_parallel
 from skyctl.providers.aws import checks, marking, power, tags, volumes
 from skyctl.providers.aws.firewall import OWN_UNITS, PORT_FORWARD, Firewall, Peers, in_words, pending_changes
@@ -30,6 +30,8 @@ from skyctl.providers.aws.survey import Survey, loss_of
 _RENTAL_KEYS = ("instance_type", "use_spot", "disk_size", "disk_tier", "local_disk", "max_hourly_cost")
 _MARKET_PAUSE = 15  # after it could not be read
 
+_Supported = Unit | VolumeUnit
+
 
 class AwsProvider:
     Settings: ClassVar[type[BaseModel]] = AwsSettings
@@ -45,7 +47,7 @@ class AwsProvider:
         self._survey = Survey(settings)
         self._secrets = SecretsManager(self._machines.api, self._regions)
         self._market_trouble = 0.0, Market(())
-        self._borrowed: dict[str, Unit] = {}  # as last applied, since nothing is written on such a volume
+        self._borrowed: dict[str, VolumeUnit] = {}  # as last applied, since nothing is written on such a volume
         self._firewall = Firewall(settings, self._machines.region)
         self._seen: dict[str, Listing] = {}  # by region, in the last sweep
         self.operator = AwsOperator(self._machines, self._survey.late)
@@ -53,10 +55,10 @@ class AwsProvider:
     def _regions(self) -> list[str]:
         return list(dict.fromkeys(self._settings.regions)) or [self._machines.api.default_region()]
 
-    def _listing(self, name: str, recorded: Collection[Unit] = ()) -> Listing | ProviderError:
+    def _listing(self, name: str, recorded: Collection[_Supported] = ()) -> Listing | ProviderError:
         region = self._machines.region(name)
-        specs = (unit.volume for unit in recorded if region_of(unit) == name)
-        region.also_list(frozenset(spec.claim for spec in specs if spec and spec.is_borrowed))
+        specs = (unit.volume for unit in recorded if isinstance(unit, VolumeUnit) and region_of(unit) == name)
+        region.also_list(frozenset(spec.claim for spec in specs if spec.is_borrowed))
         try:
             listing = region.listing()
         except ProviderError as error:
@@ -70,25 +72,28 @@ class AwsProvider:
         self._machines.keep_only(region, listing.instances.values())
         return listing
 
-    def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
+    def sweep(self, recorded: Collection[_Supported] = ()) -> Sweep:
         """A region that has left the settings offers nothing, but is read for as long as state has a unit there."""
         offered = self._regions()
         names = list(dict.fromkeys([*offered, *map(region_of, recorded)]))
         looks = dict(zip(names, in_parallel(lambda name: self._listing(name, recorded), names), strict=True))
         seen = {name: look for name, look in looks.items() if isinstance(look, Listing)}
         unreachable = {f"aws/{name}": look.told for name, look in looks.items() if isinstance(look, ProviderError)}
-        self._seen, peers = seen, Peers(self._settings, seen, recorded)
-        self._machines.units = {node.id: unit for unit in recorded for node in unit.nodes}
-        units: list[Unit] = []
+        gangs = machines_in(recorded)
+        self._seen, peers = seen, Peers(self._settings, seen, gangs)
+        self._machines.units = {node.id: unit for unit in gangs for node in unit.nodes}
+        units: list[_Supported] = []
+        details: dict[str, Details] = {}
         losses: dict[str, str] = {}
         for name, listing in seen.items():
             ours = [unit for unit in recorded if region_of(unit) == name]
             found = list(self._units(self._machines.region(name), listing, ours, peers))
             # A unit whose group is gone too is not found, though EC2 may still say what became of its instances.
-            latest = {unit.id: unit for unit in (*ours, *found)}
+            latest = {unit.id: unit for unit in machines_in((*ours, *(unit for unit, _ in found)))}
             losses |= {key: loss for key, unit in latest.items() if (loss := loss_of(unit, listing.instances))}
-            retired = f"{name} is no longer in `providers.aws.regions`"
-            units += found if name in offered else (replace(unit, note=unit.note or retired) for unit in found)
+            retired = "" if name in offered else f"{name} is no longer in `providers.aws.regions`"
+            units += (unit for unit, _ in found)
+            details |= {unit.id: replace(told, note=told.note or retired) for unit, told in found}
         market = self._market({name: listing.scope for name, listing in seen.items() if name in offered})
         warnings = [
             f"what needs AWS's offers or prices waits, though deletes and stops go on: {why}"
@@ -99,16 +104,28 @@ class AwsProvider:
                 who = left[0] + (f" and {len(left) - 1} more" if left[1:] else "")
                 warnings.append(f"{name} is no longer in `providers.aws.regions`, but still has {who}")
         groups = {tags.read(group)[tags.TOKEN]: group for listing in seen.values() for group in listing.groups}
-        for unit in (unit for unit in recorded if unit.marks.token in groups):
+        for unit in (unit for unit in gangs if unit.marks.token in groups):
             warnings += pending_changes(self._settings, unit, groups[unit.marks.token], peers)
         warnings += self._firewall.warnings
         scopes = frozenset(listing.scope for listing in seen.values())
-        return Sweep(scopes, tuple(units), (), unreachable, market=market, warnings=tuple(warnings), losses=losses)
+        return Sweep(
+            scopes,
+            tuple(units),
+            (),
+            unreachable,
+            market=market,
+            warnings=tuple(warnings),
+            losses=losses,
+            details=details,
+        )
 
-    def _units(self, region: Region, listing: Listing, recorded: Sequence[Unit], peers: Peers) -> Iterator[Unit]:
-        gangs = [unit for unit in recorded if not unit.volume]
+    def _units(
+        self, region: Region, listing: Listing, recorded: Sequence[_Supported], peers: Peers
+    ) -> Iterator[tuple[_Supported, Details]]:
+        gangs = machines_in(recorded)
         yield from self._survey.units(listing, gangs, peers, partial(self._machines.ended_at, region))
-        kept = [unit if unit.is_leaving else self._borrowed.get(unit.id, unit) for unit in recorded if unit.volume]
+        disks = (unit for unit in recorded if isinstance(unit, VolumeUnit))
+        kept = [unit if unit.is_leaving else self._borrowed.get(unit.id, unit) for unit in disks]
         yield from volumes.volume_units(listing, kept)
 
     def _market(self, scopes: dict[str, str]) -> Market:
@@ -127,14 +144,14 @@ class AwsProvider:
             self._market_trouble = time.monotonic() + _MARKET_PAUSE, empty
             return empty
 
-    def _region_for(self, unit: Unit) -> Region:
+    def _region_for(self, unit: _Supported) -> Region:
         region = self._machines.region(region_of(unit))
         region.require(unit)
         return region
 
-    def create(self, unit: Unit) -> None:
+    def create(self, unit: _Supported) -> None:
         region = self._region_for(unit)
-        if unit.volume:
+        if isinstance(unit, VolumeUnit):
             others = [self._machines.region(name) for name in self._regions() if name != region.name]
             volumes.apply_volume(region, others, self._settings, unit)
             self._borrowed |= {unit.id: unit} if unit.volume.is_borrowed else {}
@@ -144,10 +161,10 @@ class AwsProvider:
         finally:
             self._survey.tried[unit.marks.token] = time.time()
 
-    def delete(self, unit: Unit) -> None:
+    def delete(self, unit: _Supported) -> None:
         region = self._region_for(unit)
         self._firewall.forget(unit)
-        if unit.volume:
+        if isinstance(unit, VolumeUnit):
             volumes.remove_volume(region, unit)
         elif remove(region, unit):
             self._survey.tried[unit.marks.token] = 0
@@ -161,7 +178,7 @@ class AwsProvider:
     def repair(self, unit: Unit) -> None:
         repair(self._region_for(unit), self._settings, unit)
 
-    def mark(self, unit: Unit) -> None:
+    def mark(self, unit: _Supported) -> None:
         marking.mark(self._region_for(unit), unit)
 
     def runner(self, node: Node) -> Runner:

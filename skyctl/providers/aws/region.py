@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from skyctl.model.provider import ProviderError
-from skyctl.model.unit import Unit
+from skyctl.model.unit import AnyUnit
 from skyctl.providers.aws import tags
 from skyctl.providers.aws.api import Api, Json, where
 from skyctl.providers.aws.instance import Instance
@@ -47,7 +47,7 @@ class Region:
     def scope(self) -> str:
         return f"{self.api.caller(self.name)['Account']}/{self.name}"
 
-    def require(self, unit: Unit) -> None:
+    def require(self, unit: AnyUnit) -> None:
         """In another account, nothing of the unit would be found, and that must not pass for its being gone."""
         if unit.scopes[0] != self.scope:
             raise other_account(self.scope, unit.scopes[0], f"{unit.address} is")

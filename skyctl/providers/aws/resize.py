@@ -13,7 +13,7 @@ from skyctl.providers.aws.region import Region
 def is_outdated(unit: Unit, instance: Instance) -> bool:
     """Its record is written last, so one that agrees shows that all has been done."""
     had = tags.unit_in(instance.tags)
-    if not (unit.rental and had and had.rental):
+    if not (unit.rental and isinstance(had, Unit) and had.rental):
         return False
     before = instance.type, had.rental.instance_type, had.rental.disk_size, had.hardware
     return before != (unit.rental.instance_type, unit.rental.instance_type, unit.rental.disk_size, unit.hardware)

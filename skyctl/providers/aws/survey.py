@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from skyctl.model.observed import INTERRUPTED
+from skyctl.model.observed import INTERRUPTED, Details
 from skyctl.model.unit import Node, Phase, Unit
 from skyctl.providers.aws import tags
 from skyctl.providers.aws.api import Json
@@ -30,7 +30,7 @@ class Survey:
 
     def units(
         self, listing: Listing, recorded: Collection[Unit], peers: Peers, ended_at: Callable[[Instance], float]
-    ) -> Iterator[Unit]:
+    ) -> Iterator[tuple[Unit, Details]]:
         known = {unit.marks.token: unit for unit in recorded}
         groups = {tags.read(group)[tags.TOKEN]: group for group in listing.groups}
         members: dict[str, list[Instance]] = defaultdict(list)
@@ -39,14 +39,17 @@ class Survey:
         for token in {*known, *groups, *members}:
             ours, group, instances = known.get(token), groups.get(token), members[token]
             records = (tags.unit_in(each) for each in (tags.read(group or {}), *(each.tags for each in instances)))
-            unit = next(filter(None, records), None) or ours
+            unit = next((record for record in records if isinstance(record, Unit)), ours)
             is_there = group is not None or any(instance.state != "terminated" for instance in instances)
             if unit and (is_there or (ours and self._may_be_late(ours, instances))):
                 is_halted = instances and not any(instance.is_up for instance in instances)
                 halted_at = max(map(ended_at, instances)) if is_halted else 0
-                unit = replace(unit, scopes=(listing.scope,) * len(unit.shares), shares_host=False, halted_at=halted_at)
+                unit = replace(unit, scopes=(listing.scope,) * len(unit.shares), shares_host=False)
                 unit = self._assembled(unit, ours, instances)
-                yield self._with_ports(unit, listing, group, peers) if unit.nodes and group else unit
+                fates = {instance.id: instance.fate for instance in instances}
+                note = next(filter(None, (fates.get(parts_of(node)[2]) for node in unit.nodes)), "")
+                ports = self._ports(unit, listing, group, peers) if unit.nodes and group else Details()
+                yield unit, replace(ports, note=note, halted_at=halted_at)
 
     def _may_be_late(self, unit: Unit, instances: Sequence[Instance]) -> bool:
         if instances or unit.phase is Phase.CREATING:
@@ -72,24 +75,22 @@ class Survey:
             replace(node, address=instance.address(self._settings)) if instance else node
             for node, instance in zip(nodes, found, strict=True)
         ]
-        note = next((instance.fate for instance in found if instance and instance.fate), "")
-        return replace(unit, nodes=tuple(nodes), note=note)
+        return replace(unit, nodes=tuple(nodes))
 
     def _node(self, unit: Unit, rank: int, instance_id: str) -> Node:
         log_key = hmac.digest(self._seed, instance_id.encode(), "sha256").hex()
         return node_for(unit, rank, instance_id, "", self._settings.ssh_user, log_key)
 
-    def _with_ports(self, unit: Unit, listing: Listing, group: Json, peers: Peers) -> Unit:
+    def _ports(self, unit: Unit, listing: Listing, group: Json, peers: Peers) -> Details:
         rules, head = port_rules(self._settings, group), listing.instances.get(parts_of(unit.nodes[0])[2])
         if is_replica(unit):  # its serving port is for its gateway alone
             spans = {rule.span for rule in rules if rule.source == group["GroupId"]}
             rules = {rule for rule in rules if rule.span in spans}
         if not (rules and head and head.is_up):
-            return unit
+            return Details()
         ranges = outside_ranges(self._settings, rules, peers)
         address = head.address(self._settings) if ranges else head.private_address
-        return replace(
-            unit,
+        return Details(
             endpoints=tuple(f"{address}:{port}" for port in sorted({rule.first for rule in rules}) if address),
             reached_by=(*in_words(self._settings, ranges), OWN_UNITS, PORT_FORWARD),
         )

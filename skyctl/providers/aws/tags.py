@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
-from skyctl.model.codec import decode, encode
+from skyctl.model.codec import encode
 from skyctl.model.provider import Declined
-from skyctl.model.unit import Phase, Unit
+from skyctl.model.unit import AnyUnit, Phase, Unit, VolumeUnit, decode_unit
 from skyctl.providers.aws.api import Json
 
 PROJECT = "skyctl:project"
@@ -40,26 +40,29 @@ def specified(tags: Mapping[str, str], *kinds: str) -> list[Json]:
     return [{"ResourceType": kind, "Tags": listed(tags)} for kind in kinds]
 
 
-def plain(unit: Unit) -> Tags:
+def plain(unit: AnyUnit) -> Tags:
     """Those that people and bills read."""
-    labels, marks = unit.volume.labels if unit.volume else unit.labels, unit.marks
+    marks = unit.marks
+    labels = unit.labels if isinstance(unit, Unit) else unit.volume.labels if isinstance(unit, VolumeUnit) else {}
     if taken := [key for key in labels if key.startswith("skyctl:")]:
         raise Declined(f"the label `{taken[0]}` is skyctl's own", "Rename it.")
     owner = {PROJECT: marks.project, WORKSPACE: marks.workspace, "skyctl:address": marks.address}
     return {"Name": f"skyctl-{unit.id}"} | labels | owner
 
 
-def marking(unit: Unit) -> Tags:
+def marking(unit: AnyUnit) -> Tags:
     """With the unit's whole record, for `state recover`. A task's `config` is free-form, so it stays out."""
-    rental = unit.rental and replace(unit.rental, config={})
-    record = encode(replace(unit, nodes=(), endpoints=(), reached_by=(), note="", phase=Phase.READY, rental=rental))
+    if isinstance(unit, Unit):
+        rental = unit.rental and replace(unit.rental, config={})
+        unit = replace(unit, nodes=(), endpoints=(), reached_by=(), rental=rental)
+    record = encode(replace(unit, phase=Phase.READY))
     packed = base64.b64encode(zlib.compress(record.encode(), 9)).decode()
     pieces = (packed[start : start + _LONGEST_VALUE] for start in range(0, len(packed), _LONGEST_VALUE))
     numbered = {f"{_RECORD}{number:02}": piece for number, piece in enumerate(pieces)}
     return plain(unit) | {UNIT: unit.id, TOKEN: unit.marks.token} | numbered
 
 
-def remarking(unit: Unit, has: Mapping[str, str]) -> Tags:
+def remarking(unit: AnyUnit, has: Mapping[str, str]) -> Tags:
     """Replaces the whole record in one call, even with a shorter one."""
     return {key: "" for key in has if key.startswith(_RECORD)} | marking(unit)
 
@@ -68,14 +71,14 @@ def is_mark(key: str) -> bool:
     return key in (UNIT, TOKEN) or key.startswith(_RECORD)
 
 
-def unit_in(tags: Mapping[str, str]) -> Unit | None:
+def unit_in(tags: Mapping[str, str]) -> AnyUnit | None:
     unit = _unpacked("".join(value for key, value in sorted(tags.items()) if key.startswith(_RECORD)))
     return unit if unit and unit.marks.token == tags.get(TOKEN) else None
 
 
 @lru_cache(maxsize=8192)
-def _unpacked(packed: str) -> Unit | None:
+def _unpacked(packed: str) -> AnyUnit | None:
     try:
-        return decode(Unit, zlib.decompress(base64.b64decode(packed)))
+        return decode_unit(zlib.decompress(base64.b64decode(packed)))
     except (ValueError, zlib.error):
         return None

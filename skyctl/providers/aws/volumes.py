@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from skyctl.model.observed import Details
 from skyctl.model.provider import Declined, ProviderError
-from skyctl.model.unit import Phase, Unit
+from skyctl.model.unit import Phase, Unit, VolumeUnit
 from skyctl.providers.aws import tags
 from skyctl.providers.aws.api import AwsError, Json, ignoring, verdict
 from skyctl.providers.aws.instance import zone_of
@@ -27,36 +28,34 @@ def _name_of(volume: Json) -> set[str]:
     return {volume["VolumeId"], tags.read(volume).get("Name", "")}
 
 
-def _own(region: Region, unit: Unit) -> list[Json]:
+def _own(region: Region, unit: VolumeUnit) -> list[Json]:
     return region.volumes({f"tag:{tags.TOKEN}": unit.marks.token})
 
 
-def _keeper(unit: Unit) -> str:
+def _keeper(unit: VolumeUnit) -> str:
     return f"{unit.marks.project}/{unit.marks.workspace}/{unit.marks.address}"
 
 
-def volume_units(listing: Listing, recorded: Collection[Unit]) -> Iterator[Unit]:
+def volume_units(listing: Listing, recorded: Collection[VolumeUnit]) -> Iterator[tuple[VolumeUnit, Details]]:
     known = {unit.marks.token: unit for unit in recorded}
     for volume in listing.volumes:
         marks = tags.read(volume)
         ours = known.pop(marks[tags.TOKEN], None)
-        if (unit := tags.unit_in(marks) or ours) and unit.volume:
+        if isinstance(unit := tags.unit_in(marks) or ours, VolumeUnit):
             # EBS cannot shrink, so a smaller size is as met as it can be. The note gives the real one.
             spec = replace(unit.volume, claim=volume["VolumeId"], size=min(unit.volume.size or 0, volume["Size"]))
             note = f"{volume['VolumeId']} in {volume['AvailabilityZone']}, {volume['Size']} GB"
-            yield replace(unit, volume=spec, scopes=(listing.scope,), note=note)
+            yield replace(unit, volume=spec, scopes=(listing.scope,)), Details(note)
     for unit in known.values():
-        assert unit.volume
         is_late = time.time() - unit.created_at < UNSEEN_SECONDS and not unit.volume.is_borrowed
         if unit.volume.is_borrowed and not unit.is_leaving:
             found = (volume for volume in listing.borrowed if volume["AvailabilityZone"] == zone_of(unit))
-            yield from [unit] if any(unit.volume.claim in _name_of(volume) for volume in found) else ()
+            yield from [(unit, Details())] if any(unit.volume.claim in _name_of(volume) for volume in found) else ()
         elif is_late and (not unit.volume.claim if unit.is_leaving else unit.phase is not Phase.CREATING):
-            yield unit
+            yield unit, Details()
 
 
-def apply_volume(region: Region, others: Sequence[Region], settings: AwsSettings, unit: Unit) -> None:
-    assert unit.volume
+def apply_volume(region: Region, others: Sequence[Region], settings: AwsSettings, unit: VolumeUnit) -> None:
     if unit.volume.is_borrowed:
         found = region.named_volumes(unit.volume.claim)
         if len(found) != 1:
@@ -75,13 +74,12 @@ def apply_volume(region: Region, others: Sequence[Region], settings: AwsSettings
         raise (error if found else verdict(error, unit.infra)) from None
 
 
-def _require_zone(unit: Unit, region: Region, volume: Json, what: str) -> None:
+def _require_zone(unit: VolumeUnit, region: Region, volume: Json, what: str) -> None:
     if (zone := volume["AvailabilityZone"]) != zone_of(unit):
         raise Declined(f"{what}, {volume['VolumeId']}, is in {zone}: set `infra: aws/{region.name}/{zone}`")
 
 
-def _make(region: Region, settings: AwsSettings, unit: Unit) -> None:
-    assert unit.volume
+def _make(region: Region, settings: AwsSettings, unit: VolumeUnit) -> None:
     with ignoring("IdempotentParameterMismatch"):  # it was made, and is changed once it is listed
         region.write(
             "ec2:CreateVolume",
@@ -94,12 +92,11 @@ def _make(region: Region, settings: AwsSettings, unit: Unit) -> None:
         )
 
 
-def _change(region: Region, unit: Unit, volume: Json) -> None:
+def _change(region: Region, unit: VolumeUnit, volume: Json) -> None:
     """It keeps its data. Only its labels can change, and its size upward."""
-    assert unit.volume
     name, has, wanted = volume["VolumeId"], tags.read(volume), tags.marking(unit)
     before = tags.unit_in(has)
-    labels = before.volume.labels if before and before.volume else {}
+    labels = before.volume.labels if isinstance(before, VolumeUnit) else {}
     if (unit.volume.size or 0) > volume["Size"]:
         with ignoring("IncorrectModificationState"):  # it is growing already
             region.write("ec2:ModifyVolume", VolumeId=name, Size=unit.volume.size)
@@ -112,8 +109,7 @@ def _untag(region: Region, name: str, keys: Sequence[str]) -> None:
         region.write("ec2:DeleteTags", Resources=[name], Tags=[{"Key": key} for key in keys])
 
 
-def remove_volume(region: Region, unit: Unit) -> None:
-    assert unit.volume
+def remove_volume(region: Region, unit: VolumeUnit) -> None:
     for volume in [] if unit.volume.is_borrowed else _own(region, unit):
         if unit.volume.delete_data:
             with ignoring("InvalidVolume.NotFound"):

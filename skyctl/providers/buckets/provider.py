@@ -14,7 +14,7 @@ from skyctl.model.codec import encode
 from skyctl.model.observed import Sweep
 from skyctl.model.provider import Check, Declined, ProviderError, Runner
 from skyctl.model.tree import Blobs, Tree
-from skyctl.model.unit import BucketSpec, Marks, Node, Phase, Unit
+from skyctl.model.unit import BucketSpec, BucketUnit, Marks, Node, Phase
 from skyctl.node.operator import in_parallel
 from skyctl.providers.buckets.mark import MARK_KEY, Claim, Mark, claim_on, is_held_by, mark_for, read_mark
 from skyctl.providers.buckets.s3 import Refused, S3Bucket
@@ -39,10 +39,10 @@ class BucketProvider:
         self._changed: dict[tuple[str, str], float] = {}
         self._locks: dict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
 
-    def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
+    def sweep(self, recorded: Collection[BucketUnit] = ()) -> Sweep:
         scopes, found, unreachable = set[str](), [], {}
         for unit, sighting in zip(recorded, in_parallel(self._look, recorded), strict=True):
-            spec = _spec(unit)
+            spec = unit.bucket
             if isinstance(sighting, ProviderError):
                 unreachable[unit.infra] = sighting.cause
                 continue
@@ -59,8 +59,8 @@ class BucketProvider:
                 found.append(replace(unit, marks=marks, bucket=replace(spec, is_own=is_own)))
         return Sweep(frozenset(scopes), tuple(found), (), unreachable)
 
-    def _look(self, unit: Unit) -> _Sighting:
-        key, now = (_spec(unit).store, _spec(unit).name), time.monotonic()
+    def _look(self, unit: BucketUnit) -> _Sighting:
+        key, now = (unit.bucket.store, unit.bucket.name), time.monotonic()
         began, sighting = self._seen.get(key, (float("-inf"), None))
         lasts = _FRESH_AFTER_ERROR if isinstance(sighting, ProviderError) else _FRESH_SECONDS
         if now - began > lasts or key not in self._seen or began <= self._changed.get(key, float("-inf")):
@@ -82,14 +82,14 @@ class BucketProvider:
             finally:
                 self._changed[store, name] = time.monotonic()
 
-    def create(self, unit: Unit) -> None:
+    def create(self, unit: BucketUnit) -> None:
         self.claim(unit)
 
-    def claim(self, unit: Unit) -> bool:
+    def claim(self, unit: BucketUnit) -> bool:
         """Makes the bucket, or takes the one that is there. Gives whether the unit may delete it."""
         try:
-            with self._changing(_spec(unit).store, _spec(unit).name) as bucket:
-                return _claim(bucket, unit.marks, _spec(unit).is_borrowed)
+            with self._changing(unit.bucket.store, unit.bucket.name) as bucket:
+                return _claim(bucket, unit.marks, unit.bucket.is_borrowed)
         except ProviderError as error:
             # Whatever this left is found again by its name, and a unit that stayed could never be looked at.
             raise Declined(error.told) from None
@@ -111,8 +111,8 @@ class BucketProvider:
         with self._changing(store, name) as bucket:
             upload(bucket, tree, blobs)
 
-    def delete(self, unit: Unit) -> None:
-        spec = _spec(unit)
+    def delete(self, unit: BucketUnit) -> None:
+        spec = unit.bucket
         with self._changing(spec.store, spec.name) as bucket:
             mark = read_mark(spec.name, bucket.read(MARK_KEY) or b"")
             if mark is None or not is_held_by(mark, unit.marks):
@@ -129,8 +129,8 @@ class BucketProvider:
                     _write(bucket, mark)
                 raise
 
-    def mark(self, unit: Unit) -> None:
-        with self._changing(_spec(unit).store, _spec(unit).name) as bucket:
+    def mark(self, unit: BucketUnit) -> None:
+        with self._changing(unit.bucket.store, unit.bucket.name) as bucket:
             if (mark := read_mark(bucket.name, bucket.read(MARK_KEY) or b"")) and is_held_by(mark, unit.marks):
                 _write(bucket, replace(mark, custody=unit.marks.custody))
 
@@ -142,11 +142,6 @@ class BucketProvider:
             lacking = self.stores.lacking(store)
             finding = f"it lacks {lacking}" if lacking else "its settings and secrets can be read"
             yield Check(f"store {store}", not lacking, finding)
-
-
-def _spec(unit: Unit) -> BucketSpec:
-    assert unit.bucket
-    return unit.bucket
 
 
 def _write(bucket: S3Bucket, mark: Mark) -> None:

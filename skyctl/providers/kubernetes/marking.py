@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from skyctl.model.codec import encode
-from skyctl.model.unit import Unit
+from skyctl.model.unit import AnyUnit, VolumeUnit
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.site import Site, record_on
 
 
-def mark(site: Site, unit: Unit) -> None:
-    for kind in ("configmaps", "persistentvolumeclaims") if unit.volume else ("services",):
+def mark(site: Site, unit: AnyUnit) -> None:
+    for kind in ("configmaps", "persistentvolumeclaims") if isinstance(unit, VolumeUnit) else ("services",):
         for found in site.api.list(kind, f"{names.UNIT}={unit.id}"):
             if (record := record_on(found)) and record.marks == unit.marks:
                 # With the version, a change since the list makes this fail instead of being undone.

@@ -4,9 +4,9 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from skyctl.model.observed import Details
 from skyctl.model.provider import ProviderError
 from skyctl.model.traffic import Load, Traffic
-from skyctl.model.unit import Unit
 from skyctl.node.operator import in_parallel
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.endpoint import Endpoint, Target
@@ -41,12 +41,12 @@ class Meter:
         self._lag = _PROXY_LAG_SECONDS if site.settings.ports in ("ClusterIP", "NodePort") else _BALANCER_LAG_SECONDS
         self._readings: dict[tuple[str, str], _Reading] = {}  # by pod and check
 
-    def units(self, snapshot: Snapshot) -> list[Unit]:
-        """Its units, each endpoint with its traffic."""
+    def details(self, snapshot: Snapshot) -> dict[str, Details]:
+        """The snapshot's details, with each endpoint's traffic added."""
         traffic = {key: self._traffic(endpoint) for key, endpoint in snapshot.endpoints.items()}
         pods = {pod["metadata"]["uid"] for gang in snapshot.gangs.values() for pod in gang.pods.values()}
         self._readings = {key: reading for key, reading in self._readings.copy().items() if key[0] in pods}
-        return [replace(unit, traffic=traffic[unit.id]) if unit.id in traffic else unit for unit in snapshot.units]
+        return snapshot.details | {key: replace(snapshot.details[key], traffic=traffic[key]) for key in traffic}
 
     def _traffic(self, endpoint: Endpoint) -> Traffic:
         routing = endpoint.routing

@@ -4,7 +4,7 @@ import hashlib
 import re
 from typing import Any
 
-from skyctl.model.unit import Unit
+from skyctl.model.unit import AnyUnit, Unit
 
 Json = dict[str, Any]  # an object, or part of one
 
@@ -36,7 +36,7 @@ def label_value(text: str) -> str:
     return f"{plain[:54]}-{_short_hash(text)}".lstrip("_.-")
 
 
-def keeper(unit: Unit) -> str:
+def keeper(unit: AnyUnit) -> str:
     """The same for the same Volume, so that a claim which was kept is found again."""
     return _short_hash(f"{unit.marks.project}/{unit.marks.workspace}/{unit.address}", 32)
 

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic
 
 from skyctl.model.codec import encode
 from skyctl.model.provider import ProviderError
-from skyctl.model.unit import Unit
+from skyctl.model.unit import U, Unit, VolumeUnit
 from skyctl.node.bundle import Bundle
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.grace import LINGER_SECONDS, pod_period, stated_period
@@ -67,8 +67,8 @@ def _literal(script: str) -> str:
     return script.replace("$", "$$")  # or Kubernetes would expand `$(…)` itself
 
 
-class Objects:
-    def __init__(self, unit: Unit, settings: KubernetesSettings, bundle: Bundle | None = None) -> None:
+class Objects(Generic[U]):
+    def __init__(self, unit: U, settings: KubernetesSettings, bundle: Bundle | None = None) -> None:
         self.unit = unit
         self.name = names.object_name(unit.id)
         self._settings = settings
@@ -90,7 +90,7 @@ class Objects:
             "skyctl.dev/project": names.label_value(marks.project),
             "skyctl.dev/resource": names.label_value(marks.address),
         }
-        record = encode(replace(self.unit, nodes=(), endpoints=(), note="", traffic=None))
+        record = encode(replace(self.unit, nodes=(), endpoints=()) if isinstance(self.unit, Unit) else self.unit)
         ours = {"name": name or self.name, "labels": names.MANAGED | labels, "annotations": {names.RECORD: record}}
         result: Json = merged(theirs, ours)
         return result
@@ -120,13 +120,12 @@ class Objects:
     def anchor(self) -> Json:
         return _template("anchor", metadata=self.metadata())
 
-    def claim(self, name: str) -> Json:
+    def claim(self: "Objects[VolumeUnit]", name: str) -> Json:
         volume = self.unit.volume
-        assert volume
         metadata = merged({"labels": volume.labels}, self.metadata(name))
         return _template("claim", metadata=metadata, size=volume.size, config=volume.config)
 
-    def workload(self, gpu_label: str, is_stored: bool) -> tuple[str, Json]:
+    def workload(self: "Objects[Unit]", gpu_label: str, is_stored: bool) -> tuple[str, Json]:
         bundle = self._bundle
         assert bundle
         metadata, pod = self.metadata(), self._pod(bundle, gpu_label, is_stored)
@@ -145,7 +144,7 @@ class Objects:
             else ("statefulsets", _template("statefulset", **values))
         )
 
-    def _pod(self, bundle: Bundle, gpu_label: str, is_stored: bool) -> Json:
+    def _pod(self: "Objects[Unit]", bundle: Bundle, gpu_label: str, is_stored: bool) -> Json:
         share, login, is_job = self.unit.shares[0], bundle.registry_login, bundle.halt_when_done
         requests = {
             "cpu": f"{round(share.cpus * 1000)}m" if share.cpus else None,

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, ClassVar
 from pydantic import BaseModel
 
 from skyctl.model.capacity import Offer
-from skyctl.model.observed import Sweep
+from skyctl.model.observed import Details, Sweep
 from skyctl.model.provider import Check, Declined, ProviderError, Runner
 from skyctl.model.traffic import Routes
-from skyctl.model.unit import Node, Unit
+from skyctl.model.unit import AnyUnit, EndpointUnit, Node, Unit, VolumeUnit
 from skyctl.providers.kubernetes.settings import KubernetesSettings
 from skyctl.providers.remembered import Remembered
 
@@ -95,12 +95,13 @@ class KubernetesProvider:
                     return site
             raise
 
-    def _site_of(self, unit: Unit) -> "Site":
+    def _site_of(self, unit: AnyUnit) -> "Site":
         return self._site_at(unit.scopes[0], unit.infra.partition("/")[2])
 
-    def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
+    def sweep(self, recorded: Collection[AnyUnit] = ()) -> Sweep:
         unreachable: dict[str, str] = {}
         losses: dict[str, str] = {}
+        details: dict[str, Details] = {}
         sites: dict[Site, bool] = {}  # whether new units may go there
         for context in self._contexts:
             try:
@@ -111,12 +112,13 @@ class KubernetesProvider:
             with suppress(ProviderError):
                 sites.setdefault(self._site_of(unit), False)
 
-        def look(site: "Site") -> tuple[str, list[Offer], list[Unit]] | None:
+        def look(site: "Site") -> tuple[str, list[Offer], list[AnyUnit]] | None:
             try:
                 offers = [replace(offer, is_retired=not sites[site]) for offer in site.offers()]
                 snapshot = site.snapshot()
                 losses.update({key: loss for key, gang in snapshot.gangs.items() if (loss := gang.loss())})
-                return site.api.scope, offers, self._meters[site].units(snapshot)
+                details.update(self._meters[site].details(snapshot))
+                return site.api.scope, offers, snapshot.units
             except ProviderError as error:
                 unreachable[site.infra] = error.told
                 return None
@@ -126,9 +128,9 @@ class KubernetesProvider:
         units = {unit.id: unit for _, _, found in looks for unit in found}
         offers = tuple(offer for _, found, _ in looks for offer in found)
         scopes = frozenset(scope for scope, _, _ in looks)
-        return Sweep(scopes, tuple(units.values()), offers, unreachable, losses=losses)
+        return Sweep(scopes, tuple(units.values()), offers, unreachable, losses=losses, details=details)
 
-    def create(self, unit: Unit) -> None:
+    def create(self, unit: AnyUnit) -> None:
         from skyctl.providers.kubernetes.api import Refused
         from skyctl.providers.kubernetes.objects import Objects
         from skyctl.providers.kubernetes.routing import create_endpoint
@@ -136,9 +138,9 @@ class KubernetesProvider:
 
         site = self._site_of(unit)
         try:
-            if unit.volume:
+            if isinstance(unit, VolumeUnit):
                 apply_volume(site, unit)
-            elif unit.serves:
+            elif isinstance(unit, EndpointUnit):
                 create_endpoint(site, unit)
             else:
                 site.api.create("services", Objects(unit, self._settings).headless_service())
@@ -147,25 +149,30 @@ class KubernetesProvider:
                 Declined(refused.cause, refused.fix) if refused.status in (400, 403, 404, 422) else refused
             ) from None
 
-    def delete(self, unit: Unit) -> None:
+    def delete(self, unit: AnyUnit) -> None:
         from skyctl.providers.kubernetes.removal import remove_gang
         from skyctl.providers.kubernetes.volumes import remove_volume
 
-        self.operator.halt(unit)
-        (remove_volume if unit.volume else remove_gang)(self._site_of(unit), unit)
-        self.operator.forget(unit.nodes)
+        if isinstance(unit, Unit):
+            self.operator.halt(unit)
+            remove_gang(self._site_of(unit), unit)
+            self.operator.forget(unit.nodes)
+        elif isinstance(unit, VolumeUnit):
+            remove_volume(self._site_of(unit), unit)
+        else:
+            remove_gang(self._site_of(unit), unit)
 
     def repair(self, unit: Unit) -> None:
         from skyctl.providers.kubernetes.repair import repair
 
         repair(self._site_of(unit), unit)
 
-    def mark(self, unit: Unit) -> None:
+    def mark(self, unit: AnyUnit) -> None:
         from skyctl.providers.kubernetes.marking import mark
 
         mark(self._site_of(unit), unit)
 
-    def route(self, unit: Unit, routes: Routes, secrets: Mapping[str, str]) -> None:
+    def route(self, unit: EndpointUnit, routes: Routes, secrets: Mapping[str, str]) -> None:
         from skyctl.providers.kubernetes.routing import route
 
         route(self._site_of(unit), unit, routes, secrets)

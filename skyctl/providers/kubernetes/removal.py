@@ -1,6 +1,6 @@
 """Deletes a unit's objects: each by its name, and only if it carries the unit's marks (P5)."""
 
-from skyctl.model.unit import Unit
+from skyctl.model.unit import AnyUnit
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Api, Refused
 from skyctl.providers.kubernetes.names import Json
@@ -10,7 +10,7 @@ _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 _OPTIONAL = ("ingresses", "rolebindings", "roles")  # we cannot have made what we may not read
 
 
-def remove_gang(site: Site, unit: Unit) -> None:
+def remove_gang(site: Site, unit: AnyUnit) -> None:
     """An endpoint's objects go by the same names."""
     api, name = site.api, names.object_name(unit.id)
     for kind in ("jobs", "statefulsets"):
@@ -25,7 +25,7 @@ def remove_gang(site: Site, unit: Unit) -> None:
         remove_named(site, unit, kind, name + suffix)
 
 
-def remove_named(site: Site, unit: Unit, kind: str, name: str) -> None:
+def remove_named(site: Site, unit: AnyUnit, kind: str, name: str) -> None:
     try:
         if (found := site.api.get(kind, name)) and is_marked_for(unit, found):
             site.api.delete(kind, found)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from skyctl.model.codec import encode
 from skyctl.model.provider import ProviderError
 from skyctl.model.traffic import Backend, Routes
-from skyctl.model.unit import Unit
+from skyctl.model.unit import EndpointUnit
 from skyctl.node.operator import in_parallel
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.endpoint import Endpoint, Routing, Target
@@ -21,12 +21,12 @@ from skyctl.providers.kubernetes.site import Site, is_marked_for
 _HANDOVER_SECONDS = 10
 
 
-def create_endpoint(site: Site, unit: Unit) -> None:
+def create_endpoint(site: Site, unit: EndpointUnit) -> None:
     """It leads nowhere, and has no Ingress, until it is first routed."""
     site.api.create("services", Objects(unit, site.settings).endpoint(unit.serves))
 
 
-def route(site: Site, unit: Unit, routes: Routes, secrets: Mapping[str, str]) -> None:
+def route(site: Site, unit: EndpointUnit, routes: Routes, secrets: Mapping[str, str]) -> None:
     endpoint, routing = _look(site, unit), Routing.of(routes, site.settings.exposure)
     pairs = zip(routing.targets, routes.backends, strict=True)
     troubles = in_parallel(lambda pair: _admit(site, endpoint, *pair, secrets), pairs)
@@ -42,7 +42,7 @@ def route(site: Site, unit: Unit, routes: Routes, secrets: Mapping[str, str]) ->
     _record(site, unit, endpoint, routing, routes.port or endpoint.port)
 
 
-def _look(site: Site, unit: Unit) -> Endpoint:
+def _look(site: Site, unit: EndpointUnit) -> Endpoint:
     endpoint = site.snapshot().endpoints.get(unit.id)
     if endpoint is None or not is_marked_for(unit, endpoint.service):
         raise ProviderError("its Kubernetes Service is gone")
@@ -72,7 +72,7 @@ def _admit(
     return None
 
 
-def _await_successor(site: Site, unit: Unit, endpoint: Endpoint, wanted: list[Target]) -> None:
+def _await_successor(site: Site, unit: EndpointUnit, endpoint: Endpoint, wanted: list[Target]) -> None:
     """When a gateway comes or goes, pods that already work have only now been given a check to pass."""
     deadline = time.monotonic() + _HANDOVER_SECONDS
     while time.monotonic() < deadline:
@@ -83,7 +83,7 @@ def _await_successor(site: Site, unit: Unit, endpoint: Endpoint, wanted: list[Ta
         endpoint = _look(site, unit)
 
 
-def _record(site: Site, unit: Unit, endpoint: Endpoint, routing: Routing, port: int) -> None:
+def _record(site: Site, unit: EndpointUnit, endpoint: Endpoint, routing: Routing, port: int) -> None:
     objects, before = Objects(unit, site.settings), endpoint.routing
     if (routing.exposure, port) != (before.exposure, endpoint.port):
         if site.settings.ingress:

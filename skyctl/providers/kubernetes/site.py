@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from skyctl.model.capacity import Capacity, Offer
-from skyctl.model.codec import decode
-from skyctl.model.unit import Node, Phase, Unit
+from skyctl.model.observed import Details
+from skyctl.model.unit import AnyUnit, EndpointUnit, Node, Phase, Unit, VolumeUnit, decode_unit
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Api, Refused
 from skyctl.providers.kubernetes.endpoint import Endpoint
@@ -26,16 +26,16 @@ _POD_NAME = re.compile(r"(.+)-([0-9]{1,4})(?:-[a-z0-9]{5})?")  # the workload, t
 _LISTED = ("services", "jobs", "statefulsets", "pods", "persistentvolumeclaims", "configmaps")
 
 
-def record_on(found: Json) -> Unit | None:
+def record_on(found: Json) -> AnyUnit | None:
     """The unit whose object this is. A copy under another name, with our labels on it, is nobody's."""
     with suppress(ValueError):
-        unit, name = decode(Unit, annotation(found, names.RECORD)), found["metadata"]["name"]
+        unit, name = decode_unit(annotation(found, names.RECORD)), found["metadata"]["name"]
         base = names.object_name(unit.id)
         if name in (
             base,
             f"{base}-ports",
             f"{base}-registry",
-            unit.volume and unit.volume.claim,
+            isinstance(unit, VolumeUnit) and unit.volume.claim,
         ):
             return unit
         if name.startswith(f"{base}-") and found["metadata"].get("generateName", "").startswith(f"{base}-"):
@@ -43,7 +43,7 @@ def record_on(found: Json) -> Unit | None:
     return None
 
 
-def is_marked_for(unit: Unit, found: Json) -> bool:
+def is_marked_for(unit: AnyUnit, found: Json) -> bool:
     holder = record_on(found)
     return holder is not None and holder.marks == unit.marks
 
@@ -51,7 +51,8 @@ def is_marked_for(unit: Unit, found: Json) -> bool:
 @dataclass(frozen=True)
 class Snapshot:
     taken: float  # monotonic, before the first list
-    units: list[Unit]
+    units: list[AnyUnit]
+    details: dict[str, Details]
     gangs: dict[str, Gang]
     endpoints: dict[str, Endpoint]
 
@@ -121,29 +122,33 @@ class Site:
     def snapshot(self) -> Snapshot:
         """A fixed number of lists, however many units there are."""
         taken = time.monotonic()
-        records: dict[str, Unit] = {}
+        records: dict[str, AnyUnit] = {}
         held: dict[str, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
         for kind in _LISTED:
             for found in self.api.list(kind, names.SELECTOR):
                 if (unit := record_on(found)) and records.setdefault(unit.id, unit).marks == unit.marks:
                     held[unit.id][kind].append(found)
-        gangs = {key: _gang(unit, held[key]) for key, unit in records.items() if not (unit.volume or unit.serves)}
+        gangs = {key: _gang(unit, held[key]) for key, unit in records.items() if isinstance(unit, Unit)}
         self._add_events({names.object_name(key): gang for key, gang in gangs.items()})
         endpoints = {
             key: Endpoint(key, service, _heads_beside(unit, records, gangs))
             for key, unit in records.items()
-            for service in (held[key]["services"] if unit.serves else ())
+            for service in (held[key]["services"] if isinstance(unit, EndpointUnit) else ())
         }
-        units = [
-            *(self._seen(records[key], gang) for key, gang in gangs.items()),
-            *(self._seen_endpoint(records[key], endpoint) for key, endpoint in endpoints.items()),
-            *(self._seen_volume(unit, held[key]) for key, unit in records.items() if unit.volume),
-        ]
-        units = [
-            replace(unit, phase=Phase.READY, scopes=(self.api.scope,) * len(unit.scopes), shares_host=False)
-            for unit in units
-        ]
-        self.latest = snapshot = Snapshot(taken, units, gangs, endpoints)
+        units: list[AnyUnit] = []
+        details: dict[str, Details] = {}
+        for key, record in records.items():
+            unit = replace(record, phase=Phase.READY, scopes=(self.api.scope,) * len(record.scopes))
+            if isinstance(unit, Unit):
+                units.append(replace(unit, nodes=self._nodes(unit, gangs[key]), shares_host=False))
+                details[key] = Details(gangs[key].note(), self._endpoints(names.object_name(key), gangs[key].ports))
+            elif isinstance(unit, VolumeUnit):
+                units.append(unit)
+                details[key] = _volume_details(held[key])
+            elif isinstance(unit, EndpointUnit) and key in endpoints:
+                units.append(replace(unit, serves=endpoints[key].port))
+                details[key] = self._endpoint_details(endpoints[key])
+        self.latest = snapshot = Snapshot(taken, units, details, gangs, endpoints)
         return snapshot
 
     def _add_events(self, gangs: dict[str, Gang]) -> None:
@@ -190,9 +195,9 @@ class Site:
             return bool(self.api.list("nodes", fields=f"metadata.name={pod['spec']['nodeName']}"))
         return True
 
-    def _seen(self, unit: Unit, gang: Gang) -> Unit:
+    def _nodes(self, unit: Unit, gang: Gang) -> tuple[Node, ...]:
         name = names.object_name(unit.id)
-        nodes = tuple(
+        return tuple(
             Node(
                 id=f"{unit.id}-{rank}",
                 address=gang.pods.get(rank, {}).get("status", {}).get("podIP") or f"{name}-{rank}.{name}",
@@ -201,22 +206,12 @@ class Site:
             )
             for rank in range(gang.size)
         )
-        return replace(unit, nodes=nodes, note=gang.note(), endpoints=self._endpoints(name, gang.ports))
 
-    def _seen_endpoint(self, unit: Unit, endpoint: Endpoint) -> Unit:
-        name = names.object_name(unit.id)
+    def _endpoint_details(self, endpoint: Endpoint) -> Details:
+        name = names.object_name(endpoint.id)
         first = [place if ":" in place else f"{place}:80" for place in self._endpoints(name, endpoint.service)]
         inside = f"{name}.{self.api.namespace}.svc:{endpoint.port}"
-        return replace(
-            unit,
-            serves=endpoint.port,
-            endpoints=tuple(dict.fromkeys([*first, inside])),
-            note="" if first else "its load balancer has no address yet",
-        )
-
-    def _seen_volume(self, unit: Unit, held: dict[str, list[Json]]) -> Unit:
-        is_going = any(map(is_leaving, held["persistentvolumeclaims"]))
-        return replace(unit, note="its claim is being deleted, once no pod uses it" if is_going else "")
+        return Details("" if first else "its load balancer has no address yet", tuple(dict.fromkeys([*first, inside])))
 
     def _endpoints(self, name: str, service: Json | None) -> tuple[str, ...]:
         if service is None:
@@ -235,7 +230,12 @@ class Site:
         return tuple(f"{host}:{port['port']}" for host in hosts[:1] for port in ports)
 
 
-def _heads_beside(unit: Unit, records: dict[str, Unit], gangs: dict[str, Gang]) -> dict[str, Json]:
+def _volume_details(held: dict[str, list[Json]]) -> Details:
+    is_going = any(map(is_leaving, held["persistentvolumeclaims"]))
+    return Details("its claim is being deleted, once no pod uses it" if is_going else "")
+
+
+def _heads_beside(unit: AnyUnit, records: dict[str, AnyUnit], gangs: dict[str, Gang]) -> dict[str, Json]:
     place = unit.marks.project, unit.marks.workspace
     return {
         key: gang.pods[0]

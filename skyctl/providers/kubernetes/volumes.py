@@ -6,7 +6,7 @@ A claim that skyctl makes carries the unit's record. A borrowed one is never tou
 from dataclasses import replace
 
 from skyctl.model.provider import Declined
-from skyctl.model.unit import Unit
+from skyctl.model.unit import VolumeUnit
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.hardware import quantity
 from skyctl.providers.kubernetes.names import Json
@@ -17,13 +17,12 @@ from skyctl.providers.kubernetes.site import Site, is_marked_for
 _CLAIMS = "persistentvolumeclaims"
 
 
-def _claim_of(site: Site, unit: Unit) -> Json | None:
+def _claim_of(site: Site, unit: VolumeUnit) -> Json | None:
     found = site.api.list(_CLAIMS, f"{names.UNIT}={unit.id}")
     return next((claim for claim in found if is_marked_for(unit, claim)), None)
 
 
-def apply_volume(site: Site, unit: Unit) -> None:
-    assert unit.volume
+def apply_volume(site: Site, unit: VolumeUnit) -> None:
     api = site.api
     if unit.volume.is_borrowed:
         if api.get(_CLAIMS, unit.volume.claim) is None:
@@ -47,8 +46,7 @@ def apply_volume(site: Site, unit: Unit) -> None:
     api.patch(_CLAIMS, name, {"metadata": wanted["metadata"], "spec": spec})
 
 
-def remove_volume(site: Site, unit: Unit) -> None:
-    assert unit.volume
+def remove_volume(site: Site, unit: VolumeUnit) -> None:
     api = site.api
     if unit.volume.is_borrowed:
         if (anchor := api.get("configmaps", names.object_name(unit.id))) and is_marked_for(unit, anchor):

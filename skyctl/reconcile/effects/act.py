@@ -2,8 +2,7 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
 
 from skyctl.errors import SkyctlError
 from skyctl.gateway import gateway_of
@@ -22,7 +21,7 @@ from skyctl.model.provider import (
 )
 from skyctl.model.resource import Accepted
 from skyctl.model.traffic import Routes
-from skyctl.model.unit import Phase, Run, Unit
+from skyctl.model.unit import AnyUnit, BucketUnit, EndpointUnit, Phase, Run, Unit
 from skyctl.model.world import LogEnd
 from skyctl.node.operator import Operator, in_parallel, operator_of
 from skyctl.reconcile.effects.buckets import on_bucket, prepare_buckets
@@ -39,43 +38,52 @@ KEPT_LOG_BYTES = 1024 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """What came of an effect. It holds changes and not whole records, as those may have changed in the meantime."""
+
     effect: Effect
     error: str = ""
-    phase: Phase | None = None  # the unit's, from now on
-    run_changes: dict[str, Any] = field(default_factory=dict)
-    logs: tuple[LogEnd, ...] = ()
+    is_busy: bool = False  # `error` only says what is still going on
     shortage: Shortage | None = None
-    unit_changes: dict[str, Any] = field(default_factory=dict)
-    is_busy: bool = False  # `error` only says what goes on
+    # Changes to the unit
+    phase: Phase | None = None
+    bucket: BucketUnit | None = None  # has the new `bucket` and `scopes`
+    has_expiring_keys: bool = False
+    # Changes to the run
+    delivered: bool = False
+    cannot_start: str = ""  # why
+    logs: tuple[LogEnd, ...] | None = None  # the run is collected
+
+    def applied_to_unit(self, unit: AnyUnit) -> AnyUnit:
+        if self.bucket and isinstance(unit, BucketUnit):
+            unit = replace(unit, bucket=self.bucket.bucket, scopes=self.bucket.scopes)
+        if self.has_expiring_keys and isinstance(unit, Unit):
+            unit = replace(unit, has_expiring_keys=True)
+        return replace(unit, phase=self.phase) if self.phase else unit
+
+    def applied_to_run(self, run: Run) -> Run:
+        if self.cannot_start:
+            return replace(run, stop_reason=self.cannot_start, cannot_start=True)
+        if self.logs is not None:
+            return replace(run, collected=True)
+        return replace(run, delivered=True) if self.delivered else run
 
 
 def carry_out(session: Session, store: Writer, accepted: Accepted | None, effect: Effect) -> Result:
     try:
         # A driver that was paused past its lease must not act on what it decided before.
         store.lease.confirm()
-        if effect.unit.bucket:
-            return Result(effect, unit_changes=on_bucket(session, store, accepted, effect))
-        provider = session.providers[effect.unit.provider]
-        if effect.run and accepted:
-            return _on_run(session, store, operator_of(provider), accepted, effect, effect.run)
-        if effect.routes and accepted:
-            _route(session, store, provider, accepted, effect.unit, effect.routes)
-            return Result(effect)
-        if effect.verb in (Verb.DELETE, Verb.HALT):
-            with uploads_secured(session, store, effect.unit, keeps_disks=effect.verb is Verb.HALT):
-                return _on_unit(provider, accepted, effect)
-        return _on_unit(provider, accepted, effect)
+        return _dispatch(session, store, accepted, effect)
     except Busy as busy:
         return Result(effect, busy.told, is_busy=True)
     except CannotStart as failure:
-        return Result(effect, run_changes={"stop_reason": failure.told, "cannot_start": True})
+        return Result(effect, cannot_start=failure.told)
     except NoCapacity as refusal:
         if effect.verb not in (Verb.CREATE, Verb.WAKE):
             return Result(effect, f"could not {effect.verb}: {refusal.cause}")
         unit, until = effect.unit, time.time() + SHORTAGE_SECONDS
         shortage = (
             Shortage(refusal.place or unit.infra, unit.rental.instance_type, unit.rental.is_spot, until, refusal.cause)
-            if unit.rental
+            if isinstance(unit, Unit) and unit.rental
             else None
         )
         return Result(effect, phase=Phase.GONE if effect.verb is Verb.CREATE else Phase.STOPPED, shortage=shortage)
@@ -83,10 +91,30 @@ def carry_out(session: Session, store: Writer, accepted: Accepted | None, effect
         cause = error.cause if isinstance(error, SkyctlError) else repr(error)
         cause = error.told if isinstance(error, ProviderError) else cause
         never_was = isinstance(error, Declined) and effect.unit.phase is Phase.CREATING
-        return Result(effect, f"could not {effect.verb}: {cause}", Phase.GONE if never_was else None)
+        return Result(effect, f"could not {effect.verb}: {cause}", phase=Phase.GONE if never_was else None)
 
 
-def _route(session: Session, store: Store, provider: Provider, accepted: Accepted, unit: Unit, routes: Routes) -> None:
+def _dispatch(session: Session, store: Writer, accepted: Accepted | None, effect: Effect) -> Result:
+    unit = effect.unit
+    if isinstance(unit, BucketUnit):
+        phase, changed = on_bucket(session, store, accepted, effect.verb, unit)
+        return Result(effect, phase=phase, bucket=changed)
+    provider = session.providers[unit.provider]
+    if effect.routes and accepted:
+        _route(session, store, provider, accepted, unit, effect.routes)
+        return Result(effect)
+    if isinstance(unit, Unit):
+        if effect.run and accepted:
+            return _on_run(session, store, operator_of(provider), accepted, effect, unit, effect.run)
+        if effect.verb in (Verb.DELETE, Verb.HALT):
+            with uploads_secured(session, store, unit, keeps_disks=effect.verb is Verb.HALT):
+                return _on_unit(provider, accepted, effect)
+    return _on_unit(provider, accepted, effect)
+
+
+def _route(
+    session: Session, store: Store, provider: Provider, accepted: Accepted, unit: AnyUnit, routes: Routes
+) -> None:
     service = store.accepted(top_of(unit.address))
     secrets = session.secrets.for_run(unit.address, service, store.salt)[0] if service else {}
     # A front keeps the first value that it is given, so a probe must not go to it with a gap.
@@ -94,12 +122,12 @@ def _route(session: Session, store: Store, provider: Provider, accepted: Accepte
     for probe in (backend.probe for backend in routes.backends if backend.probe):
         if lacking := [name for name in unread if probe.filled({name: ""}) != probe]:
             raise SkyctlError(f"its readiness probe needs the secret {lacking[0]}")
-    if accepted.member and accepted.member.gateway:
+    if isinstance(unit, Unit) and accepted.member and accepted.member.gateway:
         admit_gateway(session, store, unit, routes)
         gateway_of(accepted.member.gateway).route(
             operator_of(provider).runner(unit.nodes[0]), unit.nodes[0], routes, secrets
         )
-    elif isinstance(provider, IngressProvider):
+    elif isinstance(unit, EndpointUnit) and isinstance(provider, IngressProvider):
         provider.route(unit, routes, secrets)
     else:
         raise ProviderError(f"{unit.provider} has no endpoints of its own")
@@ -117,6 +145,15 @@ def _on_unit(provider: Provider, accepted: Accepted | None, effect: Effect) -> R
             with suppress(ProviderError):  # it ends what can be reached, and the rest when that returns
                 provider.delete(unit)
             return Result(effect, phase=Phase.ABANDONED)
+        case _ if isinstance(unit, Unit):
+            return _on_machines(provider, accepted, effect, unit)
+        case _:
+            raise ProviderError(f"{unit.provider} cannot do that")
+    return Result(effect)
+
+
+def _on_machines(provider: Provider, accepted: Accepted | None, effect: Effect, unit: Unit) -> Result:
+    match effect.verb:
         case Verb.ARM if accepted:
             operator_of(provider).set_autostop(unit, accepted.content.task.resources.candidates[0].autostop)
         case Verb.WAKE if isinstance(provider, Stoppable):
@@ -135,9 +172,8 @@ def _on_unit(provider: Provider, accepted: Accepted | None, effect: Effect) -> R
 
 
 def _on_run(
-    session: Session, store: Writer, operator: Operator, accepted: Accepted, effect: Effect, run: Run
+    session: Session, store: Writer, operator: Operator, accepted: Accepted, effect: Effect, unit: Unit, run: Run
 ) -> Result:
-    unit = effect.unit
     nodes = [unit.nodes[index] for index in run.ranks]
 
     def log_end(rank: int) -> LogEnd:
@@ -151,11 +187,7 @@ def _on_run(
             prepare_buckets(session, store, accepted, unit)
             bundle = bundle_for(session, store, accepted, unit, run)
             expires = any(use.flags and use.expires_at for use in bundle.buckets)
-            return Result(
-                effect,
-                run_changes={"delivered": True} if operator.deliver(unit, bundle) else {},
-                unit_changes={"has_expiring_keys": True} if expires else {},
-            )
+            return Result(effect, delivered=operator.deliver(unit, bundle), has_expiring_keys=expires)
         case Verb.RELEASE:
             operator.release(nodes, run.id)
         case Verb.END:
@@ -167,5 +199,5 @@ def _on_run(
             with suppress(ProviderError):  # a head that is gone holds nothing
                 if unit.address != run.address:
                     operator.release_hold(unit, run.id)
-            return Result(effect, run_changes={"collected": True}, logs=logs)
+            return Result(effect, logs=logs)
     return Result(effect)

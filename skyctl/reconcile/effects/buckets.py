@@ -1,35 +1,35 @@
 """What the driver does to buckets: a Bucket's own effects, and getting a task's buckets ready for a run."""
 
 from dataclasses import replace
-from typing import Any
 
 from skyctl.model.provider import CannotStart
 from skyctl.model.resource import Accepted
 from skyctl.model.tree import read_tree
-from skyctl.model.unit import BucketSpec, Phase, Unit
+from skyctl.model.unit import BucketSpec, BucketUnit, Phase, Unit
 from skyctl.node.buckets import BucketUse, mount_flags
 from skyctl.reconcile.credentials.bucket_keys import with_login
-from skyctl.reconcile.kinds.shared.step import Effect, Verb
+from skyctl.reconcile.kinds.shared.step import Verb
 from skyctl.reconcile.session import Session
 from skyctl.spec.models.mounts import place_on_node
 from skyctl.state.store import Store
 from skyctl.state.writer import Writer
 
 
-def on_bucket(session: Session, store: Writer, accepted: Accepted | None, effect: Effect) -> dict[str, Any]:
-    """Gives what has changed in the unit."""
-    unit, spec, provider = effect.unit, effect.unit.bucket, session.buckets
-    assert spec
-    if effect.verb is Verb.MAKE_BUCKET:
+def on_bucket(
+    session: Session, store: Writer, accepted: Accepted | None, verb: Verb, unit: BucketUnit
+) -> tuple[Phase | None, BucketUnit | None]:
+    """Gives the unit's new phase, and the unit with its new `bucket` and `scopes`. None is for no change."""
+    spec, provider = unit.bucket, session.buckets
+    if verb is Verb.MAKE_BUCKET:
         spec = replace(spec, is_own=provider.claim(unit))
-        return {"phase": Phase.READY, "bucket": spec, "scopes": (provider.scope_of(spec),)}
-    if effect.verb is Verb.UPLOAD and accepted:
+        return Phase.READY, replace(unit, bucket=spec, scopes=(provider.scope_of(spec),))
+    if verb is Verb.UPLOAD and accepted:
         provider.upload(spec.store, spec.name, read_tree(store.blobs, accepted.content.files["source"]), store.blobs)
-        return {"bucket": replace(spec, uploaded=accepted.generation)}
+        return None, replace(unit, bucket=replace(spec, uploaded=accepted.generation))
     provider.delete(unit)
     if spec.delete_data and store.note(note := _used_note(session, spec.store, spec.name), bool):
         store.put_note(note, False)
-    return {"phase": Phase.GONE if unit.is_buried else Phase.DELETED}
+    return (Phase.GONE if unit.is_buried else Phase.DELETED), None
 
 
 def prepare_buckets(session: Session, store: Writer, accepted: Accepted, unit: Unit) -> None:

@@ -9,7 +9,7 @@ from skyctl.model.member import Role, top_of
 from skyctl.model.observed import Observation
 from skyctl.model.provider import Firewalled, Guarded, Provider, ServingPort
 from skyctl.model.traffic import Routes
-from skyctl.model.unit import Unit
+from skyctl.model.unit import Unit, machines_in
 from skyctl.model.world import World
 from skyctl.reconcile.observe.observe import Inventory, observe
 from skyctl.reconcile.session import Session
@@ -22,7 +22,7 @@ def admit_gateway(session: Session, store: Store, gateway: Unit, routes: Routes)
     units = store.units() if firewalls else {}
     for backend in routes.backends:
         replica = units.get(backend.unit)
-        if replica and not replica.is_leaving and replica.provider in firewalls:
+        if isinstance(replica, Unit) and not replica.is_leaving and replica.provider in firewalls:
             firewalls[replica.provider].admit(gateway, replica, backend.port)
 
 
@@ -33,11 +33,11 @@ def guarded_refresh(
     look = partial(observe, name, provider, known)
     if not isinstance(provider, Guarded):
         return look
-    units = [unit for unit in known.units.values() if not unit.is_buried]
+    units = [unit for unit in machines_in(known.units.values()) if not unit.is_buried]
     serving = {
         run.unit: ServingPort(run.port, world.unit_of(f"{top_of(run.address)}/{Role.GATEWAY}"))
         for run in known.runs
-        if run.port and run.unit in known.units and not known.units[run.unit].is_gateway
+        if run.port and isinstance(unit := known.units.get(run.unit), Unit) and not unit.is_gateway
     }
 
     def look_and_guard() -> Observation:

@@ -10,7 +10,7 @@ from skyctl.model.codec import encode
 from skyctl.model.member import Role, top_of
 from skyctl.model.resource import Accepted
 from skyctl.model.tree import read_tree
-from skyctl.model.unit import Run, Unit
+from skyctl.model.unit import Run, Unit, VolumeUnit
 from skyctl.node.bundle import Bundle, Mount
 from skyctl.node.control import autostop_script
 from skyctl.node.options import NodeOptions, VolumeUse
@@ -98,7 +98,9 @@ def _node_options(store: Store, task: Task, unit: Unit) -> NodeOptions:
     fitting = (item for item in task.resources.candidates if may_go_to(item, unit.infra, [unit.provider]))
     candidate = next(fitting, task.resources.candidates[0])
     others = store.units().values() if task.volumes else ()
-    claims = {other.address: other.volume.claim for other in others if other.volume and not other.is_leaving}
+    claims = {
+        other.address: other.volume.claim for other in others if isinstance(other, VolumeUnit) and not other.is_leaving
+    }
     if gone := [address for address in task.volume_addresses if address not in claims]:
         raise SkyctlError(f"it mounts {gone[0]}, which is gone")
     volumes = tuple(

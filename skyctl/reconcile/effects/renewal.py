@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from skyctl.errors import SkyctlError
 from skyctl.model.observed import Present, View
-from skyctl.model.unit import Node, Unit
+from skyctl.model.unit import Node, Unit, machines_in
 from skyctl.model.world import Event, World
 from skyctl.node.operator import operator_of
 from skyctl.reconcile.credentials.bucket_keys import NotRenewed, renew_keys
@@ -39,10 +39,10 @@ class Renewal:
         self._due_at = time.monotonic() + _ASK_SECONDS
         nodes = [
             (unit, node)
-            for unit in world.units.values()
+            for unit in machines_in(world.units.values())
             if unit.has_buckets and not unit.is_leaving and isinstance(view := views.get(unit.id), Present)
-            for node, report in zip(view.unit.nodes, view.reports, strict=False)
-            if report and not (report.is_bare or report.is_gone or report.is_asleep or view.unit.halted_at)
+            for node, report in zip(view.nodes, view.reports, strict=False)
+            if report and not (report.is_bare or report.is_gone or report.is_asleep or view.details.halted_at)
         ]
         if nodes:
             self._thread = threading.Thread(target=self._ask_all, args=(nodes,), name="renewal", daemon=True)

@@ -8,7 +8,7 @@ from functools import partial
 from skyctl.errors import SkyctlError
 from skyctl.model.member import top_of
 from skyctl.model.provider import ProviderError
-from skyctl.model.unit import Node, Phase, Unit
+from skyctl.model.unit import Node, Phase, Unit, machines_in
 from skyctl.model.world import Event
 from skyctl.node import control
 from skyctl.node.buckets import STUCK, mounter_script
@@ -81,7 +81,7 @@ def held_units(store: Store, address: str) -> list[Unit]:
     """Those of a resource and its members whose stop or delete may be waiting for uploads."""
     found = [
         unit
-        for unit in store.units().values()
+        for unit in machines_in(store.units().values())
         if f"{unit.address}/".startswith(f"{address}/")
         and unit.phase in (Phase.DRAINING, Phase.DELETING, Phase.ABANDONED)
         and _may_have_uploads(store, unit)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from skyctl.model.observed import Present
 from skyctl.model.resource import Accepted, Status, Wait
-from skyctl.model.unit import BUCKETS, BucketSpec, Marks, Phase, Unit
+from skyctl.model.unit import BUCKETS, BucketSpec, BucketUnit, Marks, Phase
 from skyctl.reconcile.kinds.shared import preconditions, units
 from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
 from skyctl.spec.models.manifest import Bucket
@@ -15,13 +15,13 @@ def advance(step: Step) -> None:
     assert isinstance(bucket, Bucket)
     if step.accepted.deleting and not preconditions.may_delete(step):
         return
-    unit = step.unit
+    unit = step.world.find_unit(step.resource.address, BucketUnit)
     if unit and units.awaits_approval(step, unit):
         return
     if unit and (step.accepted.deleting or unit.is_leaving or _is_outdated(unit, step.accepted)):
         _release(step, unit, step.accepted.deleting and bucket.deletes_data)
     elif unit and units.is_broken(step, unit):
-        if unit.bucket and unit.bucket.is_borrowed:
+        if unit.bucket.is_borrowed:
             step.drifted("it is gone")
         _release(step, unit, deletes=False)
     elif step.accepted.deleting:
@@ -40,23 +40,21 @@ def spec_in(accepted: Accepted) -> BucketSpec:
     return BucketSpec(bucket.store or "s3", bucket.name, bucket.use_existing)
 
 
-def _is_outdated(unit: Unit, accepted: Accepted) -> bool:
+def _is_outdated(unit: BucketUnit, accepted: Accepted) -> bool:
     """Then the bucket is let go as it is, and claimed afresh."""
     old = unit.bucket
-    return old is None or BucketSpec(old.store, old.name, old.is_borrowed) != spec_in(accepted)
+    return BucketSpec(old.store, old.name, old.is_borrowed) != spec_in(accepted)
 
 
-def unit_for(accepted: Accepted, marks: Marks, now: float) -> Unit:
+def unit_for(accepted: Accepted, marks: Marks, now: float) -> BucketUnit:
     spec = spec_in(accepted)
-    return Unit(
+    return BucketUnit(
         id=f"{spec.name[:30]}-{marks.token[:10]}",
         address=marks.address,
         provider=BUCKETS,
         infra=f"{spec.store}/{spec.name}",
         scopes=(),  # until the store has answered
         marks=replace(marks, spec_hash=accepted.identity),
-        shares=(),
-        room=(),
         generation=accepted.generation,
         hardware=accepted.hardware,
         created_at=now,
@@ -64,8 +62,7 @@ def unit_for(accepted: Accepted, marks: Marks, now: float) -> Unit:
     )
 
 
-def _release(step: Step, unit: Unit, deletes: bool) -> None:
-    assert unit.bucket
+def _release(step: Step, unit: BucketUnit, deletes: bool) -> None:
     if unit.phase is Phase.DELETED and not isinstance(step.view(unit.id), Present):
         step.put_unit(unit, phase=Phase.GONE)
     else:
@@ -76,9 +73,9 @@ def _release(step: Step, unit: Unit, deletes: bool) -> None:
     step.say_releasing()
 
 
-def _keep(step: Step, unit: Unit, bucket: Bucket) -> None:
+def _keep(step: Step, unit: BucketUnit, bucket: Bucket) -> None:
     view = step.view(unit.id)
-    assert unit.bucket and isinstance(view, Present) and view.unit.bucket
+    assert isinstance(view, Present) and isinstance(view.unit, BucketUnit)
     spec = replace(unit.bucket, is_own=view.unit.bucket.is_own)
     unit = step.put_unit(unit, bucket=spec, hardware=step.accepted.hardware)
     if bucket.source and spec.uploaded != step.accepted.generation:

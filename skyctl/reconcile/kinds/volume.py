@@ -1,11 +1,12 @@
 """A Volume is a unit with no nodes. Deleting it keeps its data, unless it was applied with `on_delete: delete`."""
 
 from dataclasses import replace
+from functools import partial
 
 from skyctl.model.observed import Present
 from skyctl.model.resource import Status, Wait
-from skyctl.model.unit import Unit, VolumeSpec
-from skyctl.placement.requests import CapacityRequest
+from skyctl.model.unit import VolumeSpec, VolumeUnit
+from skyctl.placement.requests import CapacityRequest, Machine
 from skyctl.reconcile.kinds.shared import preconditions, units
 from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
 from skyctl.spec.models.manifest import Volume
@@ -26,7 +27,7 @@ def advance(step: Step) -> None:
     wanted = VolumeSpec(
         volume.size, volume.name if volume.use_existing else "", volume.use_existing, volume.labels, volume.config
     )
-    unit = step.unit
+    unit = step.world.find_unit(step.resource.address, VolumeUnit)
     if unit and units.awaits_approval(step, unit):
         return
     if unit and (step.accepted.deleting or unit.is_leaving or units.is_broken(step, unit)):
@@ -38,11 +39,15 @@ def advance(step: Step) -> None:
     elif step.progress.outcome:
         step.say_outcome()
     elif preconditions.may_start(step, Status.PENDING):
-        units.request(step, request_for(volume), Status.PENDING, wanted)
+        units.request(step, request_for(volume), Status.PENDING, partial(_new_unit, wanted))
 
 
-def _release(step: Step, unit: Unit, deletes: bool) -> None:
-    if unit.volume and not unit.is_leaving:
+def _new_unit(wanted: VolumeSpec, step: Step, machine: Machine) -> VolumeUnit:
+    return VolumeUnit(**units.base_fields(step, machine), volume=wanted)
+
+
+def _release(step: Step, unit: VolumeUnit, deletes: bool) -> None:
+    if not unit.is_leaving:
         if unit.volume.is_borrowed and not step.accepted.deleting:
             step.drifted("it is gone")
         unit = replace(unit, volume=replace(unit.volume, delete_data=deletes))
@@ -50,14 +55,15 @@ def _release(step: Step, unit: Unit, deletes: bool) -> None:
     step.say_releasing(units.note_on(step, unit.id))
 
 
-def _keep(step: Step, unit: Unit, wanted: VolumeSpec) -> None:
+def _keep(step: Step, unit: VolumeUnit, wanted: VolumeSpec) -> None:
     view = step.view(unit.id)
-    seen = view.unit.volume if isinstance(view, Present) else None
+    seen = view.unit.volume if isinstance(view, Present) and isinstance(view.unit, VolumeUnit) else None
     wanted = replace(wanted, claim=wanted.claim or (seen.claim if seen else ""))
     # State keeps what is there, so that a change which the cluster refuses can be taken back.
     unit = step.put_unit(units.refreshed(step, unit), volume=seen or wanted, hardware=step.accepted.hardware)
-    if units.arrived(step, unit) and seen == wanted:
+    arrived = units.arrived(step, unit)
+    if arrived and seen == wanted:
         step.say(Status.READY, Wait.NOTHING, units.note_on(step, unit.id) or f"claim {wanted.claim}")
     else:
-        step.effect = Effect(Verb.CREATE, replace(step.units[unit.id], volume=wanted))
+        step.effect = Effect(Verb.CREATE, replace(arrived or unit, volume=wanted))
         step.say(Status.PENDING, Wait.DRIVER)

@@ -130,7 +130,7 @@ class _Finish:
             self._done_since = now
             return False
         starting = (key for key, item in world.resources.items() if item.wait is Wait.DRIVER)
-        is_rented = any(unit.rental for key in starting for unit in world.units_of(key))
+        is_rented = any(unit.rental for key in starting for unit in world.machines_of(key))
         return is_all_done or now - self._done_since > (_LINGER_IF_RENTED if is_rented else _LINGER_SECONDS)
 
 

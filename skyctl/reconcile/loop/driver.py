@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from skyctl.model.resource import Accepted, Resource, Wait
 from skyctl.model.unit import Marks
@@ -106,18 +105,18 @@ class Driver:
             self._acting.discard(effect.subject)
             self._observations.touch([effect.subject])
             self._retries.finished(effect, item.error, time.monotonic(), item.is_busy)
-            changes: dict[str, Any] = item.unit_changes | ({"phase": item.phase} if item.phase else {})
-            if changes and (unit := self.world.units.get(effect.unit.id) or self.world.tombstones.get(effect.unit.id)):
-                writes.units[unit.id] = replace(unit, **changes)
-                self.world.put_unit(writes.units[unit.id])
+            unit = self.world.units.get(effect.unit.id) or self.world.tombstones.get(effect.unit.id)
+            if unit and (new_unit := item.applied_to_unit(unit)) is not unit:
+                writes.units[unit.id] = new_unit
+                self.world.put_unit(new_unit)
             if shortage := item.shortage:
                 lasting = (other for other in self.world.shortages if other.holds_at(time.time()))
                 writes.shortages = self.world.shortages = (*lasting, shortage)
                 writes.events.append(Event(time.time(), effect.unit.address, "NO_CAPACITY", str(shortage)))
-            if item.run_changes and (run := self.world.runs.get(effect.subject)):
-                writes.runs[run.id] = replace(run, **item.run_changes)
-                writes.logs += item.logs
-                self.world.put_run(writes.runs[run.id])
+            if (run := self.world.runs.get(effect.subject)) and (new_run := item.applied_to_run(run)) is not run:
+                writes.runs[run.id] = new_run
+                writes.logs += item.logs or ()
+                self.world.put_run(new_run)
         return writes
 
     def _advance(self, results: Writes) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 
 from skyctl.model.member import top_of
 from skyctl.model.observed import Observation, Present, Unknown, View
-from skyctl.model.unit import Phase, Unit
+from skyctl.model.unit import AnyUnit, Phase
 from skyctl.model.world import World
 from skyctl.reconcile.effects.firewalls import guarded_refresh
 from skyctl.reconcile.loop.executor import Executor, Refresh
@@ -108,7 +108,7 @@ class ObservationCache:
                     lasted = before.lasted + min(look.began - last.began, _LONGEST_GAP)  # longer is a laptop that slept
             look.observation.views[key] = replace(view, lasted=lasted, was_seen=was_seen)
 
-    def is_fresh(self, unit: Unit, subject: str) -> bool:
+    def is_fresh(self, unit: AnyUnit, subject: str) -> bool:
         """Whether the look at `unit` began after the last effect on `subject`, which is the unit or a run on it."""
         look = self._looks.get(unit.provider)
         return look is not None and unit.id in look.observation.views and look.began > self._touched.get(subject, -1)
@@ -120,7 +120,7 @@ class ObservationCache:
             self._taken.get(top_of(address), ""),
         )
 
-    def returned_from_the_dead(self, world: World) -> list[Unit]:
+    def returned_from_the_dead(self, world: World) -> list[AnyUnit]:
         """Deleted units that a late create has brought back, and abandoned ones whose hosts have returned."""
         buried = (
             key for look in self._looks.values() for key in look.observation.views.keys() & world.tombstones.keys()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from skyctl.model.member import top_of
 from skyctl.model.observed import Observation, Present
-from skyctl.model.unit import Phase
+from skyctl.model.unit import Phase, machines_in
 from skyctl.model.world import World
 from skyctl.placement.requests import FreeCapacity, Host
 from skyctl.reconcile.observe.observe import Inventory, observe
@@ -41,7 +41,7 @@ def capacity_to_drive_with(
     capacity.hosts = {key: _host(world, key) for key in hosts}
     views = ChainMap(*(observation.views for observation in observations))
     # What was granted since the look began is not in its count.
-    for unit in world.units.values():
+    for unit in machines_in(world.units.values()):
         view = views.get(unit.id)
         if unit.phase in (Phase.CREATING, Phase.WAKING) and not (isinstance(view, Present) and not view.halted):
             capacity.reserve(unit.scopes, unit.shares)
@@ -53,7 +53,7 @@ def capacity_to_drive_with(
 
 def _host(world: World, key: str) -> Host:
     """The room on a Cluster's nodes. Its own `run` takes none, or a notebook would keep every Job out."""
-    unit = world.units[key]
+    unit = world.machines(key)
     tenants = [run for run in world.runs_on(key) if run.is_live and run.address != unit.address]
     free = tuple(
         room.without(run.shares[run.ranks.index(node)] for run in tenants if node in run.ranks)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from skyctl.model.observed import Observation, Present
 from skyctl.model.provider import Markable, Provider
-from skyctl.model.unit import Custody, Phase, Unit
+from skyctl.model.unit import AnyUnit, Custody, Phase, VolumeUnit
 from skyctl.node.operator import in_parallel
 from skyctl.reconcile.session import Session
 from skyctl.spec.models.infra import LOCAL
@@ -69,7 +69,7 @@ def _has_left(found: Custody) -> bool:
     return False
 
 
-def may_recover(orphan: Unit, here: Standing) -> bool:
+def may_recover(orphan: AnyUnit, here: Standing) -> bool:
     """Whether no other state can be using it."""
     if found := orphan.marks.custody:
         return is_ours(found, here)
@@ -77,24 +77,24 @@ def may_recover(orphan: Unit, here: Standing) -> bool:
     return orphan.provider == LOCAL or orphan.marks.state_id == here.custody.state_id
 
 
-def with_latest_custody(seen: Unit, recorded: Unit) -> Unit:
+def with_latest_custody(seen: AnyUnit, recorded: AnyUnit) -> AnyUnit:
     """A part of a unit that could not be marked, like a pod that outlives its Service, still names an earlier state."""
     found, known = seen.marks.custody, recorded.marks.custody
     is_outdated = found and known and found.driven_at < known.driven_at and not found.is_at(known)
     return replace(seen, marks=recorded.marks) if is_outdated else seen
 
 
-def is_taken(provider: Provider, unit: Unit, here: Standing | None) -> bool:
+def is_taken(provider: Provider, unit: AnyUnit, here: Standing | None) -> bool:
     """Whether another state has a unit that this one records. `unit` is as a sweep gave it."""
     found = unit.marks.custody
     return bool(found and here and not is_ours(found, here) and can_mark(provider, unit))
 
 
-def can_mark(provider: Provider, unit: Unit) -> bool:
-    return isinstance(provider, Markable) and not (unit.volume and unit.volume.is_borrowed)
+def can_mark(provider: Provider, unit: AnyUnit) -> bool:
+    return isinstance(provider, Markable) and not (isinstance(unit, VolumeUnit) and unit.volume.is_borrowed)
 
 
-def in_custody(unit: Unit, here: Custody) -> Unit:
+def in_custody(unit: AnyUnit, here: Custody) -> AnyUnit:
     before = unit.marks.custody or replace(here, made_by="", driven_at=0)
     moment = max(here.driven_at, before.driven_at + 0.001)  # the later one counts, and clocks may differ
     return replace(unit, marks=replace(unit.marks, custody=replace(here, made_by=before.made_by, driven_at=moment)))
@@ -103,7 +103,7 @@ def in_custody(unit: Unit, here: Custody) -> Unit:
 def renewing(
     look: Callable[[], Observation],
     provider: Provider | None,
-    units: Mapping[str, Unit],
+    units: Mapping[str, AnyUnit],
     here: Standing | None,
     tried: dict[str, float],
 ) -> Observation:
@@ -118,7 +118,7 @@ def renewing(
     seen = (view.unit for key, view in views.items() if isinstance(view, Present) and units[key].phase in settled)
     due = [unit for unit in seen if unit.id not in tried and _is_due(unit, here) and can_mark(provider, unit)]
 
-    def mark(unit: Unit) -> None:
+    def mark(unit: AnyUnit) -> None:
         assert isinstance(provider, Markable)
         tried[unit.id] = now
         with suppress(Exception):  # it is tried again later, and must not end the driving (P10)
@@ -128,14 +128,14 @@ def renewing(
     return observation
 
 
-def _is_due(unit: Unit, standing: Standing) -> bool:
+def _is_due(unit: AnyUnit, standing: Standing) -> bool:
     found, here = unit.marks.custody, standing.custody
     if found is None or here.driven_at - found.driven_at > RENEW_SECONDS or found.driven_at < standing.backed_up_at:
         return True
     return (found.location, found.state_id, found.storage_id) != (here.location, here.state_id, here.storage_id)
 
 
-def changed_hands(units: Mapping[str, Unit], observation: Observation) -> list[Unit]:
+def changed_hands(units: Mapping[str, AnyUnit], observation: Observation) -> list[AnyUnit]:
     """The records to update. Once a unit is gone, nothing else would show that replacing it is another state's job."""
     lost = (seen for seen in observation.taken if seen.id in units and not units[seen.id].is_taken)
     back = (view.unit for view in observation.views.values() if isinstance(view, Present))

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from skyctl.errors import SkyctlError
-from skyctl.model.observed import Absent, NodeReport, Observation, Present, Sweep, Unknown, View
+from skyctl.model.observed import Absent, Details, NodeReport, Observation, Present, Sweep, Unknown, View
 from skyctl.model.provider import NotSetUp, Provider, ProviderError, Stoppable
-from skyctl.model.unit import BUCKETS, Node, Phase, Run, Unit
+from skyctl.model.unit import BUCKETS, AnyUnit, Node, Phase, Run, Unit, machines_in
 from skyctl.model.world import World
 from skyctl.node.operator import in_parallel, operator_of
 from skyctl.node.probe import Finding
@@ -23,7 +23,7 @@ class Inventory:
 
     project: str
     workspace: str
-    units: Mapping[str, Unit]  # with the tombstones
+    units: Mapping[str, AnyUnit]  # with the tombstones
     runs: Sequence[Run]
     here: Standing | None = None
 
@@ -89,8 +89,8 @@ def _observe(provider: Provider, known: Inventory, quick_probe: bool) -> Observa
     ours = {key: with_latest_custody(unit, sought[key]) for key, unit in ours.items()}
     taken = {key: unit for key, unit in ours.items() if is_taken(provider, unit, known.here)}
     taken |= {key: unit for key, unit in sought.items() if unit.is_taken and key not in found}
-    whole = {key: unit for key, unit in ours.items() if key not in taken and len(unit.nodes) == len(unit.shares)}
-    live = [unit for key, unit in whole.items() if not known.units[key].is_buried]
+    whole = {key: unit for key, unit in ours.items() if key not in taken and _has_all_nodes(unit)}
+    live = machines_in(unit for key, unit in whole.items() if not known.units[key].is_buried)
     findings = _probe(provider, live, known.runs, quick_probe)
     views: dict[str, View] = {}
     can_stop = isinstance(provider, Stoppable)
@@ -102,7 +102,7 @@ def _observe(provider: Provider, known: Inventory, quick_probe: bool) -> Observa
             if key in ours or (is_covered and unit.phase is Phase.ABANDONED):
                 views[key] = Present(ours[key]) if key in ours else Absent()
         elif key in whole:
-            views[key] = _present(whole[key], findings, sweep.losses.get(key, ""), can_stop)
+            views[key] = _present(whole[key], findings, sweep, can_stop)
         elif key in found and key not in ours:
             views[key] = Unknown(f"the unit {key} now carries marks that are not ours")
         else:
@@ -113,9 +113,13 @@ def _observe(provider: Provider, known: Inventory, quick_probe: bool) -> Observa
     return Observation(views, tuple(orphans), sweep.offers, sweep.unreachable, sweep.market, sweep.warnings, held)
 
 
-def _out_of_sight(unit: Unit, sweep: Sweep) -> Unknown:
+def _has_all_nodes(unit: AnyUnit) -> bool:
+    return not isinstance(unit, Unit) or len(unit.nodes) == len(unit.shares)
+
+
+def _out_of_sight(unit: AnyUnit, sweep: Sweep) -> Unknown:
     errors = {place: why for place, why in sweep.unreachable.items() if is_within(place, unit.infra)}
-    hosts = {node.machine for node in unit.nodes}
+    hosts = {node.machine for node in unit.nodes} if isinstance(unit, Unit) else set()
     # Once its hosts are known, the trouble of another host in the pool explains nothing.
     own = [
         why for place, why in errors.items() if not hosts or place == unit.infra or place.rpartition("/")[2] in hosts
@@ -137,12 +141,14 @@ def _probe(provider: Provider, units: Sequence[Unit], runs: Sequence[Run], quick
     return (operator.quick_probe if quick_probe else operator.probe)(wanted) if wanted else {}
 
 
-def _present(unit: Unit, findings: Mapping[Node, Finding], loss: str, can_stop: bool) -> View:
+def _present(unit: AnyUnit, findings: Mapping[Node, Finding], sweep: Sweep, can_stop: bool) -> View:
     reports: list[NodeReport | None] = []
-    for finding in (findings[node] for node in unit.nodes):
+    for finding in [findings[node] for node in unit.nodes] if isinstance(unit, Unit) else ():
         if isinstance(finding, Unknown):
             return finding
         reports.append(finding)
     times = [report.halted_at if report else 0 for report in reports]
-    unit = replace(unit, halted_at=max(times)) if times and all(times) else unit
-    return Present(unit, tuple(reports), loss, can_stop)
+    details = sweep.details.get(unit.id) or Details()
+    if times and all(times):
+        details = replace(details, halted_at=max(times))
+    return Present(unit, tuple(reports), sweep.losses.get(unit.id, ""), can_stop, details)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from skyctl.errors import SkyctlError
 from skyctl.model.member import top_of
 from skyctl.model.observed import Observation
-from skyctl.model.unit import Custody, Unit
+from skyctl.model.unit import AnyUnit, Custody
 from skyctl.model.words import listed
 from skyctl.reconcile.observe.custody import may_recover, standing_of
 from skyctl.reconcile.session import Session
@@ -31,7 +31,7 @@ def warnings_of(session: Session, observations: Iterable[Observation]) -> Iterat
             yield f"{unit.address} is UNKNOWN and left alone, as another state has its unit: {origin_of(unit)}."
 
 
-def origin_of(unit: Unit) -> str:
+def origin_of(unit: AnyUnit) -> str:
     """Who made it, which state has it, and when that last drove it."""
     if (found := unit.marks.custody) is None:
         return f"{unit.id} is from an older skyctl, which did not note who drives it, or with which state"
@@ -39,13 +39,13 @@ def origin_of(unit: Unit) -> str:
     return f"{made}, and {found.driven_by} last drove it around {_moment(found.driven_at)} with {_state_in(found)}"
 
 
-def why_taken(unit: Unit) -> str:
+def why_taken(unit: AnyUnit) -> str:
     """For a status, so it holds nothing that changes each time that the other state drives."""
     assert unit.marks.custody
     return f"the unit {unit.id} belongs to {_state_in(unit.marks.custody)}, so this state leaves it alone"
 
 
-def would_double(session: Session, orphans: Sequence[Unit]) -> SkyctlError:
+def would_double(session: Session, orphans: Sequence[AnyUnit]) -> SkyctlError:
     names = listed(sorted(top_of(unit.marks.address) for unit in orphans))
     cause, here = f"{names} already has nodes that this state does not know", standing_of(session)
     if other := next((unit for unit in orphans if not may_recover(unit, here)), None):
@@ -53,7 +53,7 @@ def would_double(session: Session, orphans: Sequence[Unit]) -> SkyctlError:
     return SkyctlError(f"{cause}, so applying could double them", "Run `skyctl state recover` to take them back.")
 
 
-def would_disturb(taken: Sequence[Unit]) -> SkyctlError:
+def would_disturb(taken: Sequence[AnyUnit]) -> SkyctlError:
     names = listed(sorted(top_of(unit.address) for unit in taken))
     fix = (
         "To work on it, point $SKYCTL_STATE at that state. `skyctl state rm ADDRESS` forgets it here, and ends nothing."

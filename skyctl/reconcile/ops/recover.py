@@ -12,7 +12,7 @@ from skyctl.model.member import Member, Post, Role, top_of
 from skyctl.model.observed import Absent
 from skyctl.model.provider import Markable, ProviderError
 from skyctl.model.resource import Accepted, Content, Fleet, ManualActions, Progress, Resource, Status
-from skyctl.model.unit import Marks, Phase, Run, Unit
+from skyctl.model.unit import AnyUnit, BucketUnit, EndpointUnit, Marks, Phase, Run, Unit, VolumeUnit, machines_in
 from skyctl.model.world import World
 from skyctl.node.operator import in_parallel
 from skyctl.providers.buckets.mark import MARK_KEY, read_mark
@@ -30,11 +30,11 @@ from skyctl.reconcile.session import Session
 class Lost:
     serial: int
     resources: list[Resource]
-    units: list[Unit]
+    units: list[AnyUnit]
     runs: list[Run]
     notes: dict[str, str]  # how each was found, by address
-    others: list[Unit]  # that another state may be using; they are among the rest only in a takeover
-    taken: list[Unit]  # that this state records, and takes back from another
+    others: list[AnyUnit]  # that another state may be using; they are among the rest only in a takeover
+    taken: list[AnyUnit]  # that this state records, and takes back from another
 
 
 def find_lost(session: Session, fresh: Proposal | None, takes_over: bool = False) -> Lost:
@@ -51,14 +51,14 @@ def find_lost(session: Session, fresh: Proposal | None, takes_over: bool = False
     if not takes_over:  # before any receipt is read, as that may start a stopped machine
         taken, left = [], {unit.id for unit in others}
         orphans, buckets = ([unit for unit in found if unit.id not in left] for found in (orphans, buckets))
-    receipts = read_receipts(session, orphans)
+    receipts = read_receipts(session, machines_in(orphans))
     units = _one_for_each_address(_as_last_named(orphans, receipts), {unit.address for unit in world.units.values()})
     by_id, latest = {unit.id: unit for unit in units}, dict[str, Receipt]()
     for receipt in receipts:
         unit = by_id[receipt.run.unit]
         address = unit.address if _is_own(receipt, unit) else receipt.run.address
         latest[address] = replace(receipt, run=replace(receipt.run, address=address))
-    units = [replace(unit, used=unit.address in latest) for unit in units]
+    units = [replace(unit, used=unit.address in latest) if isinstance(unit, Unit) else unit for unit in units]
     resources, notes = {}, {}
     for address, receipt in list(latest.items()):
         known = world.resources.get(address)
@@ -78,10 +78,12 @@ def find_lost(session: Session, fresh: Proposal | None, takes_over: bool = False
         notes.setdefault(unit.address, f"the unit {unit.id}")
         if unit.address in resources or unit.address in world.resources:
             continue
-        if (unit.volume or unit.bucket) and unit.address in planned:  # nothing runs on one, so it has no receipt
+        if isinstance(unit, VolumeUnit | BucketUnit) and unit.address in planned:  # it has no run, so no receipt
             accepted = replace(planned[unit.address], task_id=new_task_id(unit.address))
             resources[unit.address] = Resource(unit.address, 0, accepted)
-        elif unit.serves and (service := resources.get(top := top_of(unit.address)) or world.resources.get(top)):
+        elif isinstance(unit, EndpointUnit) and (
+            service := resources.get(top := top_of(unit.address)) or world.resources.get(top)
+        ):
             resources[unit.address] = _endpoint(unit, service)
         else:
             resources[unit.address] = _placeholder(unit)
@@ -117,19 +119,19 @@ def take_in(session: Session, lost: Lost, fresh: Proposal | None) -> None:
     store.adopt(resources, units, lost.runs, lost.serial, blobs)
 
 
-def _mark(session: Session, unit: Unit, is_takeover: bool) -> None:
-    provider = session.buckets if unit.bucket else session.providers[unit.provider]
+def _mark(session: Session, unit: AnyUnit, is_takeover: bool) -> None:
+    provider = session.buckets if isinstance(unit, BucketUnit) else session.providers[unit.provider]
     if isinstance(provider, Markable):
         with suppress(*([] if is_takeover else [ProviderError])):  # the next driver marks this state's own
             provider.mark(unit)
 
 
-def _is_own(receipt: Receipt, unit: Unit) -> bool:
+def _is_own(receipt: Receipt, unit: AnyUnit) -> bool:
     """Otherwise it is that of a Job which was a guest there."""
     return receipt.run.address.partition("/")[0] == unit.marks.address.partition("/")[0]
 
 
-def _as_last_named(orphans: list[Unit], receipts: list[Receipt]) -> list[Unit]:
+def _as_last_named(orphans: list[AnyUnit], receipts: list[Receipt]) -> list[AnyUnit]:
     """Marks keep the address that a unit was made under, so after a rename they would split a family in two."""
     by_id, addresses = {unit.id: unit for unit in orphans}, dict[str, str]()
     for receipt in receipts:
@@ -139,7 +141,7 @@ def _as_last_named(orphans: list[Unit], receipts: list[Receipt]) -> list[Unit]:
     return [replace(unit, address=addresses.get(unit.id, unit.marks.address)) for unit in orphans]
 
 
-def _one_for_each_address(orphans: list[Unit], taken: set[str]) -> list[Unit]:
+def _one_for_each_address(orphans: list[AnyUnit], taken: set[str]) -> list[AnyUnit]:
     """A resource has one unit. Any other gets an address of its own, for the next plan to propose deleting."""
     units = []
     for unit in sorted(orphans, key=lambda unit: -unit.created_at):
@@ -149,7 +151,7 @@ def _one_for_each_address(orphans: list[Unit], taken: set[str]) -> list[Unit]:
     return units
 
 
-def _lost_buckets(session: Session, world: World, planned: Mapping[str, Accepted]) -> Iterator[Unit]:
+def _lost_buckets(session: Session, world: World, planned: Mapping[str, Accepted]) -> Iterator[AnyUnit]:
     """Stores are never listed, so only a bucket that a manifest or state names can be found."""
     specs = {address: known.accepted for address, known in world.resources.items()} | dict(planned)
     tokens = {unit.marks.token for unit in (world.units | world.tombstones).values()}
@@ -161,8 +163,8 @@ def _lost_buckets(session: Session, world: World, planned: Mapping[str, Accepted
         if mark and mark.token and mark.token not in tokens and (mark.project, mark.workspace) == owner:
             marks = Marks(*owner, mark.state_id, address, accepted.identity, mark.token, mark.custody)
             # An `apply` since the loss has a unit that uses the bucket, but does not hold it.
-            unit = next(iter(world.units_of(address)), None) or bucket.unit_for(accepted, marks, time.time())
-            spec = replace(unit.bucket or spec, is_own=mark.is_made)
+            unit = world.find_unit(address, BucketUnit) or bucket.unit_for(accepted, marks, time.time())
+            spec = replace(unit.bucket, is_own=mark.is_made)
             yield replace(unit, marks=marks, phase=Phase.READY, bucket=spec, scopes=(session.buckets.scope_of(spec),))
 
 
@@ -184,19 +186,19 @@ def _owners(receipts: Mapping[str, Receipt]) -> Iterator[Resource]:
         yield Resource(address, 0, seen[-1], ManualActions(), Progress(fleet=fleet))
 
 
-def _endpoint(unit: Unit, service: Resource) -> Resource:
+def _endpoint(unit: AnyUnit, service: Resource) -> Resource:
     """Nothing runs on one, so it has no receipt. A new one would have another address."""
     member, content, version = endpoint_for(service.accepted.content)
     accepted = Accepted(content, generation=unit.generation, hardware=unit.hardware, version=version, member=member)
     return Resource(unit.address, 0, accepted)
 
 
-def _placeholder(unit: Unit) -> Resource:
+def _placeholder(unit: AnyUnit) -> Resource:
     """For a unit on which nothing ever ran, so that there is nothing to keep."""
     kind, name, *within = unit.address.split("/")
     member = None
     if within or kind in ("service", "pool"):  # it is deleted as a Job's unit is, or as an endpoint
-        kind, member = "job", Member(Role.ENDPOINT if unit.serves else Role.TRIAL)
+        kind, member = "job", Member(Role.ENDPOINT if isinstance(unit, EndpointUnit) else Role.TRIAL)
     content = Content(json.dumps({"kind": kind.title(), "name": name}))
     accepted = Accepted(content, generation=unit.generation, hardware=unit.hardware, deleting=True, member=member)
     return Resource(unit.address, 0, accepted)

@@ -60,7 +60,7 @@ def with_fate_of_disks(
         change = replace(change, disruption=disruption_of(cluster, Impact.RERUN, True, world, views, now))
     elif result.resizes:
         change = replace(change, disruption=disruption_of_resize(cluster, world, views, now))
-    units = world.units_of(cluster.address)
+    units = world.machines_of(cluster.address)
     if not any(unit.used for unit in units):
         return change
     if result.impact >= Impact.AMEND:

@@ -9,7 +9,7 @@ from enum import IntEnum
 from skyctl.model.change import FieldDiff
 from skyctl.model.digest import json_digest
 from skyctl.model.resource import Content
-from skyctl.model.unit import Phase, Unit
+from skyctl.model.unit import AnyUnit, Phase, Unit, VolumeUnit
 from skyctl.model.words import listed
 from skyctl.placement.fit import may_go_to, share_of
 from skyctl.reconcile.kinds.shared.specs import has_members, ingress_facts, version_of
@@ -54,7 +54,7 @@ def identity_of(content: Content, upstream: dict[str, str]) -> str:
 
 
 def compare(
-    kind: str, old: Content, desired: Desired, read_tree: ReadTree, unit: Unit | None, renamed: Mapping[str, str]
+    kind: str, old: Content, desired: Desired, read_tree: ReadTree, unit: AnyUnit | None, renamed: Mapping[str, str]
 ) -> Comparison:
     if desired.baseline:
         result = compare(kind, desired.baseline, replace(desired, baseline=None), read_tree, unit, renamed)
@@ -77,7 +77,7 @@ def compare(
         impacts |= {path: Impact.AMEND for path in impacts if is_under(path, _SHAPE)}
     gateway_secrets = new.manifest.secret_sources.keys() - getattr(new.manifest, "secrets", {}).keys()
     impacts |= {f"secrets.{name}": Impact.AMEND for name in gateway_secrets if f"secrets.{name}" in impacts}
-    if kind == "cluster" and unit and _still_suits(unit, old, new):
+    if kind == "cluster" and isinstance(unit, Unit) and _still_suits(unit, old, new):
         changed = {path for path, level in impacts.items() if level is Impact.REBUILD and is_under(path, ["resources"])}
         impacts |= dict.fromkeys(changed, Impact.RECORD)
     impact = max([*impacts.values(), Impact.RERUN if files else Impact.NOTHING])
@@ -144,9 +144,9 @@ def _moved_mounts(old: Content, new: Content) -> list[FieldDiff]:
     ]
 
 
-def _on_volume(diff: FieldDiff, unit: Unit | None) -> Impact:
+def _on_volume(diff: FieldDiff, unit: AnyUnit | None) -> Impact:
     """Judged by the volume that is there. If none has been made, there is nothing to lose."""
-    if unit is None or unit.volume is None or unit.phase is Phase.CREATING:
+    if not isinstance(unit, VolumeUnit) or unit.phase is Phase.CREATING:
         return Impact.RECORD
     if diff.path == "size":
         return (

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from skyctl.model.member import Role
 from skyctl.model.observed import Absent, Present, Rank, View
 from skyctl.model.resource import Resource, Status
-from skyctl.model.unit import Phase, Run, Unit
+from skyctl.model.unit import AnyUnit, Phase, Run, Unit
 from skyctl.model.world import World
 from skyctl.reconcile.kinds.shared.endings import LOSSES, may_have_finished, ranks_in
 from skyctl.reconcile.kinds.shared.members import told
@@ -53,13 +53,13 @@ def _ranks(run: Run, world: World, views: Mapping[str, View]) -> list[Rank]:
     return ranks_in(run, world.resources[run.address], world, view)
 
 
-def _drift_of_unit(resource: Resource, unit: Unit, view: View | None) -> str:
+def _drift_of_unit(resource: Resource, unit: AnyUnit, view: View | None) -> str:
     if unit.phase is Phase.CREATING or unit.is_leaving:
         return ""
     if is_vanished(unit, view):
         return "it is gone with its data, so an empty one is made"
     if isinstance(view, Absent):
-        return "its nodes are gone" if unit.shares else "it is gone"
+        return "its nodes are gone" if isinstance(unit, Unit) else "it is gone"
     if not isinstance(view, Present):
         return ""
     if view.gone and len(view.gone) == len(view.reports):

@@ -17,6 +17,7 @@ from skyctl.model.change import Action, Change
 from skyctl.model.member import top_of
 from skyctl.model.observed import View
 from skyctl.model.resource import Accepted, Resource
+from skyctl.model.unit import VolumeUnit
 from skyctl.model.world import World
 from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.kinds.shared.specs import has_members, is_scheduled, version_of
@@ -146,8 +147,8 @@ class _Planner:
 
     def _compare(self, address: str, old: Resource) -> Comparison:
         desired = self.request.desired[address]
-        unit = self.world.unit_of(old.address)
-        result = compare(old.kind, old.accepted.content, desired, self.read_tree, unit, self.renamed)
+        unit, volume = self.world.unit_of(old.address), self.world.find_unit(old.address, VolumeUnit)
+        result = compare(old.kind, old.accepted.content, desired, self.read_tree, unit or volume, self.renamed)
         if old.kind == "cluster":
             result = clusters.keeping_disks(result, old, unit, self.capacity)
         if address in self.request.replace:

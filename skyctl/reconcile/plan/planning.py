@@ -10,7 +10,7 @@ from skyctl.model.change import Change, Plan
 from skyctl.model.observed import Observation, Unknown
 from skyctl.model.resource import Wait
 from skyctl.model.tree import Blobs, Tree, read_tree
-from skyctl.model.unit import Unit
+from skyctl.model.unit import AnyUnit
 from skyctl.model.world import World
 from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.observe import other_states, warnings
@@ -40,9 +40,9 @@ class Proposal:
     world: World
     state_id: str  # empty if there is no state yet
     blobs: Blobs  # has each snapshot that state lacks
-    orphans: tuple[Unit, ...]
+    orphans: tuple[AnyUnit, ...]
     capacity: FreeCapacity
-    taken: tuple[Unit, ...] = ()  # in this state, but in the custody of another
+    taken: tuple[AnyUnit, ...] = ()  # in this state, but in the custody of another
 
     @property
     def unfinished(self) -> list[str]:

@@ -7,6 +7,7 @@ from skyctl.errors import SkyctlError
 from skyctl.model.change import Action, Change
 from skyctl.model.observed import View
 from skyctl.model.resource import Resource
+from skyctl.model.unit import BucketUnit
 from skyctl.model.world import World
 from skyctl.reconcile.kinds.shared.units import is_vanished
 from skyctl.reconcile.plan.compare import Comparison, Impact
@@ -37,7 +38,7 @@ def as_removal(change: Change, old: Resource, world: World, user: str | None) ->
             raise SkyctlError(f"{user} mounts {old.address}, which has no manifest", "Put it back, or unmount it.")
         deletes_data = manifest.lifecycle.on_delete == "delete" and not manifest.use_existing
     else:
-        is_own = any(unit.bucket and unit.bucket.is_own for unit in world.units_of(old.address))
+        is_own = any(isinstance(unit, BucketUnit) and unit.bucket.is_own for unit in world.units_of(old.address))
         deletes_data = is_own and isinstance(manifest, Bucket) and manifest.deletes_data
         if deletes_data and user:
             raise SkyctlError(f"{user} mounts {old.address}, which would be deleted", "Put it back, or unmount it.")

@@ -9,7 +9,7 @@ from skyctl.model.change import FORMAT_VERSION
 from skyctl.model.member import top_of
 from skyctl.model.observed import View
 from skyctl.model.resource import Resource, Status, Wait
-from skyctl.model.unit import Marks, Phase, Run
+from skyctl.model.unit import Marks, Phase, Run, endpoints_of
 from skyctl.model.world import World
 from skyctl.reconcile.observe import other_states, warnings
 from skyctl.reconcile.report.status_members import members_json, unit_json
@@ -43,7 +43,7 @@ def needs_driver(resource: Resource) -> str:
 
 def needs_renewal(resource: Resource, world: World) -> bool:
     """Whether its nodes have mounted a bucket with credentials that expire."""
-    units = [unit for address in world.family_of(resource.address) for unit in world.units_of(address)]
+    units = [unit for address in world.family_of(resource.address) for unit in world.machines_of(address)]
     return any(unit.has_expiring_keys and unit.phase is Phase.READY for unit in units)
 
 
@@ -133,7 +133,9 @@ def _resource(resource: Resource, world: World, runs: list[Run], is_held_up: boo
         "one_off": resource.accepted.one_off,
         "suspended": bool(resource.actions.suspended_at),
         "task_id": resource.accepted.task_id,
-        "endpoint": next((f"http://{at}" for unit in world.units_of(resource.address) for at in unit.endpoints), None),
+        "endpoint": next(
+            (f"http://{at}" for unit in world.units_of(resource.address) for at in endpoints_of(unit)), None
+        ),
         "units": [unit_json(unit) for unit in world.units_of(resource.address)],
         "runs": [_run(run) for run in _latest(resource, runs)],
     }

@@ -7,27 +7,29 @@ from skyctl.model.member import Post, Role
 from skyctl.model.observed import Present, View
 from skyctl.model.resource import Fleet, Resource, Status
 from skyctl.model.traffic import Traffic
-from skyctl.model.unit import Unit
+from skyctl.model.unit import AnyUnit, Unit, endpoints_of
 from skyctl.model.world import World
 
 Json = dict[str, Any]
 
 
-def unit_json(unit: Unit) -> Json:
+def unit_json(unit: AnyUnit) -> Json:
+    machines = unit if isinstance(unit, Unit) else None
+    rental = machines.rental if machines else None
     nodes = [
         {"id": node.id, "address": node.address, "home": node.home, "gpus": [gpu.id for gpu in share.gpus]}
-        for node, share in zip(unit.nodes, unit.shares, strict=False)
+        for node, share in (zip(machines.nodes, machines.shares, strict=False) if machines else ())
     ]
     return {
         "id": unit.id,
         "infra": unit.infra,
-        "instance_type": unit.rental and unit.rental.instance_type,
-        "spot": bool(unit.rental and unit.rental.is_spot),
+        "instance_type": rental and rental.instance_type,
+        "spot": bool(rental and rental.is_spot),
         "hourly_cost": unit.hourly_cost,
         "status": unit.phase.value,
         "nodes": nodes,
-        "endpoints": list(unit.endpoints),
-        "reached_by": list(unit.reached_by),
+        "endpoints": list(endpoints_of(unit)),
+        "reached_by": list(machines.reached_by) if machines else [],
     }
 
 

@@ -57,7 +57,7 @@ def summary_lines(session: Session, goal: Goal, report: Report, expected: str) -
             and goal.covers(address)
             and resource.status not in (Status.FAILED, Status.DELETING)
         ):
-            who = ", ".join(each for unit in report.world.units_of(f"{address}/gateway") for each in unit.reached_by)
+            who = ", ".join(each for unit in report.world.machines_of(f"{address}/gateway") for each in unit.reached_by)
             said.note(f"\n{address} is at {fleet.endpoints[0]}" + (f", which can be reached by: {who}" if who else ""))
     tops = sorted(report.world.tops.items())
     unwatched = [] if is_watched else [(key, item) for key, item in tops if goal.covers(key)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.sync import Sync
+from skyctl.model.unit import machines_in
 from skyctl.model.world import World
 
 # Their names and tones, in the order that they are listed.
@@ -42,7 +43,7 @@ def is_delete_held(resource: Resource, sync: Sync | None) -> bool:
 
 
 def row_of(resource: Resource, world: World, sync: Sync | None) -> Row:
-    address, units = resource.address, world.units_under(resource.address)
+    address, units = resource.address, machines_in(world.units_under(resource.address))
     nodes = Counter(unit.infra for unit in units for _ in unit.nodes)
     prices = [unit.hourly_cost for unit in units if unit.is_costing and unit.hourly_cost is not None]
     flags = {

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from skyctl.model.capacity import Capacity
-from skyctl.model.unit import Marks, Rental, Unit
+from skyctl.model.unit import Marks, Rental, Unit, VolumeUnit
 from skyctl.providers.aws import AwsProvider
 
 
@@ -35,21 +35,14 @@ def provider(connect):
 def unit_for(cloud):
     def unit_for(address="cluster/c", nodes=1, zone="us-east-1a", rental=None, **changes):
         token, shares = secrets.token_hex(16), (Capacity(8, 32),) * nodes
-        return Unit(
-            f"c-{token[:10]}",
-            address,
-            "aws",
-            f"aws/{zone[:-1]}/{zone}",
-            (f"{cloud.account}/{zone[:-1]}",) * max(nodes, 1),
-            Marks("test", "default", "state", address, "hash", token),
-            shares,
-            shares,
-            1,
-            1,
-            time.time(),
-            rental=Rental(**{"instance_type": "m6i.2xlarge"} | (rental or {})) if nodes else None,
-            **changes,
-        )
+        scopes = (f"{cloud.account}/{zone[:-1]}",) * max(nodes, 1)
+        marks = Marks("test", "default", "state", address, "hash", token)
+        base = f"c-{token[:10]}", address, "aws", f"aws/{zone[:-1]}/{zone}", scopes, marks
+        changes = {"generation": 1, "hardware": 1, "created_at": time.time()} | changes
+        if "volume" in changes:
+            return VolumeUnit(*base, **changes)
+        rental = Rental(**{"instance_type": "m6i.2xlarge"} | (rental or {}))
+        return Unit(*base, shares, shares, rental=rental, **changes)
 
     return unit_for
 

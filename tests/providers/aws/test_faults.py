@@ -162,8 +162,8 @@ def test_reclaimed_and_ending_instances_are_lost_and_stopped_ones_are_not(provid
     provider.stop(units[3])
     views = list(look(connect(), *units).views.values())
     assert [found.is_whole for found in views] == [False, False, False, True]
-    assert views[0].unit.note == f"EC2 reclaimed the spot instance {first.id}"
-    assert (views[3].halted, views[3].unit.halted_at > 0) == ("stopped", True)
+    assert views[0].details.note == f"EC2 reclaimed the spot instance {first.id}"
+    assert (views[3].halted, views[3].details.halted_at > 0) == ("stopped", True)
     cloud.full.add("us-east-1a")
     with pytest.raises(NoCapacity):
         provider.start(units[3])
@@ -215,7 +215,7 @@ def test_wrong_credentials_launch_and_forget_nothing(provider, connect, cloud, u
 def test_a_region_that_left_the_settings_is_still_looked_after(provider, connect, cloud, unit_for):
     unit, moved = made(provider, unit_for()), connect(regions=["us-west-2"])
     found = look(moved, unit, quick_probe=True)
-    assert found.views[unit.id].unit.note == "us-east-1 is no longer in `providers.aws.regions`"
+    assert found.views[unit.id].details.note == "us-east-1 is no longer in `providers.aws.regions`"
     assert {offer.infra for offer in found.market.offers} == {"aws/us-west-2/us-west-2a"}
     moved.delete(unit)
     assert cloud.leftovers() == []

@@ -59,6 +59,6 @@ def test_a_run_opens_its_ports_and_closes_the_last_ones(connect, cloud, unit_for
         (ssh, ssh, "127.0.0.0/8"),
         *((*span, source) for span in ((7000, 7010), (18473, 18473)) for source in ("10.0.0.0/8", group["GroupId"])),
     }
-    assert seen(provider, unit)[0].endpoints == ("127.0.0.11:7000", "127.0.0.11:18473")
+    assert provider.sweep().details[unit.id].endpoints == ("127.0.0.11:7000", "127.0.0.11:18473")
     assert "ln -sfT /home/tester/.skyctl/mounts/etc/app.conf /etc/app.conf" in cloud.hosts.lines("sudo.log")
     assert (cloud.hosts.home(1) / ".skyctl/mounts/etc/app.conf").read_text() == "text"

@@ -8,7 +8,7 @@ import pytest
 
 from skyctl.model.observed import Absent, Present, Unknown
 from skyctl.model.provider import Declined
-from skyctl.model.unit import BUCKETS, BucketSpec, Marks, Phase, Unit
+from skyctl.model.unit import BUCKETS, BucketSpec, BucketUnit, Marks, Phase
 from skyctl.providers.buckets import access
 from skyctl.providers.buckets.mark import MARK_KEY
 from skyctl.providers.buckets.provider import BucketProvider
@@ -35,7 +35,19 @@ def provider_with(**settings):
 def unit_for(name, token="a", state="one", project="test", **spec):
     marks = Marks(project, "default", state, f"bucket/{name}", "", token)
     bucket = BucketSpec("s3", name, **spec)
-    return Unit(token, marks.address, BUCKETS, f"s3/{name}", (), marks, (), (), 1, 1, 0, Phase.READY, bucket=bucket)
+    return BucketUnit(
+        token,
+        marks.address,
+        BUCKETS,
+        f"s3/{name}",
+        (),
+        marks,
+        bucket,
+        generation=1,
+        hardware=1,
+        created_at=0,
+        phase=Phase.READY,
+    )
 
 
 def view_of(provider, unit):

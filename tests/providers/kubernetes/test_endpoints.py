@@ -14,7 +14,7 @@ from skyctl.model.capacity import Capacity
 from skyctl.model.observed import Stage
 from skyctl.model.provider import ProviderError
 from skyctl.model.traffic import Backend, Load, Probe, Routes
-from skyctl.model.unit import Marks, Unit
+from skyctl.model.unit import EndpointUnit, Marks, Unit
 from skyctl.node.bundle import Bundle
 from skyctl.node.options import NodeOptions
 from skyctl.providers.kubernetes import KubernetesProvider, meter
@@ -35,11 +35,16 @@ def provider_in(kube, **settings):
 
 
 def create(provider, address, serves=0):
-    offer, token, shares = provider.sweep().offers[0], secrets.token_hex(16), () if serves else (Capacity(),)
+    offer, token, shares = provider.sweep().offers[0], secrets.token_hex(16), (Capacity(),)
     marks = Marks("test", "default", "state", address, "hash", token)
-    facts = offer.provider, offer.infra, (offer.scope,), marks, shares, shares, 1, 1, time.time()
-    provider.create(unit := Unit(f"api-{token[:10]}", address, *facts, serves=serves))
-    return seen(provider, unit)[0]
+    base = f"api-{token[:10]}", address, offer.provider, offer.infra, (offer.scope,), marks
+    made = {"generation": 1, "hardware": 1, "created_at": time.time()}
+    provider.create(unit := EndpointUnit(*base, serves, **made) if serves else Unit(*base, shares, shares, **made))
+    return next(found for found in provider.sweep().units if found.id == unit.id)
+
+
+def details(provider, unit):
+    return provider.sweep().details[unit.id]
 
 
 def start(provider, word, port, is_gateway=False):
@@ -68,11 +73,12 @@ def test_an_endpoint_leads_to_the_ready_backends_that_have_weight_and_tells_when
     one, two = start(provider, "one", 8001), start(provider, "two", 8002, is_gateway=True)
     wait_until(lambda: all(rank_of(provider, unit.nodes[0], "r").stage is Stage.RUNNING for unit in (one, two)))
     a, b = Backend("a", one.id, "", 8001, PROBE), Backend("b", two.id, "", 8002, replace(PROBE, version="v2"), 0)
-    port = int(endpoint.endpoints[0].rpartition(":")[2])
-    assert (endpoint.nodes, endpoint.shares_host, one.shares_host, one.endpoints) == ((), False, False, ())
+    outside = details(provider, endpoint).endpoints[0]
+    port = int(outside.rpartition(":")[2])
+    assert (type(endpoint), one.shares_host, details(provider, one).endpoints) == (EndpointUnit, False, ())
 
     def traffic():
-        return seen(provider, endpoint)[0].traffic
+        return details(provider, endpoint).traffic
 
     def run_in(unit, script):
         provider.runner(unit.nodes[0]).run(script)
@@ -95,8 +101,8 @@ def test_an_endpoint_leads_to_the_ready_backends_that_have_weight_and_tells_when
     stream = ask(port, "/stream")
     provider.route(endpoint, Routes(4, (a, b), port=81), {"TOKEN": "rotated"})
     wait_until(lambda: words(port) == {"one", "two"})
-    assert seen(provider, endpoint)[0].endpoints == (
-        endpoint.endpoints[0],
+    assert details(provider, endpoint).endpoints == (
+        outside,
         f"sky-{endpoint.id}.{kube.namespace}.svc:81",
     )
     with monkeypatch.context() as patch:
@@ -131,11 +137,11 @@ def test_an_endpoint_is_private_by_default_and_follows_the_ports_setting(kube):
     endpoint = create(provider_in(kube), "service/api/endpoint", serves=8080)
     name = f"sky-{endpoint.id}"
     inside = f"{name}.{kube.namespace}.svc:8080"
-    assert (endpoint.endpoints, kube.items()[0]["spec"]["type"]) == ((inside,), "ClusterIP")
+    assert (details(provider_in(kube), endpoint).endpoints, kube.items()[0]["spec"]["type"]) == ((inside,), "ClusterIP")
 
     def routed(**settings):
         provider = provider_in(kube, **settings)
-        assert seen(provider, endpoint)[0].traffic.serial == 0
+        assert details(provider, endpoint).traffic.serial == 0
         provider.route(endpoint, Routes(1, (Backend("a", "gone", "", 1, None),), port=8080), {})
         [found] = seen(provider, endpoint)
         assert (found.traffic.serial, found.traffic.loads) == (1, {"a": Load(note="its pod is not running")})

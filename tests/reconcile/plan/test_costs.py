@@ -38,7 +38,17 @@ def plan(*manifests, world=None, **capacity):
 def with_dev(hourly_cost=0.7):
     accepted, share = replace(plan(DEV).changes[0].after, task_id="t"), Capacity(gpus=(Gpu("0", "L4"),))
     unit = Unit(
-        "u", "cluster/dev", "aws", "aws/east/east-a", ("1/east",), Marks(*"123456"), (share,), (share,), 1, 1, 0
+        "u",
+        "cluster/dev",
+        "aws",
+        "aws/east/east-a",
+        ("1/east",),
+        Marks(*"123456"),
+        (share,),
+        (share,),
+        generation=1,
+        hardware=1,
+        created_at=0,
     )
     unit = replace(unit, phase=Phase.READY, hourly_cost=hourly_cost, rental=Rental("g6.xlarge"))
     return World([Resource("cluster/dev", 1, accepted)], [unit])

@@ -58,7 +58,20 @@ def running(world, address, on=None):
     if on is None:
         marks = Marks("p", "w", "s", address, "h", "t")
         world.put_unit(
-            Unit("u", address, "local", "local", ("here",), marks, (Capacity(),), (Capacity(),), 1, 1, 0, Phase.READY)
+            Unit(
+                "u",
+                address,
+                "local",
+                "local",
+                ("here",),
+                marks,
+                (Capacity(),),
+                (Capacity(),),
+                generation=1,
+                hardware=1,
+                created_at=0,
+                phase=Phase.READY,
+            )
         )
     world.put_run(Run(f"run-{address}", address, "u", 1, 1, (0,), (Capacity(),), NOW - 3 * 3600))
     return world

@@ -199,7 +199,20 @@ def test_metrics_count_a_held_delete_only_until_it_is_applied(project, monkeypat
 def test_metrics_count_what_the_budget_counts(project, monkeypatch):
     def unit(address, **keys):
         share = (Capacity(1, 1, (Gpu("0", "L4"),) * ("hourly_cost" in keys)),)
-        return Unit(address, address, "ssh", "ssh/lab", ("a",), Marks(*"abcdef"), share, share, 1, 1, 0, **keys)
+        return Unit(
+            address,
+            address,
+            "ssh",
+            "ssh/lab",
+            ("a",),
+            Marks(*"abcdef"),
+            share,
+            share,
+            generation=1,
+            hardware=1,
+            created_at=0,
+            **keys,
+        )
 
     units = [unit("job/left", phase=Phase.ABANDONED, hourly_cost=2), unit("job/a"), unit("service/s/gateway")]
     monkeypatch.setenv("SKYCTL_STATE", str(project.state))

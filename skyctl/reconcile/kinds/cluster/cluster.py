@@ -149,14 +149,14 @@ def _halt(step: Step, unit: Unit) -> None:
     if _drained(step, units.refreshed(step, unit), "its Cluster was stopped"):
         if is_interrupted and step.progress.outcome is Status.UP:
             _take_loss(step, unit, _RESTARTED)
-        step.effect = Effect(Verb.HALT, step.units[unit.id])
+        step.effect = Effect(Verb.HALT, step.latest(unit))
     _say_going_down(step, Status.INIT, _RESTARTED if is_interrupted else "stopping")
 
 
 def _repair(step: Step, unit: Unit) -> None:
     step.say(Status.INIT, Wait.DRIVER, _LOST)
     if _drained(step, units.refreshed(step, unit), _LOST):
-        _replace_lost_nodes(step, step.units[unit.id])
+        _replace_lost_nodes(step, step.latest(unit))
 
 
 def _replace_lost_nodes(step: Step, unit: Unit) -> None:
@@ -265,7 +265,7 @@ def _keep_up(step: Step, unit: Unit) -> None:
         step.say_outcome()
     view = step.view(unit.id)
     if isinstance(view, Present) and view.is_coming and step.progress.status is Status.UP:
-        step.say(Status.INIT, Wait.QUEUE, view.unit.note or "a node is coming back, and is being set up again")
+        step.say(Status.INIT, Wait.QUEUE, view.details.note or "a node is coming back, and is being set up again")
     elif step.effect is None and not _has_its_autostop(step, unit):
         step.effect = Effect(Verb.ARM, unit)
         step.say(Status.INIT if step.progress.status is Status.UP else step.progress.status, Wait.DRIVER)

@@ -18,7 +18,7 @@ _KEPT = "its old nodes are kept"
 
 
 def _successor(step: Step) -> Unit | None:
-    return next((unit for unit in step.world.units_of(step.resource.address) if unit is not step.unit), None)
+    return next((unit for unit in step.world.machines_of(step.resource.address) if unit is not step.unit), None)
 
 
 def is_settled(step: Step) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from skyctl.model.observed import Present, Unknown
 from skyctl.model.resource import Resource, Status, Wait
-from skyctl.model.unit import Phase, Run, Unit
+from skyctl.model.unit import Phase, Run, Unit, machines_in
 from skyctl.placement.requests import CapacityRequest, Impossible, Machine, Queued, Slots
 from skyctl.reconcile.kinds.job import serving
 from skyctl.reconcile.kinds.shared import preconditions, runs, units
@@ -23,7 +23,7 @@ def advance(step: Step) -> None:
         return
     for run in step.world.runs_of(address):
         if run.is_live:
-            for own in step.world.units_of(address):
+            for own in step.world.machines_of(address):
                 units.refreshed(step, own)
             run, wait, message = runs.follow(step, run, _reason_to_stop(step, run))
             if run.is_live:
@@ -128,7 +128,7 @@ def _say_live(step: Step, run: Run, wait: Wait, message: str) -> None:
 
 
 def _reason_to_stop(step: Step, run: Run) -> str:
-    host = step.world.units.get(run.unit)
+    host = step.world.unit_under(run)
     if step.accepted.deleting:
         return "it was deleted"
     if step.is_cancelled:
@@ -174,7 +174,7 @@ def _recover(step: Step, run: Run, recovery: JobRecovery) -> None:
         step.back_off(run.created_at, run.message)
     else:
         step.take_unconfirmed_loss(run.created_at, run.message, recovery.max_restarts_on_errors)
-    unit = step.world.units.get(run.unit)
+    unit = step.world.unit_under(run)
     if unit and run.delivered and recovery.strategy == "FAILOVER":
         step.note(prefer=unit.region)
     elif unit:
@@ -220,7 +220,7 @@ def _start(step: Step, unit: Unit | None) -> None:
 def _holder_of_volume(step: Step) -> str:
     """Another Job whose rented machine has one of its Volumes. A machine of its own would be billed for the wait."""
     wanted = set(step.manifest.volume_addresses)
-    for unit in step.world.units.values() if wanted else ():
+    for unit in machines_in(step.world.units.values()) if wanted else ():
         other = step.world.resources.get(unit.address) if unit.rental and unit.address.startswith("job/") else None
         if other and not wanted.isdisjoint(other.accepted.content.task.volume_addresses):
             return other.address
@@ -232,7 +232,9 @@ def _take_slots(step: Step, request: CapacityRequest, target: str) -> None:
     pool = target if other.kind == "pool" else ""
     posts = other.progress.fleet.posts if other.progress.fleet else {}
     holders = [f"{pool}/{number}" for number, post in posts.items() if post.is_ready] if pool else [target]
-    hosts = tuple(unit.id for holder in holders for unit in step.world.units_of(holder) if _takes_tenants(step, unit))
+    hosts = tuple(
+        unit.id for holder in holders for unit in step.world.machines_of(holder) if _takes_tenants(step, unit)
+    )
     # A worker may have been given up since the ask, and one that is still to come may be larger.
     is_too_soon = pool and isinstance(answer, Impossible) and other.wait is not Wait.NOTHING
     if not hosts or is_too_soon or (isinstance(answer, Slots) and answer.host not in hosts):
@@ -244,7 +246,7 @@ def _take_slots(step: Step, request: CapacityRequest, target: str) -> None:
         ),
         Slots,
     ):
-        runs.begin(step, step.world.units[grant.host], grant.shares)
+        runs.begin(step, step.world.machines(grant.host), grant.shares)
     step.note(queued=int(bool(pool) and step.progress.wait is Wait.QUEUE))
 
 
@@ -258,7 +260,7 @@ def _starting_together(step: Step) -> int:
 
     def has_yet_to_start(member: Resource) -> bool:
         generation = member.accepted.generation
-        held: list[Unit | Run] = [*step.world.units_of(member.address), *step.world.runs_of(member.address)]
+        held: list[Unit | Run] = [*step.world.machines_of(member.address), *step.world.runs_of(member.address)]
         recovering = member.progress.setbacks and member.progress.generation == generation
         started = recovering or any(item.generation == generation for item in held)
         return not (started or member.outcome or member.accepted.deleting)

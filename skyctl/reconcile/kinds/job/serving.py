@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from skyctl.model.member import Member, Role
 from skyctl.model.resource import Status
-from skyctl.model.unit import PORT_IN_USE, Run, Unit
+from skyctl.model.unit import PORT_IN_USE, EndpointUnit, Run, Unit
 from skyctl.placement.requests import CapacityRequest
 from skyctl.reconcile.kinds.shared.step import Step
 
@@ -35,7 +35,7 @@ def port_on(step: Step, unit: Unit) -> int:
 def placed(step: Step, request: CapacityRequest) -> CapacityRequest:
     if (server := server_of(step)) is None:
         return request
-    endpoint = step.world.unit_of(f"{step.resource.owner}/endpoint")
+    endpoint = step.world.find_unit(f"{step.resource.owner}/endpoint", EndpointUnit)
     fleet = step.owner.progress.fleet if step.owner and server.role is Role.GATEWAY else None
     return replace(
         request,

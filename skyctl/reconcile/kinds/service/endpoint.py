@@ -1,10 +1,13 @@
 """The steps of a Service's front: a gateway, and a provider's own endpoint. Each follows its owner's routes."""
 
+from functools import partial
+
 from skyctl.model.member import Role
 from skyctl.model.observed import Present
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.traffic import Routes, Traffic
-from skyctl.model.unit import Phase, Unit
+from skyctl.model.unit import EndpointUnit, Phase, Unit
+from skyctl.placement.requests import Machine
 from skyctl.reconcile.kinds.job import job
 from skyctl.reconcile.kinds.shared import preconditions, units
 from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
@@ -12,9 +15,9 @@ from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
 _LISTENS_WITHIN = 120
 
 
-def sighted(step: Step, front: Resource) -> tuple[Unit, Traffic] | None:
+def sighted(step: Step, front: Resource) -> tuple[Unit | EndpointUnit, Traffic] | None:
     """A front's unit and its report, unless that is what a dead gateway left behind."""
-    unit = step.world.unit_of(front.address)
+    unit = step.world.unit_of(front.address) or step.world.find_unit(front.address, EndpointUnit)
     view = step.situation.views.get(unit.id) if unit and unit.phase is Phase.READY else None
     runs = (step.runs.get(run.id, run) for run in step.world.runs_of(front.address))
     is_up = front.role is Role.ENDPOINT or any(
@@ -29,7 +32,7 @@ def _routes(step: Step) -> Routes | None:
     return fleet.entry if step.resource.role is Role.ENDPOINT and fleet.entry else fleet.routes
 
 
-def _follow_routes(step: Step, unit: Unit, traffic: Traffic) -> None:
+def _follow_routes(step: Step, unit: Unit | EndpointUnit, traffic: Traffic) -> None:
     if (routes := _routes(step)) and routes.serial not in (0, traffic.serial):
         step.effect = Effect(Verb.ROUTE, step.units.get(unit.id, unit), routes=routes)
         step.note(wait=Wait.DRIVER)
@@ -49,7 +52,7 @@ def advance_gateway(step: Step) -> None:
 
 
 def advance(step: Step) -> None:
-    unit = step.unit
+    unit = step.world.find_unit(step.resource.address, EndpointUnit)
     is_unwanted = step.accepted.deleting or (unit and unit.generation != step.accepted.generation)
     if unit and (is_unwanted or unit.is_leaving or units.is_broken(step, unit)):
         units.release(step, unit)
@@ -64,4 +67,8 @@ def advance(step: Step) -> None:
     elif step.progress.outcome:
         step.say_outcome()
     elif preconditions.may_start(step, Status.PENDING) and step.accepted.member:
-        units.request(step, units.capacity_request(step), Status.PENDING, serves=step.accepted.member.port)
+        units.request(step, units.capacity_request(step), Status.PENDING, partial(_new_unit, step.accepted.member.port))
+
+
+def _new_unit(port: int, step: Step, machine: Machine) -> EndpointUnit:
+    return EndpointUnit(**units.base_fields(step, machine), serves=port)

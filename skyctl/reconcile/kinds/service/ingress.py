@@ -8,7 +8,7 @@ from skyctl.model.digest import json_digest
 from skyctl.model.member import Member, Role
 from skyctl.model.resource import Accepted, Content, Resource, Status, Wait
 from skyctl.model.traffic import Backend, Load, Routes, Traffic
-from skyctl.model.unit import Unit
+from skyctl.model.unit import EndpointUnit, Unit
 from skyctl.reconcile.kinds.job import serving
 from skyctl.reconcile.kinds.service.endpoint import sighted
 from skyctl.reconcile.kinds.shared import members, specs
@@ -103,12 +103,12 @@ class Front:
     def _endpoint_port(self) -> int:
         return _port_in_cluster((self._basis or self._step.accepted).content)
 
-    def _sighted(self, role: Role) -> tuple[Unit, Traffic] | None:
+    def _sighted(self, role: Role) -> tuple[Unit | EndpointUnit, Traffic] | None:
         part = members.named(self._step, role)
         return sighted(self._step, part) if part and part.is_current and not part.accepted.deleting else None
 
     @property
-    def _balancer(self) -> tuple[Unit, Traffic] | None:
+    def _balancer(self) -> tuple[Unit | EndpointUnit, Traffic] | None:
         """The part that shares requests out among the replicas."""
         return self._sighted(Role.GATEWAY if self.settings.gateway_kind else Role.ENDPOINT)
 
@@ -159,7 +159,7 @@ class Front:
         settings = self.settings
         if found := self._sighted(Role.ENDPOINT if settings.is_in_cluster else Role.GATEWAY):
             unit, listen = found[0], settings.gateway.listen
-            host = listen if listen not in (None, "0.0.0.0") else unit.nodes and unit.nodes[0].address
+            host = listen if listen not in (None, "0.0.0.0") else _head_address(unit)
             places = unit.endpoints if settings.is_in_cluster else [f"{host}:{self._step.fleet.port}"]
             scheme = "https" if settings.tls else "http"
             self._step.note_fleet(endpoints=tuple(f"{scheme}://{place}" for place in places))
@@ -222,8 +222,12 @@ def _version(facts: Sequence[object]) -> str:
     return json_digest(facts, 10)
 
 
-def _as_backend(gateway: Unit, weight: float) -> Backend:
-    return Backend(Role.GATEWAY.value, gateway.id, gateway.nodes[0].address, specs.DEFAULT_PORT, None, weight)
+def _head_address(unit: Unit | EndpointUnit) -> str:
+    return unit.nodes[0].address if isinstance(unit, Unit) else ""
+
+
+def _as_backend(gateway: Unit | EndpointUnit, weight: float) -> Backend:
+    return Backend(Role.GATEWAY.value, gateway.id, _head_address(gateway), specs.DEFAULT_PORT, None, weight)
 
 
 def _settings(accepted: Accepted) -> ServiceSettings:

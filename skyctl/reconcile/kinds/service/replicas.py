@@ -19,7 +19,7 @@ _NEW_PROBE_SECONDS = 5  # that a serving replica is given to pass a changed prob
 def _running(replica_set: ReplicaSet, number: int) -> tuple[Unit, Run] | None:
     world = replica_set.step.world
     for run in world.runs_of(replica_set.all[number].address):
-        unit = world.units.get(run.unit)
+        unit = world.unit_under(run)
         if run.is_live and run.delivered and not run.stop_reason and unit and unit.nodes and unit.nodes[0].address:
             return unit, run
     return None
@@ -35,7 +35,7 @@ def is_on_spot(replica_set: ReplicaSet, number: int) -> bool:
 
 
 def capacity(replica_set: ReplicaSet, number: int, settings: ServiceSettings) -> float:
-    units = replica_set.step.world.units_of(replica_set.all[number].address)
+    units = replica_set.step.world.machines_of(replica_set.all[number].address)
     return autoscale.capacity_of(settings.replica_policy, units[0].shares[0].gpus if units else ())
 
 

@@ -49,7 +49,7 @@ def _avoid_preempted_zones(replica_set: ReplicaSet) -> None:
         for replica in (
             replica_set.all[number] for number in replica_set.posts if replica_set.all[number].outcome is Status.LOST
         ):
-            for unit in replica_set.step.world.units_of(replica.address):
+            for unit in replica_set.step.world.machines_of(replica.address):
                 replica_set.step.avoid(unit)
 
 

@@ -12,7 +12,7 @@ def links_for(resource: Resource, unit: Unit, world: World) -> dict[str, str]:
     for address in resource.accepted.needs:
         other, prefix = world.resources.get(address), "SKYCTL_" + re.sub(r"[^A-Z0-9]", "_", address.upper())
         if other and other.progress.fleet and (endpoints := other.progress.fleet.endpoints):
-            fronts = world.units_of(f"{address}/endpoint")
+            fronts = world.machines_of(f"{address}/endpoint")
             is_neighbour = any(front.scopes[0] in unit.scopes for front in fronts)
             links[f"{prefix}_ENDPOINT"] = endpoints[-1 if is_neighbour else 0]
         elif address.startswith("cluster/") and (addresses := _addresses(address, world)):
@@ -21,4 +21,4 @@ def links_for(resource: Resource, unit: Unit, world: World) -> dict[str, str]:
 
 
 def _addresses(cluster: str, world: World) -> list[str]:
-    return [node.address for unit in world.units_of(cluster) for node in unit.nodes]
+    return [node.address for unit in world.machines_of(cluster) for node in unit.nodes]

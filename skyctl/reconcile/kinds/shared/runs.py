@@ -21,7 +21,7 @@ def begin(step: Step, unit: Unit, shares: Mapping[int, Capacity], setup_only: bo
     attempt = step.progress.attempts + 1
     step.note(attempts=attempt)
     if step.manifest.bucket_mounts:
-        unit = step.put_unit(step.units.get(unit.id, unit), has_buckets=True)
+        unit = step.put_unit(step.latest(unit), has_buckets=True)
     # The id follows from the attempt, so even a state restored from a backup cannot start one twice on a disk.
     series = hashlib.sha256(step.accepted.task_id.encode()).hexdigest()[:10]
     run = Run(
@@ -93,7 +93,7 @@ def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]
         run = step.put_run(run, is_confirmed=True)
     if all(rank.over for rank in ranks):
         return step.put_run(judged(run, ranks, note_on(step, run.unit)), ended_at=step.now), Wait.DRIVER, ""
-    unit, reports = step.units.get(run.unit) or step.world.units[run.unit], _reports(step, run)
+    unit, reports = step.latest(step.world.machines(run.unit)), _reports(step, run)
     if any(report and report.is_asleep and not rank.over for report, rank in zip(reports, ranks, strict=True)):
         step.effect = Effect(Verb.ROUSE, unit, run)
         return run, Wait.DRIVER, "its node has stopped, and its result has yet to be read"
@@ -138,7 +138,7 @@ def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]
 def collect(step: Step, run: Run) -> None:
     view = step.view(run.unit)
     # A stopped node may have to be started for its log, which a resource that is going has no use for.
-    is_worth_it = isinstance(view, Present) and not (step.accepted.deleting and view.unit.halted_at)
+    is_worth_it = isinstance(view, Present) and not (step.accepted.deleting and view.details.halted_at)
     # A node that is gone may have left the end of its log with its result.
     has_logs = any(
         each and (not each.is_gone or each.ranks.get(run.id, Rank()).ended_at) for each in _reports(step, run)

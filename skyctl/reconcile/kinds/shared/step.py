@@ -9,7 +9,7 @@ from skyctl.model.member import Post
 from skyctl.model.observed import Absent, Unknown, View
 from skyctl.model.resource import Fleet, Progress, Resource, Status, Wait
 from skyctl.model.traffic import Routes
-from skyctl.model.unit import Marks, Run, Unit
+from skyctl.model.unit import AnyUnit, Marks, Run, U, Unit
 from skyctl.model.world import World
 from skyctl.placement.requests import Answer, CapacityRequest
 from skyctl.reconcile.kinds.shared.clock import LONGEST_BACKOFF, corrected
@@ -21,7 +21,7 @@ _UNCONFIRMED_LOSSES = 3  # the last of which is a failure
 HEALTHY_SECONDS = 600
 
 
-T = TypeVar("T", Progress, Fleet, Post, Unit, Run)
+T = TypeVar("T", bound=Progress | Fleet | Post | AnyUnit | Run)
 
 
 def updated(value: T, changes: Mapping[str, Any]) -> T:
@@ -68,7 +68,7 @@ class Effect:
     """Carried out only after the step's writes are committed."""
 
     verb: Verb
-    unit: Unit
+    unit: AnyUnit
     run: Run | None = None
     ranks: tuple[int, ...] = ()  # those to end
     routes: Routes | None = None
@@ -104,7 +104,7 @@ class Step:
         self.owner = self.world.resources.get(resource.owner)
 
         self.members: dict[str, Resource] = {}
-        self.units: dict[str, Unit] = {}
+        self.units: dict[str, AnyUnit] = {}
         self.runs: dict[str, Run] = {}
         self.effect: Effect | None = None
         self.request: CapacityRequest | None = None
@@ -190,9 +190,13 @@ class Step:
         else:
             self.conclude(Status.FAILED, f"{message}; that has happened {losses} times, so it is not tried again")
 
-    def put_unit(self, unit: Unit, **changes: Any) -> Unit:
+    def put_unit(self, unit: U, **changes: Any) -> U:
         unit = self.units[unit.id] = updated(unit, changes)
         return unit
+
+    def latest(self, unit: U) -> U:
+        """The unit with this step's changes to it."""
+        return found if isinstance(found := self.units.get(unit.id), type(unit)) else unit
 
     def avoid(self, unit: Unit, place: str = "") -> None:
         """Its zone, unless a wider `place` is given."""

@@ -1,13 +1,15 @@
 """Getting a unit and giving it back, for any kind."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypedDict
 
 from skyctl.model.capacity import Offer
 from skyctl.model.member import Role
 from skyctl.model.observed import Absent, Present, Unknown, View
 from skyctl.model.resource import Status, Wait
-from skyctl.model.unit import Phase, Rental, Unit, VolumeSpec
+from skyctl.model.unit import AnyUnit, BucketUnit, EndpointUnit, Marks, Phase, Rental, U, Unit, VolumeUnit
 from skyctl.placement.fit import machine_image_for, room_for_jobs
 from skyctl.placement.requests import CapacityRequest, Impossible, Machine, Queued, Slots, Unsure
 from skyctl.reconcile.kinds.shared.step import Effect, Step, Trigger, Verb
@@ -53,40 +55,61 @@ def granted(step: Step, request: CapacityRequest, waiting: Status, impossible: S
 
 
 def request(
-    step: Step, request: CapacityRequest, status: Status, volume: VolumeSpec | None = None, serves: int = 0
+    step: Step, request: CapacityRequest, status: Status, build: Callable[[Step, Machine], AnyUnit] | None = None
 ) -> None:
-    """Creates the unit once it is granted, and is then left with `status`."""
+    """Creates the unit once it is granted, and is then left with `status`. `build` makes a unit that has no nodes."""
     if isinstance(grant := granted(step, request, Status.PENDING, Status.FAILED), Machine):
-        create(step, grant, volume, serves)
+        step.effect = Effect(Verb.CREATE, step.put_unit((build or _machines)(step, grant)))
         step.say(status, Wait.DRIVER)
 
 
-def create(step: Step, machine: Machine, volume: VolumeSpec | None = None, serves: int = 0, port: int = 0) -> None:
+def create(step: Step, machine: Machine, port: int = 0) -> None:
+    step.effect = Effect(Verb.CREATE, step.put_unit(_machines(step, machine, port)))
+
+
+class BaseFields(TypedDict):
+    """The arguments of `BaseUnit`."""
+
+    id: str
+    address: str
+    provider: str
+    infra: str
+    scopes: tuple[str, ...]
+    marks: Marks
+    generation: int
+    hardware: int
+    created_at: float
+    hourly_cost: float | None
+
+
+def base_fields(step: Step, machine: Machine) -> BaseFields:
     marks, offer = replace(step.situation.marks, spec_hash=step.accepted.identity), machine.offers[0]
-    shares = () if volume or serves else machine.shares
     slug = re.sub(r"[^a-z0-9]+", "-", step.manifest.name.lower())[:30].strip("-")
-    unit = Unit(
+    return BaseFields(
         id=f"{slug}-{marks.token[:10]}",
         address=step.resource.address,
         provider=offer.provider,
         infra=offer.place,
         scopes=tuple(each.scope for each in machine.offers),
         marks=marks,
-        shares=shares,
-        room=room_for_jobs(shares, machine.offers),
-        image=machine.image,
-        volume=volume,
-        serves=serves,
-        shares_host=not offer.schedules_itself,
-        port=port,
         generation=step.accepted.generation,
         hardware=step.accepted.hardware,
         created_at=step.now,
         hourly_cost=machine.hourly_cost,
-        rental=_rental(step, machine) if shares else None,
+    )
+
+
+def _machines(step: Step, machine: Machine, port: int = 0) -> Unit:
+    return Unit(
+        **base_fields(step, machine),
+        shares=machine.shares,
+        room=room_for_jobs(machine.shares, machine.offers),
+        image=machine.image,
+        shares_host=not machine.offers[0].schedules_itself,
+        port=port,
+        rental=_rental(step, machine),
         labels=dict(machine.candidate.labels) if machine.candidate else {},
     )
-    step.effect = Effect(Verb.CREATE, step.put_unit(unit))
 
 
 def _rental(step: Step, machine: Machine) -> Rental | None:
@@ -125,43 +148,43 @@ def offer_of(unit: Unit) -> Offer | None:
     )
 
 
-def arrived(step: Step, unit: Unit) -> Unit | None:
+def arrived(step: Step, unit: U) -> U | None:
     """The unit, once a sweep has shown it. Until then its create is repeated: it may have been made, and be late."""
     if unit.phase is not Phase.CREATING:
         return unit
     view = step.view(unit.id)
     if isinstance(view, Present):
-        return step.put_unit(unit, phase=Phase.READY, nodes=view.unit.nodes, scopes=view.unit.scopes)
+        nodes = {"nodes": view.nodes} if isinstance(unit, Unit) else {}
+        return step.put_unit(unit, phase=Phase.READY, scopes=view.unit.scopes, **nodes)
     step.effect = Effect(Verb.CREATE, unit)
     return None
 
 
-def refreshed(step: Step, unit: Unit) -> Unit:
+def refreshed(step: Step, unit: U) -> U:
     """As the provider gives it now: a pod has no address at first, and a cluster may be reached by another way."""
     view = step.view(unit.id)
     if not isinstance(view, Present):
         return unit
-    return step.put_unit(
-        unit,
-        nodes=view.unit.nodes,
-        endpoints=view.unit.endpoints,
-        reached_by=view.unit.reached_by,
-        scopes=view.unit.scopes,
-        halted_at=view.unit.halted_at,
-    )
+    seen, scopes = view.details, view.unit.scopes
+    if isinstance(unit, Unit):
+        ports = {"endpoints": seen.endpoints, "reached_by": seen.reached_by}
+        return step.put_unit(unit, scopes=scopes, nodes=view.nodes, halted_at=seen.halted_at, **ports)
+    if isinstance(unit, EndpointUnit):
+        return step.put_unit(unit, scopes=scopes, endpoints=seen.endpoints)
+    return step.put_unit(unit, scopes=scopes)
 
 
 def note_on(step: Step, unit: str) -> str:
     view = step.view(unit)
-    return view.unit.note if isinstance(view, Present) else ""
+    return view.details.note if isinstance(view, Present) else ""
 
 
-def is_broken(step: Step, unit: Unit) -> bool:
+def is_broken(step: Step, unit: AnyUnit) -> bool:
     view = step.view(unit.id)
     return unit.phase is not Phase.CREATING and not (isinstance(view, Present) and view.is_whole)
 
 
-def awaits_approval(step: Step, unit: Unit) -> bool:
+def awaits_approval(step: Step, unit: AnyUnit) -> bool:
     """Says so, if a Volume's or a Bucket's data is gone and no plan has approved an empty one (P13)."""
     if step.accepted.deleting or not is_vanished(unit, step.view(unit.id)) or unit.hardware != step.accepted.hardware:
         return False
@@ -171,14 +194,14 @@ def awaits_approval(step: Step, unit: Unit) -> bool:
     return True
 
 
-def is_vanished(unit: Unit, view: View | None) -> bool:
+def is_vanished(unit: AnyUnit, view: View | None) -> bool:
     """Of a Volume or a Bucket that skyctl would make again. One that is only borrowed is waited for."""
-    spec = unit.volume or unit.bucket
+    spec = unit.volume if isinstance(unit, VolumeUnit) else unit.bucket if isinstance(unit, BucketUnit) else None
     was_there = unit.phase is not Phase.CREATING and not unit.is_leaving
     return spec is not None and not spec.is_borrowed and was_there and isinstance(view, Absent)
 
 
-def release(step: Step, unit: Unit) -> None:
+def release(step: Step, unit: AnyUnit) -> None:
     """One step of deleting it. It is forgotten only when the delete has returned and a later sweep agrees (P5)."""
     unit = refreshed(step, unit)
     if unit.phase is Phase.DELETED and not isinstance(step.view(unit.id), Present):

@@ -8,7 +8,7 @@ from skyctl.errors import SkyctlError
 from skyctl.model.observed import Ending, Stage, Unknown
 from skyctl.model.provider import ProviderError
 from skyctl.model.resource import Resource, Wait
-from skyctl.model.unit import Node, Run
+from skyctl.model.unit import Node, Run, Unit
 from skyctl.node.operator import Operator, operator_of
 from skyctl.reconcile.ops.access.nodes import check_rank, provider_of
 from skyctl.reconcile.request.addresses import find
@@ -87,7 +87,7 @@ class LogReader:
     def _read(self, run: Run, follow: bool) -> Iterator[bytes | str]:
         check_rank(self.address, self._rank, len(run.ranks))
         unit, offset, trouble = self._store.units().get(run.unit), 0, None
-        while unit and unit.nodes and not unit.is_leaving:
+        while isinstance(unit, Unit) and unit.nodes and not unit.is_leaving:
             try:
                 operator, node = operator_of(provider_of(self._session, unit)), unit.nodes[run.ranks[self._rank]]
                 is_over = not follow or self._is_over(operator, node, run)

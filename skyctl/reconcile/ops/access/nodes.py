@@ -44,7 +44,7 @@ def live_node(session: Session, text: str, rank: int) -> LiveNode:
     resource = telling_member(world, find(world, text), must_be_live=True)
     address = resource.address
     run = next((run for run in world.runs_of(address) if run.is_live), None) if resource.runs_as_job else None
-    unit = world.units.get(run.unit) if run else world.unit_of(address)
+    unit = world.unit_under(run) if run else world.unit_of(address)
     if unit is None or not unit.nodes or unit.phase is not Phase.READY or (resource.runs_as_job and run is None):
         fix = f"Run `skyctl start {address}`." if resource.kind == "cluster" else "Only what runs has nodes."
         raise SkyctlError(f"{address} is {resource.status}, and has no node to run on", fix)

@@ -21,7 +21,19 @@ def login_refusals(session: Session, support: Support, starting: Iterable[Declar
     def needs_login(store: str, provider: str) -> bool:
         if provider not in session.providers or session.buckets.stores.lacking(store):
             return False
-        to_come = Unit("", "", provider, provider, (), Marks("", "", "", "", "", ""), (), (), 0, 0, 0)
+        to_come = Unit(
+            "",
+            "",
+            provider,
+            provider,
+            (),
+            Marks("", "", "", "", "", ""),
+            (),
+            (),
+            generation=0,
+            hardware=0,
+            created_at=0,
+        )
         return not is_keyless(session, store, to_come)
 
     for item in starting:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from skyctl.model.change import Change, Cost, Total
+from skyctl.model.unit import machines_in
 from skyctl.model.world import World
 from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.plan.costs.budget import check_budget
@@ -12,7 +13,7 @@ from skyctl.reconcile.plan.costs.estimate import Estimator, Use, held_by
 
 def with_costs(changes: Sequence[Change], world: World, capacity: FreeCapacity) -> tuple[list[Change], Cost | None]:
     """Raises SkyctlError if it takes what stays up further past the budget."""
-    has_prices = any(unit.rental or unit.hourly_cost is not None for unit in world.units.values())
+    has_prices = any(unit.rental or unit.hourly_cost is not None for unit in machines_in(world.units.values()))
     if not (capacity.markets or capacity.prices or capacity.budget or has_prices):
         return list(changes), None
     estimator = Estimator(world, capacity)

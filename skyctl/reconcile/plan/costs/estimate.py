@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from skyctl.model.capacity import count_gpus
 from skyctl.model.change import Action, Change, Placement
 from skyctl.model.resource import Accepted, Resource
+from skyctl.model.unit import machines_in
 from skyctl.model.world import World
 from skyctl.placement.allocate import take
 from skyctl.placement.choices import choice_of, runners_up
@@ -31,7 +32,7 @@ class Use:
 
 
 def held_by(resource: Resource, world: World) -> Use:
-    billed = [unit for unit in world.units_under(resource.address) if unit.is_costing and unit.is_billed]
+    billed = [unit for unit in machines_in(world.units_under(resource.address)) if unit.is_costing and unit.is_billed]
     return Use(len(billed), _sum(unit.hourly_cost for unit in billed), sum(unit.gpu_count for unit in billed))
 
 
