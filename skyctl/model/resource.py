@@ -5,7 +5,10 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import TYPE_CHECKING, cast
 
+from skyctl.model.codec import decode
+from skyctl.model.kind import Kind, Lifecycle, Traits, kind_of, traits_of
 from skyctl.model.member import Calendar, CanaryStep, Member, Post, Role, Scale
+from skyctl.model.reason import Reason
 from skyctl.model.traffic import Routes
 
 if TYPE_CHECKING:
@@ -35,11 +38,14 @@ class Status(StrEnum):
 
     @property
     def failed(self) -> bool:
-        return self.startswith("FAILED") or self is Status.CANCELLED
+        return self in FAILURES or self is Status.CANCELLED
 
     @property
     def final(self) -> bool:
         return self.failed or self is Status.SUCCEEDED
+
+
+FAILURES = frozenset({Status.FAILED, Status.FAILED_SETUP, Status.FAILED_NO_RESOURCE})
 
 
 class Wait(StrEnum):
@@ -138,11 +144,19 @@ class Fleet:
     host: str = ""  # the scope of the gateway's latest unit
     endpoints: tuple[str, ...] = ()  # URLs: the first for people, the last for neighbours in its cluster
 
+    @property
+    def members(self) -> dict[int, Post]:
+        return self.posts
+
+
+ReplicaSetStatus = Fleet
+
 
 @dataclass(frozen=True, slots=True)
 class Progress:
     status: Status = Status.PENDING
     message: str = ""
+    reason: Reason = Reason.NONE
     wait: Wait = Wait.DRIVER
     changed_at: float = 0
     # What this status describes, so that an old one cannot vouch for a new spec.
@@ -175,6 +189,19 @@ class Progress:
     rested: int = 0  # the last revision at which it waited for nothing
 
 
+ReplicaSetProgress = Progress
+
+
+def decode_progress(address: str, accepted: Accepted, text: str) -> Progress:
+    return decode(Progress, text)
+
+
+def stable_spec_in(progress: str) -> Accepted | None:
+    """The spec that a Service or a Pool can fall back on, from the stored progress of a resource of any kind."""
+    replica_set = decode(Progress, progress).fleet
+    return replica_set.stable if replica_set else None
+
+
 @dataclass(frozen=True, slots=True)
 class Resource:
     address: str
@@ -184,8 +211,12 @@ class Resource:
     progress: Progress = Progress()
 
     @property
-    def kind(self) -> str:
-        return self.address.partition("/")[0]
+    def kind(self) -> Kind:
+        return kind_of(self.address)
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.address, self.role)
 
     @property
     def role(self) -> Role | None:
@@ -197,7 +228,27 @@ class Resource:
 
     @property
     def runs_as_job(self) -> bool:
-        return self.kind == "job" or self.role in (Role.REPLICA, Role.GATEWAY)
+        return self.traits.lifecycle is Lifecycle.JOB
+
+    @property
+    def replica_set(self) -> Fleet | None:
+        return self.progress.fleet
+
+    @property
+    def calendar(self) -> Calendar | None:
+        return self.progress.calendar
+
+    @property
+    def tally(self) -> dict[Status, int]:
+        return self.progress.tally
+
+    @property
+    def failed_starts(self) -> int:
+        return self.progress.misses
+
+    def blames(self, member: "Resource") -> bool:
+        cause = (member.accepted.member and member.accepted.member.fault) or member.progress.outcome_message
+        return bool(cause) and self.progress.outcome_message.endswith(cause)
 
     @property
     def has_failed(self) -> bool:

@@ -99,3 +99,6 @@ def speak_for(step: Step, members: Iterable[Resource], status: Status) -> bool:
 def told(member: Resource, message: str) -> str:
     name = member.address.rpartition("/")[2]
     return f"its {name}: {message}" if name == member.role else f"{member.role} {name}: {message}"
+
+
+about = told

@@ -1,5 +1,6 @@
 """What must be true before a resource starts anything, or is taken away."""
 
+from skyctl.model.kind import Kind
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.world import World
 from skyctl.reconcile.kinds.shared.step import Step, Trigger
@@ -61,7 +62,10 @@ def lacking(step: Step) -> str:
 
 def _has_moved_on(before: Resource, after: Resource) -> bool:
     """As `--target` leaves it. To start now would be to run again after the next plan, on the same input."""
-    return before.kind == after.kind == "job" and before.accepted.identity not in after.accepted.upstream.values()
+    if not (before.kind is after.kind is Kind.JOB):
+        return False
+    identity, upstream = before.accepted.identity, after.accepted.upstream
+    return upstream.get(before.address) != identity and identity not in upstream.values()  # it may have been renamed
 
 
 def _is_ready(other: Resource, user: Resource) -> bool:

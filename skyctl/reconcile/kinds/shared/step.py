@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from skyctl.model.member import Post
 from skyctl.model.observed import Absent, Unknown, View
+from skyctl.model.reason import Reason
 from skyctl.model.resource import Fleet, Progress, Resource, Status, Wait
 from skyctl.model.traffic import Routes
 from skyctl.model.unit import AnyUnit, Marks, Run, U, Unit
@@ -158,7 +159,7 @@ class Step:
         changed_at = self.resource.progress.changed_at
         if status is not self.resource.progress.status or not 0 < changed_at <= self.now:
             changed_at = self.now
-        self.note(status=status, wait=wait, message=message, changed_at=changed_at)
+        self.note(status=status, wait=wait, message=message, reason=Reason.NONE, changed_at=changed_at)
 
     def say_releasing(self, message: str = "") -> None:
         """Its unit is going, for good or to make way for another."""
@@ -167,6 +168,10 @@ class Step:
     def say_outcome(self, wait: Wait = Wait.NOTHING) -> None:
         assert self.progress.outcome
         self.say(self.progress.outcome, wait, self.progress.outcome_message)
+
+    def report_effect_error(self, error: str, needs_person: bool) -> None:
+        """For the driver, when the effect that this step asks for has failed before."""
+        self.note(message=error, reason=Reason.EFFECT_FAILED, wait=Wait.PERSON if needs_person else Wait.DRIVER)
 
     def drifted(self, message: str) -> None:
         self.events.append(("DRIFT", message))
