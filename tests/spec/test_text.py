@@ -8,8 +8,7 @@ from tests.spec.helpers import canonical
 CLEAN = "kind: Job\nname: a\nworkdir: mes données\nresources: {gpus: [A100:8]}\nrun: |\n  echo 日本 🚀\n  ls\n"
 SAVED = {
     "bom": CLEAN.encode("utf-8-sig"),
-    **{name: CLEAN.encode(name) for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")},
-    "notepad": CLEAN.replace("\n", "\r\n").encode("utf-16"),
+    "notepad": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
@@ -26,7 +25,13 @@ def test_the_way_of_saving_changes_nothing(folder, way):
     assert canonical(folder.file(SAVED[way], "ma tâche.yaml")) == canonical(folder.file(CLEAN))
 
 
-@pytest.mark.parametrize("padding", [0, 300_000], ids=["small", "too large for the pure parser"])
+@pytest.mark.parametrize("text", [CLEAN, "run: ls\n"], ids=["accents", "ascii"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_only_utf8_is_read(folder, text, encoding):
+    [problem] = folder.problems(text.encode(encoding))
+    assert (problem.cause.startswith("is not UTF-8 text"), problem.fix) == (True, "Save it as UTF-8.")
+
+
 @pytest.mark.parametrize(
     ("content", "line", "cause"),
     [
@@ -34,6 +39,7 @@ def test_the_way_of_saving_changes_nothing(folder, way):
         (b"envs:\n  A: b\n\tB: c\n", 3, "tab"),
         (b"name: a\n<<<<<<< HEAD\nrun: a\n=======\nrun: b\n>>>>>>> x\n", 2, "merge-conflict"),
         ("name: a\nrun: café\n".encode("cp1252"), 2, "another encoding"),
+        (b"\xef\xbb\xbfa: b\n\xe9: c\n", 2, "byte 0xe9"),
         ("run: 日本\n".encode("shift-jis"), 1, "another encoding"),
         ("name: é\nrun: \x1b[0m\n".encode(), 2, "U+001B"),
         (b"resources:\n  accelerators: A100: 8\n", 2, "not valid YAML"),
@@ -46,12 +52,12 @@ def test_the_way_of_saving_changes_nothing(folder, way):
         (b"", 1, "is empty"),
     ],
 )
-def test_the_cause_is_named(folder, content, line, cause, padding):
-    [problem] = folder.problems(content + b"#" * padding)
+def test_the_cause_is_named(folder, content, line, cause):
+    [problem] = folder.problems(content)
     assert (problem.line, cause in problem.cause) == (line, True), problem
 
 
-def test_colons_between_brackets_do_not_need_the_slow_parser(folder):
+def test_colons_between_brackets_are_read_in_a_large_file(folder):
     form = folder.one("resources: {gpus: [A100:8]}\nenvs: {\"A\":'b:c', B: s3://b/c}\n" + "#" * 300_000)
     assert form["envs"] == {"A": "b:c", "B": "s3://b/c"}
 

@@ -5,6 +5,7 @@ Working from events keeps every scalar as it was typed, gives each key its line,
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -28,11 +29,6 @@ _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff
 _MERGE = object()
 _PLAIN_TAGS = tuple(f"{mark}{name}" for mark in ":!" for name in ("str", "int", "float", "bool", "map", "seq", "set"))
 DUPLICATE = "duplicate key"
-
-# A colon inside a word, as in `[A100:8]` or `{x: s3://b/c}`, and a private-use character to stand in for it.
-_INNER_COLON = re.compile(r"""(?<=[^\s"'\]}]):(?=[^\s,\[\]{}])""")
-_STAND_IN = "\U0010fffd"
-_PURE_PARSER_CHARACTERS = 256 * 1024  # which take it a few seconds
 
 
 class Unquoted(str):
@@ -94,34 +90,16 @@ def typed(value: Any) -> Any:
 
 def read_documents(text: str, file: str) -> list[Document]:
     """The documents of a file, without the empty ones."""
-    parsers = [_fast_events, _fast_events_with_colons]
-    if len(text) <= _PURE_PARSER_CHARACTERS:
-        parsers.append(_pure_events)
-    for parse in parsers:
-        try:
-            return _Builder(file).documents(parse(text))
-        except (YAMLError, ValueError, AssertionError, OverflowError) as error:
-            failure = error
-    raise Rejected([_syntax_problem(failure, text, file)])
-
-
-def _fast_events(text: str) -> Iterator[Any]:
-    return iter(CParser(text).get_event, None)
-
-
-def _fast_events_with_colons(text: str) -> Iterator[Any]:
-    """The C parser refuses a colon inside a word between brackets, so it is not shown any."""
-    if _STAND_IN in text or "\\u0010fffd" in text.lower():
-        yield from _fast_events(text)
-        return
-    for event in _fast_events(_INNER_COLON.sub(_STAND_IN, text)):
-        if type(event) is events.ScalarEvent:
-            event.value = event.value.replace(_STAND_IN, ":")
-        yield event
+    with suppress(YAMLError, ValueError):
+        return _Builder(file).documents(iter(CParser(text).get_event, None))
+    try:
+        return _Builder(file).documents(_pure_events(text))
+    except (YAMLError, ValueError, AssertionError, OverflowError) as error:
+        raise Rejected([_syntax_problem(error, text, file)]) from None
 
 
 def _pure_events(text: str) -> Iterator[Any]:
-    """Far slower, but it takes a little more, and explains errors better."""
+    """The pure parser is far slower than the C one, but reads more, such as `[A100:8]`, and explains errors better."""
     for event in YAML(typ="safe", pure=True).parse(text):
         if type(event) is events.ScalarEvent and event.style == '"':
             # JSON writes an emoji as two escapes.

@@ -1,18 +1,11 @@
-"""Turns a file into text, however an editor saved it."""
+"""Reads a file as UTF-8 text, with or without a byte-order mark and with any line ends."""
 
-import codecs
 import re
 from pathlib import Path
 
 from skyctl.errors import Problem, Rejected
 from skyctl.spec import limits
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _CONFLICT = re.compile(r"^(?:<{7}|>{7})(?: |$)", re.MULTILINE)
 
 
@@ -43,20 +36,15 @@ def _read_bytes(path: str | Path) -> bytes:
 
 
 def _decode(data: bytes, label: str) -> str:
-    encoding = _encoding(data)
     try:
-        return data.decode(encoding).lstrip("\ufeff")
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        cause = f"is not {encoding.upper()} text (byte 0x{data[error.start]:02x}), so it was saved in another encoding"
-        raise Rejected([Problem(label, line, cause, "Save it as UTF-8.")]) from None
+        raise _not_utf8(error.object, error.start, label) from None
+    if "\0" in text:  # no text file holds one, but UTF-16 without a mark is full of them and may still decode
+        raise _not_utf8(data, data.index(0), label)
+    return text
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # YAML starts with an ASCII character, so a zero byte beside it gives away UTF-16 with no mark.
-    if data[:1] == b"\0":
-        return "utf-16-be"
-    return "utf-16-le" if data[1:2] == b"\0" else "utf-8"
+def _not_utf8(data: bytes, offset: int, label: str) -> Rejected:
+    cause = f"is not UTF-8 text (byte 0x{data[offset]:02x}), so it was saved in another encoding"
+    return Rejected([Problem(label, data.count(b"\n", 0, offset) + 1, cause, "Save it as UTF-8.")])
