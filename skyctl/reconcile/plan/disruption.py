@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from skyctl.model.observed import Present, View
-from skyctl.model.resource import Accepted, Fleet, Resource, Status
+from skyctl.model.resource import Accepted, ReplicaSetStatus, Resource, Status
 from skyctl.model.words import age_text, counted
 from skyctl.model.world import World
 from skyctl.placement.fit import may_go_to
@@ -65,7 +65,7 @@ def may_queue_without_nodes(cluster: Task, capacity: FreeCapacity) -> bool:
 
 
 def disruption_of_members(old: Resource, after: Accepted, result: Comparison, world: World) -> str:
-    if (calendar := old.progress.calendar) is not None:
+    if (calendar := old.calendar) is not None:
         is_replaced = result.impact >= Impact.RERUN and after.content.manifest.lifecycle.on_change == "replace"
         stops = after.deleting or is_replaced or (result.interrupts and not is_scheduled(after.content))
         return f"stops {counted(len(calendar.going), 'run')}" if stops and calendar.going else ""
@@ -75,15 +75,15 @@ def disruption_of_members(old: Resource, after: Accepted, result: Comparison, wo
         count = sum(member.address.rpartition("/")[2] not in listed for member in going)
         is_patient = result.impact is Impact.RERUN and not result.interrupts
         return f"{'waits for' if is_patient else 'stops'} {counted(count, 'running trial')}" if count else ""
-    fleet, noun = old.progress.fleet or Fleet(), "replica" if old.kind == "service" else "worker"
+    replica_set, noun = old.replica_set or ReplicaSetStatus(), str(old.traits.member_role)
     living = {
         number: world.resources[f"{old.address}/{number}"]
-        for number in fleet.posts
+        for number in replica_set.members
         if f"{old.address}/{number}" in world.resources
     }
     if after.deleting:
         lost = [f"stops {counted(len(living), noun)}"] if living else []
-        return "; ".join(lost + [f"its endpoint {endpoint} closes" for endpoint in fleet.endpoints[:1]])
+        return "; ".join(lost + [f"its endpoint {endpoint} closes" for endpoint in replica_set.endpoints[:1]])
     count = sum(
         member.accepted.version != after.version or number in after.retired for number, member in living.items()
     )
@@ -94,7 +94,7 @@ def disruption_of_members(old: Resource, after: Accepted, result: Comparison, wo
     parts = [f"replaces {counted(count, noun)} ({update.strategy})"] if count else []
     if count and update.strategy != "blue_green" and update.max_unavailable >= len(living):
         parts.append("none serves in between")
-    if result.restarts_gateway and fleet.endpoints:
+    if result.restarts_gateway and replica_set.endpoints:
         parts.append("restarts its gateway, which may cut the requests in flight")
     return "; ".join(parts)
 

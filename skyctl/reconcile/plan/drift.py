@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 
-from skyctl.model.member import Role
 from skyctl.model.observed import Absent, Present, Rank, View
 from skyctl.model.resource import Resource, Status
 from skyctl.model.unit import AnyUnit, Phase, Run, Unit
 from skyctl.model.world import World
 from skyctl.reconcile.kinds.shared.endings import LOSSES, may_have_finished, ranks_in
-from skyctl.reconcile.kinds.shared.members import told
+from skyctl.reconcile.kinds.shared.members import about
 from skyctl.reconcile.kinds.shared.units import is_vanished
 
 
@@ -25,14 +24,14 @@ def drift_of(resource: Resource, world: World, views: Mapping[str, View]) -> str
     """Why the world no longer matches, if it does not. A finished Job and a stopped Cluster are no drift."""
     for member in world.members_of(resource.address):
         if not (member.outcome and member.runs_as_job) and (drift := _drift_of_member(member, world, views)):
-            return told(member, drift)
+            return about(member, drift)
     if not resource.runs_as_job:
         found = (_drift_of_unit(resource, unit, views.get(unit.id)) for unit in world.units_of(resource.address))
         if drift := next(filter(None, found), ""):
             return drift
     for run in world.runs_of(resource.address):
         ranks = [] if resource.actions.cancelled else _ranks(run, world, views)
-        is_held = may_have_finished(ranks) and resource.role not in (Role.REPLICA, Role.GATEWAY)
+        is_held = may_have_finished(ranks) and not resource.traits.serves
         if any(rank.ending in LOSSES for rank in ranks) and not is_held:
             return f"attempt {run.attempt} has lost a node" if resource.runs_as_job else "its `run` was cut short"
     return ""
@@ -73,6 +72,6 @@ def _drift_of_member(member: Resource, world: World, views: Mapping[str, View]) 
     if member.accepted.deleting or (member.accepted.member and member.accepted.member.fault):
         return ""
     runs = (run for run in world.runs_of(member.address) if run.is_live and run.delivered and not run.stop_reason)
-    if member.role in (Role.REPLICA, Role.GATEWAY) and any(not is_going(run, views) for run in runs):
+    if member.traits.serves and any(not is_going(run, views) for run in runs):
         return "it has died"
     return drift_of(member, world, views)

@@ -157,9 +157,7 @@ class _Planner:
             renews = has_members(desired.content)
             return Comparison(impact, desired.content, (why,), result.diff, True, renews, result.restarts_gateway)
         if named := self._retired(address):
-            reason = (
-                f"--replace names {'replica' if old.kind == 'service' else 'worker'} {' and '.join(map(str, named))}"
-            )
+            reason = f"--replace names {old.traits.member_role} {' and '.join(map(str, named))}"
             result = replace(result, impact=max(result.impact, Impact.AMEND), reasons=(*result.reasons, reason))
         upstream, before = self._upstream(address), old.accepted.upstream
         if sorted(upstream.values()) != sorted(before.values()):

@@ -38,10 +38,10 @@ def resolved(request: Request, world: World, one_off: bool) -> Request:
     known = {*request.desired, *world.tops, *pipelines} if request.targets else set()
     named = (resolve_address(text, known, "in the manifests or in state") for text in request.targets)
     targets = tuple(address for each in named for address in pipelines.get(each, [each]))
-    posts = {key: item.progress.fleet.posts for key, item in world.resources.items() if item.progress.fleet}
+    members = {key: item.replica_set.members for key, item in world.resources.items() if item.replica_set}
     replaceable = {
         *request.desired,
-        *(f"{key}/{number}" for key in posts.keys() & request.desired for number in posts[key]),
+        *(f"{key}/{number}" for key in members.keys() & request.desired for number in members[key]),
     }
     if part := next((text for text in request.replace if text.startswith("job/") and text.count("/") > 1), None):
         fix = f"Name the whole Job, or if this has failed, use `skyctl retry {part}`."

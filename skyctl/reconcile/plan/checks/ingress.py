@@ -112,7 +112,7 @@ def port_problems(
     elif count == hosts - takes_a_host and not (
         settings.update.strategy == "rolling" and settings.update.max_unavailable
     ):
-        stable = old.progress.fleet.stable if old and old.progress.fleet else None
+        stable = old.replica_set.stable if old and old.replica_set else None
         clashes = stable is not None and stable.version != change.after.version and has_fixed_port(stable.content)
         is_now = stable is not None and clashes and service_in(stable.content).declared_port == port
         fix = f"{_USE_THE_VARIABLE}, or accept a gap in service with `service.update.max_unavailable: 1`."

@@ -88,7 +88,7 @@ class Estimator:
 
     def _size(self, old: Resource | None, task: Task) -> int:
         """An autoscaled one keeps the size that it has reached."""
-        target = old.progress.fleet.scale.target if old and old.progress.fleet else 0
+        target = old.replica_set.scale.target if old and old.replica_set else 0
         target += task.service.replica_policy.num_overprovision if isinstance(task, Service) else 0
         return max(least_units(task), min(target, size_range(task)[1]))
 

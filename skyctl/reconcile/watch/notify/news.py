@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from skyctl.model.resource import Resource, Status
+from skyctl.model.resource import FAILURES, Resource, Status
 from skyctl.model.world import WHOLE, Event
 
 _MOST_NOTICES = 500
@@ -48,7 +48,7 @@ def news_in(events: Iterable[Event], cursor: Cursor, topics: Collection[str]) ->
 
 
 def _is_failure(status: str) -> bool:
-    return status.startswith("FAILED") or status in ("DEGRADED", "UNKNOWN", "SYNC_FAILED")
+    return status in FAILURES or status in ("DEGRADED", "UNKNOWN", "SYNC_FAILED")
 
 
 def _topic(event: Event, standing: dict[str, str], failed: set[str]) -> str:
@@ -66,7 +66,7 @@ def _topic(event: Event, standing: dict[str, str], failed: set[str]) -> str:
     if status in ("DELETED", "FORGOTTEN"):
         standing.pop(address, None)
         failed -= {address, f"{address}/"}
-    elif status == "ACCEPTED" and standing.get(address, "").startswith("FAILED"):
+    elif status == "ACCEPTED" and standing.get(address) in FAILURES:
         del standing[address]  # a new spec may fail anew
     elif status in Status.__members__ or (address == WHOLE and status.startswith("SYNC_")):
         is_repeat = standing.pop(address, None) == status
