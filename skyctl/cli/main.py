@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -36,14 +37,29 @@ def _globals(
     ] = None,
     server: Annotated[
         str | None,
-        typer.Option(metavar="URL", envvar="SKYCTL_SERVER", help="Ask this `watch --listen`, with $SKYCTL_TOKEN."),
+        typer.Option(metavar="URL", envvar="SKYCTL_SERVER", help="Use this `watch --listen`, with $SKYCTL_TOKEN."),
     ] = None,
+    debug: Annotated[
+        bool, typer.Option("--debug", envvar="SKYCTL_DEBUG", help="Log calls to providers, decisions and tracebacks.")
+    ] = False,
     version: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False,
 ) -> None:
     if version or context.invoked_subcommand is None:
         print(f"skyctl {__version__}" if version else context.get_help())
         raise typer.Exit
     context.obj = Globals(folder, workspace or "default", server, bool(workspace))
+    if debug:
+        _start_debug_log(context.invoked_subcommand)
+
+
+def _start_debug_log(command: str) -> None:
+    import logging
+
+    from skyctl.diagnostics import debug_log
+
+    debug_log.enable()
+    # The arguments are left out, since --env can give a secret its value.
+    logging.getLogger(__name__).debug("skyctl %s runs `%s` on Python %s", __version__, command, sys.version.split()[0])
 
 
 def _run() -> int:
@@ -60,8 +76,29 @@ def _run() -> int:
     except BrokenPipeError:
         pass
     except OSError as error:
-        output.error(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error))
+        output.error(f"{error.filename}: {error.strerror}" if error.filename else _with_traceback(error))
+    except Exception as error:
+        _report_crash(error)
     return 1
+
+
+def _with_traceback(error: OSError) -> str:
+    """An error like "Too many open files" does not say what skyctl was doing."""
+    from skyctl.diagnostics.masking import masked
+    from skyctl.diagnostics.tracebacks import save_traceback
+
+    return f"{masked(str(error.strerror or error))} ({save_traceback(error)})"
+
+
+def _report_crash(error: BaseException) -> None:
+    from skyctl.diagnostics.tracebacks import report_unexpected
+
+    output.error(report_unexpected(error), "This is a bug in skyctl or a plug-in. Report it with that file.")
+
+
+def _report_thread_crash(crash: threading.ExceptHookArgs) -> None:
+    if isinstance(crash.exc_value, Exception):
+        _report_crash(crash.exc_value)
 
 
 def main() -> NoReturn:
@@ -76,11 +113,12 @@ def main() -> NoReturn:
         with suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     annotations.guard_streams()
+    threading.excepthook = _report_thread_crash
     code = _run()
     try:
         sys.stdout.flush()
         sys.stderr.flush()
     except OSError:
         code = code or 1
-    # Everything is committed and closed. An interrupted effect may still hold a thread, and it is safe to cut.
+    # Everything is committed and closed. An interrupted effect may still hold a thread, which is safe to cut off.
     os._exit(code)

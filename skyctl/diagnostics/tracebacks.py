@@ -30,15 +30,20 @@ def report_unexpected(error: BaseException, *, with_message: bool = True) -> str
 
     Pass `with_message=False` if the exception may quote a credential that `masking` has not been told of.
     """
-    text = masked("".join(traceback.format_exception(error)) if with_message else _without_messages(error))
-    _log.debug("unexpected exception\n%s", text.rstrip())
     what = type(error).__name__
     if with_message:
         what = masked("".join(traceback.format_exception_only(error))).strip().partition("\n")[0][:_LONGEST_SUMMARY]
+    return f"unexpected {what} ({save_traceback(error, with_message=with_message)})"
+
+
+def save_traceback(error: BaseException, *, with_message: bool = True) -> str:
+    """As `report_unexpected`, but the phrase says only where the traceback is."""
+    text = masked("".join(traceback.format_exception(error)) if with_message else _without_messages(error))
+    _log.debug("unexpected exception\n%s", text.rstrip())
     try:
-        return f"unexpected {what} (traceback in {_save(_file_name(error), text)})"
+        return f"traceback in {_save(_file_name(error), text)}"
     except OSError as failure:
-        return f"unexpected {what} (its traceback could not be saved: {failure.strerror}; --debug prints it)"
+        return f"its traceback could not be saved: {failure.strerror}; --debug prints it"
 
 
 def _without_messages(error: BaseException) -> str:

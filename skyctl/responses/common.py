@@ -2,6 +2,8 @@
 
 from typing_extensions import TypedDict
 
+from skyctl.errors import Problem
+
 FORMAT_VERSION = 1
 
 
@@ -26,6 +28,10 @@ class ProblemInfo(TypedDict):
     line: int
     cause: str
     fix: str
+
+
+def problem_info(problem: Problem) -> ProblemInfo:
+    return {"file": problem.file, "line": problem.line, "cause": problem.cause, "fix": problem.fix}
 
 
 class ErrorInfo(TypedDict):

@@ -12,6 +12,8 @@ from contextlib import suppress
 from copy import copy
 from ipaddress import ip_address
 
+from skyctl.backoff import Backoff
+from skyctl.diagnostics import debug_log
 from skyctl.errors import SkyctlError
 from skyctl.reconcile.loop.meter import METER
 from skyctl.reconcile.session import Session
@@ -22,7 +24,7 @@ from skyctl.spec.settings.listen import read_listen, sign_in_is_needed
 from skyctl.spec.settings.project import Project
 
 _LOOK_SECONDS, _PULSE_SECONDS = 0.1, 1
-_LONGEST_PAUSE = 30
+_RESTARTS = Backoff(first=1, longest=30)
 
 
 class Host:
@@ -63,9 +65,10 @@ class Host:
         self._socket.close()
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        # It ends when its input does, so it cannot outlive a `watch` that is killed.
+        options = ["--debug"] if debug_log.is_enabled() else []
+        # The process ends when its input does, so it cannot outlive a `watch` that is killed.
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", self._module, str(self._socket.fileno())],
+            [sys.executable, "-P", "-m", self._module, str(self._socket.fileno()), *options],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             pass_fds=[self._socket.fileno()],
@@ -73,7 +76,7 @@ class Host:
         )
 
     def _keep_running(self) -> None:
-        pause = 0.5
+        failures = 0
         while True:
             began = time.monotonic()
             self._inform()
@@ -81,8 +84,8 @@ class Host:
             if self._is_closed.is_set():
                 return
             self._warn(f"the server ended (exit code {code}), and is started again. The driving goes on.")
-            pause = min(pause * 2, _LONGEST_PAUSE) if time.monotonic() - began < _LONGEST_PAUSE else 1
-            if self._is_closed.wait(pause):
+            failures = failures + 1 if time.monotonic() - began < _RESTARTS.longest else 1
+            if self._is_closed.wait(_RESTARTS.delay(failures, self.url)):
                 return
             with suppress(OSError):
                 self._process = self._start()

@@ -8,11 +8,15 @@ import pickle
 import socket
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 
 from aiohttp import web
 
+from skyctl.diagnostics import debug_log
+from skyctl.diagnostics.masking import hide
 from skyctl.server.app import make_app
+from skyctl.server.core.failures import report_crash
 from skyctl.server.core.local_token import TokenFiles
 from skyctl.server.core.site import PlanViews, Site
 
@@ -25,10 +29,15 @@ def run(plan_views: PlanViews) -> None:
     gc.set_threshold(50_000, 20, 50)  # as for a plan: most objects live long
     # aiohttp would quote a request that it cannot parse, credentials and all.
     logging.getLogger("aiohttp").setLevel(logging.CRITICAL)
+    if "--debug" in sys.argv:
+        debug_log.enable()
+    sys.excepthook = lambda _kind, error, _traceback: report_crash(error)
+    threading.excepthook = lambda crash: crash.exc_value and report_crash(crash.exc_value)
     listening = socket.socket(fileno=int(sys.argv[1]))
     token_files = TokenFiles(listening.getsockname())
     with suppress(EOFError):
         site = Site(pickle.load(sys.stdin.buffer), plan_views)
+        hide(site.terms.token)
         threading.Thread(target=_hear, args=(site, token_files), name="pulse", daemon=True).start()
         asyncio.run(_serve(site, listening))
     token_files.remove()
@@ -40,11 +49,19 @@ def _hear(site: Site, token_files: TokenFiles) -> None:
             site.take(pickle.load(sys.stdin.buffer))
     except EOFError:  # the `watch` was killed
         token_files.remove()
+    except Exception as error:
+        report_crash(error)
     finally:
         os._exit(0)
 
 
+def _report_task_crash(_: asyncio.AbstractEventLoop, details: Mapping[str, object]) -> None:
+    if isinstance(error := details.get("exception"), Exception):
+        report_crash(error)
+
+
 async def _serve(site: Site, listening: socket.socket) -> None:
+    asyncio.get_running_loop().set_exception_handler(_report_task_crash)
     runner = web.AppRunner(
         make_app(site), handler_cancellation=True, access_log=None, auto_decompress=False, keepalive_timeout=75
     )

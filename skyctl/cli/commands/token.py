@@ -31,6 +31,7 @@ def create(
     style: Output = Format.TEXT,
 ) -> None:
     """Make a token for the workspace, and print it once."""
+    from skyctl.diagnostics.masking import hide
     from skyctl.spec.values import is_name
     from skyctl.state import tokens
 
@@ -43,6 +44,7 @@ def create(
         if unknown := [each for each in workspaces if each not in known]:
             raise SkyctlError(f"there is no workspace `{unknown[0]}`", choose_from(unknown[0], known))
         token, value = tokens.create(session.writer(), name, role.value, tuple(workspaces), seconds)
+    hide(value)
     if style is Format.JSON:
         output.print_json({"format_version": 1, "token": value, **asdict(token)})
     else:

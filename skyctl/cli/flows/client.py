@@ -2,6 +2,7 @@
 
 import base64
 import json
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,11 +13,14 @@ import urllib3
 
 from skyctl.cli.flows.local_server import LocalPool
 from skyctl.cli.render import output
+from skyctl.diagnostics.masking import hide
 from skyctl.errors import Problem, Rejected, SkyctlError
 from skyctl.spec.settings.listen import is_loopback
 
 Json = dict[str, Any]
 _TIMEOUT = urllib3.Timeout(connect=10, read=600)  # a large plan takes a while
+
+_log = logging.getLogger(__name__)
 
 
 class Client:
@@ -26,7 +30,7 @@ class Client:
         self._headers = {"X-Skyctl-Request": "1", "Content-Type": "application/json"}
         self._is_local = False
         host = _checked_host(url)
-        if token := os.environ.get("SKYCTL_TOKEN", "").strip():
+        if token := hide(os.environ.get("SKYCTL_TOKEN", "").strip()):
             if not (token.isascii() and token.isprintable()):
                 raise SkyctlError("$SKYCTL_TOKEN is not a token", "Set it to what `skyctl token create` printed.")
             self._headers["Authorization"] = f"Bearer {token}"
@@ -83,6 +87,7 @@ class Client:
             headers=self._headers,
             preload_content=False,
         )
+        _log.debug("%s %s answered %d", self._url, path, response.status)
         if response.status == 200:
             return response
         try:

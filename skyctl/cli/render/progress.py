@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from skyctl.cli.render import output
+from skyctl.diagnostics import debug_log
 from skyctl.model.member import top_of
 from skyctl.model.resource import Wait
 from skyctl.model.words import age_text
@@ -121,7 +122,7 @@ class _Table(Lines):
 
 @contextmanager
 def showing_progress(store: Store, covers: Callable[[str], bool]) -> Iterator[Lines]:
-    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb" or debug_log.is_enabled():
         yield (lines := Lines(store, covers))
         lines.catch_up()
         return

@@ -58,8 +58,9 @@ def explain(error: typer.TyperException) -> tuple[str, str]:
 def _instead_of(flag: str, context: Any) -> str:
     if context.info_name == "exec":
         return "Put `--` before the command to run, like `skyctl exec dev -- ls -l`."
-    if flag in ("-C", "-w", "--workspace", "--server"):
-        return f"Put it before the command, like `skyctl {flag} … {context.command_path.removeprefix('skyctl ')}`."
+    if flag in ("-C", "-w", "--workspace", "--server", "--debug"):
+        value = "" if flag == "--debug" else " …"
+        return f"Put it before the command, like `skyctl {flag}{value} {context.command_path.removeprefix('skyctl ')}`."
     names = [name.removeprefix("--") for name in _flags(context) if name.startswith("--")]
     return did_you_mean(flag.lstrip("-"), names).replace("`", "`--", 1) or _see_help(context)
 

@@ -1,15 +1,14 @@
 """Turns errors into answers: JSON for programs, and plain text for the rest."""
 
 import sys
-import traceback
-from dataclasses import asdict
-from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from skyctl.errors import Rejected, SkyctlError
+from skyctl.diagnostics.tracebacks import report_unexpected
+from skyctl.errors import NotFound, Rejected, SkyctlError
 from skyctl.model.provider import ProviderError
+from skyctl.responses.common import ErrorResponse, problem_info
 from skyctl.server.core.context import VISIT
 from skyctl.server.core.refusal import Refusal
 from skyctl.state.database import StateError
@@ -39,17 +38,22 @@ def as_refusal(request: web.Request, error: Exception) -> Refusal:
             return Refusal(503, cause, "Workloads keep running. Try again shortly.", {"Retry-After": "5"})
         case ProviderError():
             return Refusal(502, error.cause, error.fix)
+        case NotFound():
+            return Refusal(404, error.cause, error.fix)
         case SkyctlError():
-            return Refusal(404 if error.cause.startswith("there is no ") else 400, error.cause, error.fix)
+            return Refusal(400, error.cause, error.fix)
         case web.HTTPException():
             allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
             return Refusal(error.status, error.reason.lower(), headers=allowed)
-    # Without the message, which could quote a credential.
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    print(f"Traceback of a request that failed:\n{frames}{type(error).__name__}", file=sys.stderr, flush=True)
-    return Refusal(500, "skyctl failed to answer this", "The log of its `watch` says where.")
+    report_crash(error)
+    return Refusal(500, "skyctl failed to answer this", "The log of its `watch` names the file with the traceback.")
 
 
-def error_json(refusal: Refusal, error: Exception) -> dict[str, Any]:
-    problems = [asdict(problem) for problem in error.problems] if isinstance(error, Rejected) else []
+def report_crash(error: BaseException) -> None:
+    # The exception's message could quote a password or a token that a client has sent.
+    print(f"error: in the server, {report_unexpected(error, with_message=False)}", file=sys.stderr, flush=True)
+
+
+def error_json(refusal: Refusal, error: Exception) -> ErrorResponse:
+    problems = [problem_info(problem) for problem in error.problems] if isinstance(error, Rejected) else []
     return {"error": {"cause": refusal.cause, "fix": refusal.fix, "problems": problems}}

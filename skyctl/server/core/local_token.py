@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from skyctl.diagnostics.masking import hide
 from skyctl.errors import SkyctlError
 from skyctl.home import skyctl_home
 
@@ -28,7 +29,7 @@ class TokenFiles:
         """Gives the new token."""
         from skyctl.templates import render  # commands that only read need no templates
 
-        link = link_to(url, token := secrets.token_urlsafe(32))
+        link = link_to(url, token := hide(secrets.token_urlsafe(32)))
         try:
             self.record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             _write_private(self.record, json.dumps({"url": url, "token": token, "link": link}) + "\n")
@@ -40,7 +41,7 @@ class TokenFiles:
 
     def read(self) -> str:
         with suppress(OSError, ValueError, LookupError, TypeError):
-            return str(json.loads(self.record.read_bytes())["token"])
+            return hide(str(json.loads(self.record.read_bytes())["token"]))
         return ""
 
     def remove(self) -> None:
