@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from skyctl.model.resource import FAILURES
 from skyctl.model.world import World
 from skyctl.server.dashboard.paging import Page, paged
 from skyctl.server.dashboard.wording import tone, words
@@ -34,7 +35,7 @@ def members_in(report: Json, world: World, page: int) -> Members | None:
         return None
     rows = report[f"{noun}s"]
     if noun == "trial":  # among thousands, the few that failed must be on the first page
-        rows = sorted(rows, key=lambda row: not row["status"].startswith("FAILED"))
+        rows = sorted(rows, key=lambda row: row["status"] not in FAILURES)
     counts = Counter(row["status"] for row in rows) if noun == "trial" else {}
     tally = [(tone(status), f"{count:,} {words(status).lower()}", count) for status, count in counts.items()]
 

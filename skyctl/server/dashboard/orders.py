@@ -28,7 +28,7 @@ def for_workspace(world: World) -> Button:
 
 def for_resource(resource: Resource, world: World, session: Session) -> list[Button]:
     address, orders, status = resource.address, resource.actions, resource.status
-    is_scheduled = resource.progress.calendar is not None
+    is_scheduled = resource.calendar is not None
 
     def stop(resource: Resource, world: World) -> dict[str, ManualActions]:
         return operate.stop(resource, world, force=True, providers=session.providers)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from skyctl.model.member import top_of
-from skyctl.model.resource import Resource, Status, Wait
+from skyctl.model.resource import FAILURES, Resource, Status, Wait
 from skyctl.model.sync import Sync
 from skyctl.model.world import World
 from skyctl.reconcile.report.status import needs_driver
@@ -55,7 +55,7 @@ def _own(resource: Resource, world: World) -> Reason | None:
     if status is Status.CANCELLED:
         return None
     if resource.has_failed:
-        failed = [member for member in world.members_of(resource.address) if member.status.startswith("FAILED")]
+        failed = [member for member in world.members_of(resource.address) if member.status in FAILURES]
         return Reason("bad", "Why it failed", message or resource.progress.outcome_message, rows(failed))
     if status is Status.UNKNOWN:
         return Reason("warn", "It cannot be seen", message)
@@ -67,7 +67,7 @@ def _own(resource: Resource, world: World) -> Reason | None:
         )
     if wait is Wait.PERSON:
         return Reason("warn", "Why it is stuck", message)
-    if wait is Wait.QUEUE and message and not resource.progress.tally:
+    if wait is Wait.QUEUE and message and not resource.tally:
         return Reason("warn" if resource.progress.is_over_budget else "idle", "Why it waits", message)
     return None
 

@@ -8,7 +8,7 @@ from functools import partial
 from aiohttp import web
 
 from skyctl.model.capacity import dollars
-from skyctl.model.member import Role
+from skyctl.model.kind import Lifecycle
 from skyctl.model.resource import Resource
 from skyctl.model.unit import Run
 from skyctl.model.words import age_text
@@ -78,7 +78,7 @@ def _view(request: web.Request, look: Look | None, session: Session) -> View:
 
 
 def _log(resource: Resource, runs: list[Run], node: str) -> Log | None:
-    if resource.kind in ("volume", "bucket") or resource.role is Role.ENDPOINT:
+    if resource.traits.lifecycle is Lifecycle.NODELESS:
         return None
     if not runs:
         return Log(resource.address, "", 0, 1, False)
@@ -88,15 +88,15 @@ def _log(resource: Resource, runs: list[Run], node: str) -> Log | None:
 
 
 def _facts(resource: Resource, row: Row, world: World) -> Iterator[tuple[str, str]]:
-    accepted, progress = resource.accepted, resource.progress
+    accepted = resource.accepted
     yield (
         "Kind",
         f"{(resource.role or resource.kind).capitalize()}"
         + (f" of a {resource.kind.capitalize()}" if resource.role else ""),
     )
     yield "Last change", f"{age_text(time.time() - row.since)} ago" if row.since else ""
-    yield "Endpoint", next(iter(progress.fleet.endpoints), "") if progress.fleet else ""
-    yield "Next run", iso(progress.calendar.next) if progress.calendar else ""
+    yield "Endpoint", next(iter(resource.replica_set.endpoints), "") if resource.replica_set else ""
+    yield "Next run", iso(resource.calendar.next) if resource.calendar else ""
     yield "Nodes", row.nodes
     yield "Cost", "" if row.hourly is None else f"{dollars(row.hourly)} an hour"
     yield "Spec", "" if resource.role else f"Number {accepted.generation}"

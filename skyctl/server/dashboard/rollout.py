@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from skyctl.model.resource import Fleet, Resource
+from skyctl.model.resource import ReplicaSetStatus, Resource
 from skyctl.model.words import counted
 from skyctl.reconcile.kinds.shared.specs import service_in
 
@@ -19,10 +19,10 @@ class Rollout:
 
 def rollout_of(service: Resource, report: dict[str, Any]) -> Rollout:
     """`report` is the members' part of `status`."""
-    fleet, update = service.progress.fleet or Fleet(), service_in(service.accepted.content).service.update
+    replica_set, update = service.replica_set or ReplicaSetStatus(), service_in(service.accepted.content).service.update
     canary, steps = update.canary, []
-    if fleet.canary and not service.outcome:
-        at, names = fleet.canary.index, [*(f"{percent}%" for percent in canary.steps), "All replicas"]
+    if replica_set.canary and not service.outcome:
+        at, names = replica_set.canary.index, [*(f"{percent}%" for percent in canary.steps), "All replicas"]
         steps = [
             (name, "good" if index < at else "busy" if index == at else "idle") for index, name in enumerate(names)
         ]
@@ -30,7 +30,7 @@ def rollout_of(service: Resource, report: dict[str, Any]) -> Rollout:
     rule = (
         f"Each step lasts {canary.interval}{least}. Above {canary.max_error_rate * 100:g}% errors, it is rolled back."
     )
-    return Rollout(update.strategy, _traffic(report), _split(report, fleet.routes.canary_percent), steps, rule)
+    return Rollout(update.strategy, _traffic(report), _split(report, replica_set.routes.canary_percent), steps, rule)
 
 
 def _traffic(report: dict[str, Any]) -> list[tuple[str, int]]:
