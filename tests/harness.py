@@ -26,6 +26,10 @@ def require(is_there, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def has_crashed(output):
+    return "Traceback" in output or "(traceback in " in output
+
+
 def free_port(host="127.0.0.1"):
     with socket.create_server((host, 0)) as listener:
         return listener.getsockname()[1]
@@ -94,7 +98,7 @@ class Project:
         """Runs to the end, and checks the exit code unless `code` is None."""
         process = self.spawn(*args, **options)
         stdout, stderr = process.communicate(timeout=240)
-        assert "Traceback" not in stderr, stderr
+        assert not has_crashed(stderr), stderr
         assert code in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
         return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.harness import REPOSITORY, wait_until
+from tests.harness import REPOSITORY, has_crashed, wait_until
 
 
 def job(name, run="true", **keys):
@@ -55,7 +55,7 @@ def await_text(stream, text):
 def finish(process, code=0):
     """What a spawned command had yet to say on stderr."""
     _, stderr = process.communicate(timeout=240)
-    assert "Traceback" not in stderr, stderr
+    assert not has_crashed(stderr), stderr
     assert process.returncode == code, stderr
     return stderr
 

@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 
-from tests.harness import wait_until
+from tests.harness import has_crashed, wait_until
 
 
 class Watch:
@@ -43,7 +43,7 @@ class Watch:
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
         assert self.process.wait(60) == 0, self.text
-        assert "Traceback" not in self.text
+        assert not has_crashed(self.text)
 
 
 def git(folder, *args):

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from skyctl.errors import SkyctlError
 from skyctl.model.change import Action, Change
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.member import top_of
 from skyctl.model.resource import Accepted, Content
 from skyctl.model.sync import Source
@@ -138,10 +139,10 @@ def keep_snapshots(store: Writer, accepted: Iterable[Accepted], source: Blobs) -
 
 
 def new_task_id(address: str) -> str:
-    kind, _, name = address.partition("/")
+    kind, name = kind_of(address), address.partition("/")[2]
     stamp = f"{time.strftime('%Y-%m-%d-%H-%M-%S', time.gmtime())}-{secrets.randbelow(10**6):06}"
     number = secrets.randbelow(10**9) + 1
-    return f"sky-managed-{stamp}_{name}_{number}-0" if kind == "job" else f"sky-{stamp}_{name}_{number}"
+    return f"sky-managed-{stamp}_{name}_{number}-0" if kind is Kind.JOB else f"sky-{stamp}_{name}_{number}"
 
 
 def _digests(session: Session, store: Writer, address: str, accepted: Accepted) -> dict[str, str]:

@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from skyctl.model.change import FieldDiff
 from skyctl.model.digest import json_digest
+from skyctl.model.kind import TRAITS, Kind, Lifecycle
 from skyctl.model.resource import Content
 from skyctl.model.unit import AnyUnit, Phase, Unit, VolumeUnit
 from skyctl.model.words import listed
@@ -54,7 +55,7 @@ def identity_of(content: Content, upstream: dict[str, str]) -> str:
 
 
 def compare(
-    kind: str, old: Content, desired: Desired, read_tree: ReadTree, unit: AnyUnit | None, renamed: Mapping[str, str]
+    kind: Kind, old: Content, desired: Desired, read_tree: ReadTree, unit: AnyUnit | None, renamed: Mapping[str, str]
 ) -> Comparison:
     if desired.baseline:
         result = compare(kind, desired.baseline, replace(desired, baseline=None), read_tree, unit, renamed)
@@ -69,7 +70,7 @@ def compare(
     # A new commit counts through its files, which `triggers` may narrow.
     fields = [diff for diff in every_field if not is_under(diff.path, [*ignored, "workdir.commit"])]
     files = [diff for diff, counts in every_file if counts]
-    impacts = {diff.path: _on_volume(diff, unit) if kind == "volume" else _impact(kind, diff) for diff in fields}
+    impacts = {diff.path: _IMPACT_ON[kind](diff, unit) for diff in fields}
     for use in fields:
         if is_under(use.path, ["volumes"]) and renamed.get(f"volume/{use.before}") == f"volume/{use.after}":
             impacts[use.path] = Impact.RECORD
@@ -77,7 +78,7 @@ def compare(
         impacts |= {path: Impact.AMEND for path in impacts if is_under(path, _SHAPE)}
     gateway_secrets = new.manifest.secret_sources.keys() - getattr(new.manifest, "secrets", {}).keys()
     impacts |= {f"secrets.{name}": Impact.AMEND for name in gateway_secrets if f"secrets.{name}" in impacts}
-    if kind == "cluster" and isinstance(unit, Unit) and _still_suits(unit, old, new):
+    if kind is Kind.CLUSTER and isinstance(unit, Unit) and _still_suits(unit, old, new):
         changed = {path for path, level in impacts.items() if level is Impact.REBUILD and is_under(path, ["resources"])}
         impacts |= dict.fromkeys(changed, Impact.RECORD)
     impact = max([*impacts.values(), Impact.RERUN if files else Impact.NOTHING])
@@ -86,15 +87,15 @@ def compare(
     if files and impact is Impact.RERUN:
         reasons.append(f"{listed([diff.path.removeprefix(FILE) for diff in files])} changed")
     rotated = {name for name in desired.rotated if f"secrets.{name}" in impacts}
-    restarts = kind == "service" and bool(rotated & gateway_secrets or ingress_facts(old) != ingress_facts(new))
+    restarts = kind is Kind.SERVICE and bool(rotated & gateway_secrets or ingress_facts(old) != ingress_facts(new))
     restarts |= "service.gateway.port" in impacts
     if impact < Impact.RERUN:
         return Comparison(
             impact, _with_fields(old, new, fields), tuple(reasons), tuple(fields), restarts_gateway=restarts
         )
     # What starts afresh starts from the manifest as it is, so the plan shows what was ignored until now too.
-    content = new if kind != "cluster" or impact is Impact.REBUILD else _keeping_hardware(old, new, fields)
-    renews = kind in ("service", "pool") and bool(rotated - gateway_secrets)
+    content = new if kind is not Kind.CLUSTER or impact is Impact.REBUILD else _keeping_hardware(old, new, fields)
+    renews = TRAITS[kind].lifecycle is Lifecycle.REPLICA_SET and bool(rotated - gateway_secrets)
     diff = (*every_field, *(diff for diff, _ in every_file))
     return Comparison(impact, content, tuple(reasons), diff, bool(deciding), renews, restarts)
 
@@ -155,22 +156,37 @@ def _on_volume(diff: FieldDiff, unit: AnyUnit | None) -> Impact:
     return Impact.RECORD if is_under(diff.path, (*_BOOKKEEPING, "labels", "type")) else Impact.REBUILD
 
 
-def _impact(kind: str, diff: FieldDiff) -> Impact:
-    if kind == "bucket":
-        return Impact.RECORD if is_under(diff.path, _BOOKKEEPING) else Impact.RERUN
-    if kind == "job":
-        is_secret_value = (
-            is_under(diff.path, ["secrets"]) and isinstance(diff.before, str) and isinstance(diff.after, str)
-        )
-        return Impact.RECORD if is_secret_value or is_under(diff.path, _BOOKKEEPING) else Impact.RERUN
-    if kind in ("service", "pool"):
-        is_setting = is_under(diff.path, [kind]) and diff.path != "service.ports"
-        return Impact.RECORD if is_under(diff.path, _BOOKKEEPING) else Impact.AMEND if is_setting else Impact.RERUN
+def _on_bucket(diff: FieldDiff, _: AnyUnit | None) -> Impact:
+    return Impact.RECORD if is_under(diff.path, _BOOKKEEPING) else Impact.RERUN
+
+
+def _on_job(diff: FieldDiff, _: AnyUnit | None) -> Impact:
+    is_secret_value = is_under(diff.path, ["secrets"]) and isinstance(diff.before, str) and isinstance(diff.after, str)
+    return Impact.RECORD if is_secret_value or is_under(diff.path, _BOOKKEEPING) else Impact.RERUN
+
+
+def _on_replica_set(diff: FieldDiff, _: AnyUnit | None) -> Impact:
+    is_setting = is_under(diff.path, ["service", "pool"]) and diff.path != "service.ports"
+    return Impact.RECORD if is_under(diff.path, _BOOKKEEPING) else Impact.AMEND if is_setting else Impact.RERUN
+
+
+def _on_cluster(diff: FieldDiff, _: AnyUnit | None) -> Impact:
     if _OPENED_BY_SETUP.match(diff.path):
         return Impact.RERUN
     if is_under(diff.path, _CLUSTER_BUILD) and not _NOT_HARDWARE.match(diff.path):
         return Impact.REBUILD
     return Impact.RERUN if is_under(diff.path, _CLUSTER_SETUP) else Impact.RECORD
+
+
+# What a change of one field does to a resource of each kind, given its unit.
+_IMPACT_ON: dict[Kind, Callable[[FieldDiff, AnyUnit | None], Impact]] = {
+    Kind.JOB: _on_job,
+    Kind.CLUSTER: _on_cluster,
+    Kind.SERVICE: _on_replica_set,
+    Kind.POOL: _on_replica_set,
+    Kind.VOLUME: _on_volume,
+    Kind.BUCKET: _on_bucket,
+}
 
 
 def _with_fields(old: Content, new: Content, fields: Sequence[FieldDiff]) -> Content:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from skyctl.errors import Problem, Rejected, SkyctlError
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.resource import Content
 from skyctl.model.tree import Blobs, Tree, read_tree
 from skyctl.model.words import listed
@@ -54,7 +55,7 @@ class Snapshotter:
 
         tasks = [item.manifest for item in revision.declared.values() if isinstance(item.manifest, Task)]
         has_files = any(task.workdir or task.file_mounts for task in tasks)
-        has_files |= any(address.startswith("bucket/") for address in revision.declared)
+        has_files |= any(kind_of(address) is Kind.BUCKET for address in revision.declared)
         self._buckets = BucketRules(session.project.stores, revision.declared, world)
         excludes = Excludes(session, revision, one_off) if has_files else None
         self._secret_files = excludes.secret_files if excludes else set()

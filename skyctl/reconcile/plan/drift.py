@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from skyctl.model.kind import Kind
 from skyctl.model.observed import Absent, Present, Rank, View
 from skyctl.model.resource import Resource, Status
 from skyctl.model.unit import AnyUnit, Phase, Run, Unit
@@ -40,7 +41,7 @@ def drift_of(resource: Resource, world: World, views: Mapping[str, View]) -> str
 def is_result_gone(run: Run, world: World, views: Mapping[str, View]) -> bool:
     """Of a Job that may have finished. It will be held, which is no change."""
     job = world.resources.get(run.address)
-    is_wanted = job is not None and job.kind == "job" and not (job.accepted.deleting or job.actions.cancelled)
+    is_wanted = job is not None and job.kind is Kind.JOB and not (job.accepted.deleting or job.actions.cancelled)
     return is_wanted and may_have_finished(_ranks(run, world, views))
 
 

@@ -6,14 +6,13 @@ from dataclasses import replace
 from itertools import count
 
 from skyctl.model.change import Action, Change
+from skyctl.model.kind import traits_of
 from skyctl.model.member import top_of
 from skyctl.model.resource import Accepted
 from skyctl.model.world import World
 from skyctl.reconcile.request.one_offs import name_of, suffixed
 from skyctl.reconcile.request.request import Request
 from skyctl.reconcile.request.targets import selected
-
-_STORAGE = ("volume/", "bucket/")  # others mount it by its name
 
 
 def make_way(request: Request, world: World) -> tuple[list[Change], World]:
@@ -24,8 +23,12 @@ def make_way(request: Request, world: World) -> tuple[list[Change], World]:
         return [], world
     chosen = selected(request, world)
     names, new = set(map(name_of, (*world.tops, *request.desired))), {}
-    for address in sorted(clashing):
-        if (chosen is None or address in chosen) and address not in request.spared and not address.startswith(_STORAGE):
+    for address in sorted(clashing):  # a Volume or a Bucket keeps its name, as others mount it by that
+        if (
+            (chosen is None or address in chosen)
+            and address not in request.spared
+            and not traits_of(address).stores_data
+        ):
             new[address] = next(key for n in count(2) if name_of(key := suffixed(address, n)) not in names)
             names.add(name_of(new[address]))
     changes = []

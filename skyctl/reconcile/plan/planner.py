@@ -14,6 +14,7 @@ from graphlib import TopologicalSorter
 
 from skyctl.errors import NotFound, SkyctlError
 from skyctl.model.change import Action, Change
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.member import top_of
 from skyctl.model.observed import View
 from skyctl.model.resource import Accepted, Resource
@@ -37,8 +38,6 @@ from skyctl.reconcile.plan.disruption import (
 from skyctl.reconcile.plan.drift import drift_of
 from skyctl.reconcile.request.request import Desired, Request
 from skyctl.reconcile.request.targets import selected
-
-_STORAGE = ("volume", "bucket")
 
 
 def plan_changes(
@@ -135,8 +134,8 @@ class _Planner:
         return None if old is None or old.accepted.deleting else old
 
     def _upstream(self, address: str) -> dict[str, str]:
-        needs = self.request.desired[address].needs if address.startswith("job/") else ()
-        return {need: self._identity(need) for need in needs if need.startswith("job/")}
+        needs = self.request.desired[address].needs if kind_of(address) is Kind.JOB else ()
+        return {need: self._identity(need) for need in needs if kind_of(need) is Kind.JOB}
 
     def _identity(self, address: str) -> str:
         if address in self.identities:
@@ -149,10 +148,10 @@ class _Planner:
         desired = self.request.desired[address]
         unit, volume = self.world.unit_of(old.address), self.world.find_unit(old.address, VolumeUnit)
         result = compare(old.kind, old.accepted.content, desired, self.read_tree, unit or volume, self.renamed)
-        if old.kind == "cluster":
+        if old.kind is Kind.CLUSTER:
             result = clusters.keeping_disks(result, old, unit, self.capacity)
         if address in self.request.replace:
-            impact = Impact.REBUILD if old.kind in ("cluster", "volume") else Impact.RERUN
+            impact = Impact.REBUILD if old.kind in (Kind.CLUSTER, Kind.VOLUME) else Impact.RERUN
             why = "requested with --replace"
             renews = has_members(desired.content)
             return Comparison(impact, desired.content, (why,), result.diff, True, renews, result.restarts_gateway)
@@ -220,9 +219,9 @@ class _Planner:
         make = self._new_generation if result.impact >= Impact.AMEND else self._same_generation
         if (change := make(address, old, result, moved_from)) is None:
             return None
-        if old.kind == "cluster":
+        if old.kind is Kind.CLUSTER:
             change = clusters.with_fate_of_disks(change, old, result, self.world, self.views, self.capacity, self.now)
-        elif old.kind in _STORAGE:
+        elif old.traits.stores_data:
             change = storage.with_fate_of_data(change, old, result, self.world, self.views)
         if result.impact is Impact.REBUILD:
             self._check_unprotected(old, "replaced, and its disk lost")
@@ -230,7 +229,7 @@ class _Planner:
 
     def _new_generation(self, address: str, old: Resource, result: Comparison, moved_from: str | None) -> Change:
         after, reasons = self._fresh(address, result, old.accepted), list(result.reasons)
-        is_in_place = result.impact is Impact.AMEND or (old.kind != "job" and result.impact is Impact.RERUN)
+        is_in_place = result.impact is Impact.AMEND or (old.kind is not Kind.JOB and result.impact is Impact.RERUN)
         is_in_place |= is_scheduled(after.content)  # nothing runs until its next tick
         action = Action.UPDATE if is_in_place and address not in self.request.replace else Action.REPLACE
         if old.accepted.version:
@@ -273,7 +272,7 @@ class _Planner:
         else:
             disruption = disruption_of(old, Impact.REBUILD, True, self.world, self.views, self.now)
         change = Change(old.address, Action.DELETE, reason, after, disruption)
-        if old.kind in _STORAGE:
+        if old.traits.stores_data:
             return storage.as_removal(change, old, self.world, self._first_user.get(old.address))
         return change
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from skyctl.errors import NotFound, SkyctlError, did_you_mean
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.resource import Resource
 from skyctl.model.world import World
 from skyctl.reconcile.request.request import Request
@@ -32,7 +33,7 @@ def resolved(request: Request, world: World, one_off: bool) -> Request:
     """With whole addresses for `--target` and `--replace`."""
     if one_off:
         # A one-off touches nothing else, and a Job that is run again does run again.
-        again = [address for address in request.desired if address.startswith("job/") and address in world.resources]
+        again = [address for address in request.desired if kind_of(address) is Kind.JOB and address in world.resources]
         return replace(request, targets=tuple(request.desired), replace=tuple(again))
     pipelines = pipelines_in(request.desired, world) if request.targets else {}
     known = {*request.desired, *world.tops, *pipelines} if request.targets else set()

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from skyctl.diagnostics.masking import hide
 from skyctl.errors import SkyctlError
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.member import top_of
 from skyctl.model.provider import ProviderError, SecretStore
 from skyctl.model.resource import Accepted, Content
@@ -135,7 +136,7 @@ class Secrets:
             for path in content.private_mounts.values():
                 if not (self._sealed_mount(path, origin) or self._may_read(path, origin)):
                     missing.append(_unreadable(path, origin.fault))
-        if self._stores and '"file_mounts": {' in content.spec and not address.startswith("volume/"):
+        if self._stores and '"file_mounts": {' in content.spec and kind_of(address) is not Kind.VOLUME:
             stores = {mount.store or "s3" for mount in content.task.bucket_mounts.values()}
             missing += filter(None, (self._stores().lacking(store) for store in sorted(stores)))
         return found, missing

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from skyctl.model.change import Change
+from skyctl.model.kind import Kind, kind_of
 from skyctl.reconcile.request.request import Desired
 
 
@@ -11,7 +12,7 @@ def held_for_loss(changes: Sequence[Change], desired: Mapping[str, Desired], pru
 
     `--prune` approves what a commit asks for. No commit asks for an empty Volume or Bucket, so that is always held.
     """
-    held = {c.address for c in changes if c.loses_data and not (prunes and c.address.startswith("cluster/"))}
+    held = {c.address for c in changes if c.loses_data and not (prunes and kind_of(c.address) is Kind.CLUSTER)}
     while held:
         groups = {desired[address].group for address in held} - {""}
         more = {key for key, item in desired.items() if item.group in groups or held.intersection(item.needs)} - held

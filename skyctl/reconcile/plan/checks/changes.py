@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from skyctl.errors import Problem, Rejected
 from skyctl.model.change import Change
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.world import World
 from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.plan.checks.crowding import crowded_out
@@ -36,7 +37,7 @@ def check_changes(
         raise Rejected(refused)
     crowded = list(crowded_out(starting, declared, desired, support.capacity)) if starting else []
     for change in changes:
-        if change.address.startswith("service/") and change.starts_afresh:
+        if kind_of(change.address) is Kind.SERVICE and change.starts_afresh:
             item, old = declared[change.address], world.resources.get(change.moved_from or change.address)
             crowded += (
                 (each, True) for each in ingress_refusals(session, item, change.after.content, support.capacity)

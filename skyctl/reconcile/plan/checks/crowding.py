@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from skyctl.errors import Problem
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.resource import Content
 from skyctl.model.words import counted
 from skyctl.placement.allocate import take
@@ -93,7 +94,7 @@ def _kept_out(item: Declared, request: CapacityRequest, others: Sequence[str], i
     cause = f"{request.address} {fate}: there is no room beside {' and '.join(others[:3])}"
     if request.port:
         fix = f"A host has one port {request.port}. Have it listen on $SKYCTL_PORT, or ask for less."
-    elif isinstance(item.manifest, Job) and not others[0].startswith("service/"):
+    elif isinstance(item.manifest, Job) and kind_of(others[0]) is not Kind.SERVICE:
         fix = f"To share its nodes, use `runs_on: {others[0]}`."
     else:
         fix = "Ask for less."

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from skyctl.errors import Problem
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.provider import Stoppable
 from skyctl.model.world import World
 from skyctl.placement.allocate import never_together, take
@@ -58,7 +59,7 @@ class Support:
         address, host = task.address, self.host_of(task)
         yield from self.buckets.refusals(item, host)
         for need in task.needs:
-            if need.startswith("bucket/") and need not in task.depends_on:
+            if kind_of(need) is Kind.BUCKET and need not in task.depends_on:
                 continue
             if need not in self._declared and need not in self._world.resources:
                 is_mounted = need in task.volume_addresses

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from skyctl.errors import Problem
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.provider import Stoppable
 from skyctl.providers.registry import Providers
 from skyctl.reconcile.plan.checks.support import Support
@@ -63,7 +64,7 @@ class Unhonoured:
             found.append((("max_parallel",), "`max_parallel` is not honoured, as there are no trials"))
         if isinstance(task, Service):
             found += self._unhonoured_settings(task)
-        for need in (need for need in task.depends_on if need.startswith("service/")):
+        for need in (need for need in task.depends_on if kind_of(need) is Kind.SERVICE):
             found += [(("depends_on",), cause) for cause in self._out_of_reach(task, need)]
         if task.lifecycle.triggers and not task.workdir:
             found.append((("lifecycle",), "`lifecycle.triggers` is not honoured, as there is no `workdir`"))

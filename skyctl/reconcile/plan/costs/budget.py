@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from skyctl.errors import SkyctlError
 from skyctl.model.capacity import dollars
 from skyctl.model.change import Change
+from skyctl.model.kind import traits_of
 from skyctl.model.resource import Accepted, Status
 from skyctl.model.words import counted
 from skyctl.model.world import World
@@ -25,7 +26,7 @@ def check_budget(
     def standing(accepted_by_address: dict[str, Accepted], uses: dict[str, Use]) -> dict[str, Use]:
         found = {}
         for address, accepted in accepted_by_address.items():
-            if accepted.deleting or not address.startswith(("cluster/", "service/", "pool/")):
+            if accepted.deleting or not traits_of(address).is_standing:
                 continue
             use, least, old = uses[address], least_units(accepted.content.task), world.resources.get(address)
             is_resting = old and old.accepted is accepted and (old.status is Status.STOPPED or old.status.failed)
