@@ -18,6 +18,7 @@ from pydantic_core import from_json
 from skyctl.model.capacity import Capacity, count_gpus, without_zone
 from skyctl.model.codec import decode
 from skyctl.model.member import Role
+from skyctl.model.reason import Reason
 from skyctl.model.resource import Status
 
 BUCKETS = "buckets"  # the built-in provider of their units
@@ -251,6 +252,7 @@ class Run:
     disks: tuple[str, ...] = ()  # that it was sent to, if its nodes name theirs
     delivered: bool = False  # every rank has claimed it
     stop_reason: str = ""
+    reason: Reason = Reason.NONE  # why it was stopped or how it ended; `stop_reason` and `message` are the sentences
     cannot_start: bool = False  # for its `stop_reason`, which would hold on other nodes too
     ended_at: float | None = None
     collected: bool = False  # the end of its log is in state

@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from skyctl.errors import Problem, Rejected, SkyctlError, did_you_mean
-from skyctl.model.provider import Provider, ProviderOf
+from skyctl.model.provider import NotSetUp, Provider, ProviderOf
+from skyctl.model.unit import AnyUnit, Unit
 from skyctl.spec.base import explain
 from skyctl.spec.models.infra import CLOUDS, LOCAL, PROVIDER_GROUP
 from skyctl.spec.settings.project import Project
@@ -72,6 +73,14 @@ class Providers(Mapping[str, Provider]):
         """Adds a built-in one that no task can name. Which type of unit it takes is settled by `unit.provider`."""
         if self._loaded.get(name) is not provider:
             self._loaded = self._loaded | {name: provider}
+
+    def for_unit(self, unit: AnyUnit) -> Provider:
+        """Raises NotSetUp if the settings no longer name its provider."""
+        if unit.provider == LOCAL and isinstance(unit, Unit) and unit.is_gateway:
+            self.include_local()
+        if unit.provider not in self._loaded:
+            raise NotSetUp(unit.provider)
+        return self._loaded[unit.provider]
 
     @property
     def unnamed(self) -> list[str]:
