@@ -1,13 +1,14 @@
 """One workspace's state at one moment, and a set of writes to it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from copy import copy
 from dataclasses import dataclass, field
 
 from skyctl.model.capacity import Shortage
 from skyctl.model.member import top_of
-from skyctl.model.resource import Progress, Resource
-from skyctl.model.unit import AnyUnit, Run, U, Unit, machines_in
+from skyctl.model.resource import Progress, Resource, Wait
+from skyctl.model.unit import AnyUnit, Phase, Run, U, Unit, machines_in
 
 WHOLE = "workspace"  # the address of an event that is about no one resource
 
@@ -31,21 +32,28 @@ class LogEnd:
 
 @dataclass
 class Writes:
-    members: dict[str, Resource] = field(default_factory=dict)  # made or amended by their owners
+    members: dict[str, Resource] = field(default_factory=dict)  # members that their owners created or amended
     progress: dict[str, Progress] = field(default_factory=dict)
     units: dict[str, AnyUnit] = field(default_factory=dict)
     runs: dict[str, Run] = field(default_factory=dict)
     logs: list[LogEnd] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
-    shortages: tuple[Shortage, ...] = ()  # all that hold, if there is a new one
+    shortages: tuple[Shortage, ...] = ()  # every current shortage, but only if one is new
     forgotten: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
+    def copy(self) -> "Writes":
+        return Writes(**{name: copy(value) for name, value in vars(self).items()})
+
 
 class World:
-    """Holds units that are not gone and runs that are not collected, indexed so that no lookup scans."""
+    """A workspace's resources, its units and its uncollected runs, indexed so that no lookup scans.
+
+    The driver keeps one World for as long as nobody else writes to state, and changes it only through the `put_`
+    methods and `forget`, which keep the indexes current.
+    """
 
     def __init__(
         self,
@@ -60,12 +68,13 @@ class World:
         self.serial = serial  # moves only when a plan is accepted
         self.revision = revision  # moves on every write that is not the driver's
         self.shortages = shortages
-        self.suspended_at = suspended_at  # the revision at which all of it was suspended, if it is
+        self.suspended_at = suspended_at  # the revision at which the workspace was suspended, or 0
         self.resources = {resource.address: resource for resource in resources}
         self.has_services = any(address.startswith("service/") for address in self.resources)
         self.has_buckets = any(address.startswith("bucket/") for address in self.resources)
         self.units: dict[str, AnyUnit] = {}
-        self.tombstones: dict[str, AnyUnit] = {}
+        self.tombstones: dict[str, AnyUnit] = {}  # units that are gone or abandoned; none is ever removed
+        self.abandoned: dict[str, AnyUnit] = {}  # the tombstones whose hosts may come back
         self.runs: dict[str, Run] = {}
         self._units_of: dict[str, dict[str, AnyUnit]] = defaultdict(dict)
         self._runs_of: dict[str, dict[str, Run]] = defaultdict(dict)
@@ -73,8 +82,10 @@ class World:
         self._dependents: dict[str, list[str]] = defaultdict(list)
         self._groups: dict[str, list[str]] = defaultdict(list)
         self._members: dict[str, dict[str, Resource]] = defaultdict(dict)
+        self._waiting: dict[Wait, set[str]] = {wait: set() for wait in Wait}
         for resource in self.resources.values():
-            if owner := resource.owner:  # which speaks for it to what it needs
+            self._waiting[resource.wait].add(resource.address)
+            if owner := resource.owner:  # a member is no dependent: its owner stands for it
                 self._members[owner][resource.address] = resource
                 continue
             for need in resource.accepted.needs:
@@ -87,29 +98,36 @@ class World:
             self.put_run(run)
 
     def put_resource(self, resource: Resource) -> None:
+        if old := self.resources.get(resource.address):
+            self._waiting[old.wait].remove(old.address)
+        self._waiting[resource.wait].add(resource.address)
         self.resources[resource.address] = resource
         if owner := resource.owner:
             self._members[owner][resource.address] = resource
 
     def forget(self, resource: Resource) -> None:
-        del self.resources[resource.address]
+        self._waiting[self.resources.pop(resource.address).wait].remove(resource.address)
         self._members.get(resource.owner, {}).pop(resource.address, None)
+
+    def waiting_for(self, wait: Wait) -> Collection[str]:
+        """The addresses of the resources with this `wait`, in no order."""
+        return self._waiting[wait]
 
     @property
     def tops(self) -> dict[str, Resource]:
-        """Those that people apply, and members whose owner state has lost."""
+        """The resources that people apply, and any member whose owner is missing from state."""
         return {key: item for key, item in self.resources.items() if item.owner not in self.resources}
 
     @property
     def costing_units(self) -> list[Unit]:
-        """What the budget counts: also those that cannot be seen, or whose host was given up on."""
-        return [unit for unit in machines_in((*self.units.values(), *self.tombstones.values())) if unit.is_costing]
+        """The units that the budget counts, including unobservable and abandoned ones."""
+        return [unit for unit in machines_in((*self.units.values(), *self.abandoned.values())) if unit.is_costing]
 
     def is_suspended(self, resource: Resource) -> bool:
         return bool(self.suspended_at or resource.actions.suspended_at)
 
     def is_frozen(self, address: str) -> bool:
-        """Whether nothing new may start for it. What a person has asked for since it was suspended is seen through."""
+        """Whether a suspension forbids starting anything. What a person has asked for since is still carried out."""
         top = self.resources.get(top_of(address))
         if top is None or not self.is_suspended(top):
             return False
@@ -122,7 +140,7 @@ class World:
         return bool(self._members.get(address))
 
     def family_of(self, address: str) -> list[str]:
-        """It, and its members however deep."""
+        """The address, and those of its members however deep."""
         return [address, *(key for member in self._members.get(address, ()) for key in self.family_of(member))]
 
     def put_unit(self, unit: AnyUnit) -> None:
@@ -132,6 +150,10 @@ class World:
             self._units_of[unit.address].pop(unit.id, None)
         else:
             self.units[unit.id] = self._units_of[unit.address][unit.id] = unit
+        if unit.phase is Phase.ABANDONED:
+            self.abandoned[unit.id] = unit
+        else:
+            self.abandoned.pop(unit.id, None)
 
     def put_run(self, run: Run) -> None:
         for index in (self.runs, self._runs_of[run.address], self._runs_on[run.unit]):
@@ -165,7 +187,7 @@ class World:
         return self.machines(run.unit) if run.unit in self.units else None
 
     def units_under(self, address: str) -> list[AnyUnit]:
-        """Its own, and those of its members."""
+        """The units of a resource and of its members."""
         return [unit for key in self.family_of(address) for unit in self.units_of(key)]
 
     def runs_of(self, address: str) -> list[Run]:
