@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from skyctl.model.change import Change, Cost, Total
-from skyctl.model.kind import TRAITS, Kind, Lifecycle, kind_of, traits_of
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.unit import machines_in
 from skyctl.model.world import World
 from skyctl.placement.requests import FreeCapacity
