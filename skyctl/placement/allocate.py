@@ -1,4 +1,4 @@
-"""Steps ask for capacity, and this one function grants it, so that no two are given the same."""
+"""Steps request capacity, and only `allocate` grants it, so that no two are given the same."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,40 +10,48 @@ from skyctl.placement.machines import take_machines
 from skyctl.placement.requests import Answer, CapacityRequest, FreeCapacity, Host, Impossible, Machine, Queued, Slots
 from skyctl.spec.models.resources import Candidate
 
+Urgency = tuple[int, int, int, str]  # the lowest is served first
+
 
 def allocate(requests: Iterable[CapacityRequest], capacity: FreeCapacity) -> dict[str, Answer]:
-    """Highest priority first, then oldest. An ask that must wait does not hold up a smaller one behind it."""
+    """Highest priority first, then oldest. A request that must wait does not hold up a smaller one behind it."""
     answers: dict[str, Answer] = {}
     capacity = capacity.copy()
-    by_group = groupby(sorted(requests, key=_batch_key), key=_batch_key)
-    batches = [list(members) for _, members in by_group]
-    for batch in sorted(batches, key=lambda batch: min(map(_urgency, batch))):
-        if len(batch) == 1 == batch[0].group_size:
-            answers[batch[0].address] = take(batch[0], capacity)
-            continue
-        trial = capacity.copy()
-        tried = {request.address: take(request, trial) for request in batch}
-        granted = [address for address, answer in tried.items() if isinstance(answer, Machine | Slots)]
-        if len(granted) >= max(request.group_size for request in batch):
-            capacity = trial
-        elif why := never_together(batch, capacity):
-            tried = dict.fromkeys(tried, Impossible(why))
-        else:
-            tried |= dict.fromkeys(granted, Queued(f"waiting for the rest of the group {batch[0].group}", True))
-        answers |= tried
+    for batch in sorted(batches_of(requests), key=lambda batch: min(map(urgency, batch))):
+        given, capacity = answer_batch(batch, capacity)
+        answers |= given
     return answers
 
 
+def batches_of(requests: Iterable[CapacityRequest]) -> list[list[CapacityRequest]]:
+    """A batch is a single request, or the requests of a group that must start together."""
+    return [list(members) for _, members in groupby(sorted(requests, key=_batch_key), key=_batch_key)]
+
+
+def answer_batch(batch: Sequence[CapacityRequest], capacity: FreeCapacity) -> tuple[dict[str, Answer], FreeCapacity]:
+    """Grants all of a batch or none of it. Returns the capacity that is left, and may have changed the one given."""
+    if len(batch) == 1 == batch[0].group_size:
+        return {batch[0].address: take(batch[0], capacity)}, capacity
+    batch, rest = sorted(batch, key=lambda request: request.address), capacity.copy()
+    tried = {request.address: take(request, rest) for request in batch}
+    granted = [address for address, answer in tried.items() if isinstance(answer, Machine | Slots)]
+    if len(granted) >= max(request.group_size for request in batch):
+        return tried, rest
+    if why := never_together(batch, capacity):
+        return dict.fromkeys(tried, Impossible(why)), capacity
+    return tried | dict.fromkeys(granted, Queued(f"waiting for the rest of the group {batch[0].group}", True)), capacity
+
+
 def never_together(group: Sequence[CapacityRequest], capacity: FreeCapacity) -> str:
-    """Why asks that each fit would not all fit, even with nothing else running."""
+    """Why requests that each fit would not all fit, even with nothing else running."""
     idle = capacity.idle()
     if not capacity.errors and any(isinstance(take(request, idle), Queued) for request in group):
         return f"the Jobs of the group {group[0].group} must start together, and there is not room for them all"
     return ""
 
 
-def _urgency(request: CapacityRequest) -> tuple[int, int, int]:
-    return -request.candidates[0].priority, request.age, request.turn
+def urgency(request: CapacityRequest) -> Urgency:
+    return -request.candidates[0].priority, request.age, request.turn, request.address
 
 
 def _batch_key(request: CapacityRequest) -> str:
@@ -51,7 +59,7 @@ def _batch_key(request: CapacityRequest) -> str:
 
 
 def take(request: CapacityRequest, capacity: FreeCapacity) -> Answer:
-    """Answers one ask, and takes what it grants out of `supply`."""
+    """Answers one request, and takes what it grants out of `capacity`."""
     return _take_slots(request, capacity) if request.hosts else take_machines(request, capacity)
 
 

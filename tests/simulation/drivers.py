@@ -1,5 +1,6 @@
 """The real driver, with its threads taken away: a call is made, and its result heard, only when a history says so."""
 
+from concurrent.futures import Future
 from contextlib import contextmanager
 from unittest import mock
 
@@ -28,12 +29,12 @@ def connect(session, cloud):
 
 
 class Watch:
-    """One `skyctl watch`. It stands in for its driver's workers too."""
+    """One `skyctl watch`. It stands in for its driver's executor too."""
 
     def __init__(self, session, cloud):
         self.session, self._cloud = connect(session, cloud), cloud
-        self.waiting, self._done = [], []  # each call with its effect, or with None for a look
-        self._blind_spots = {}  # of each look that it has yet to hear of
+        self.waiting, self._done = [], []  # each call with its effect, or with None for a refresh
+        self._blind_spots = {}  # of each refresh that it has yet to hear of
         # In its latest: the regions that were hidden, the units that were listed, and those that did not answer.
         self._unseen, self._listed, self._silent = set(), set(), set()
         self.driver = Driver(session, session.writer(), self)
@@ -85,27 +86,36 @@ class Watch:
         if pending:
             act()
 
-    # As workers.
+    # As the executor.
 
-    def act(self, call):
+    def act(self, lane, call):
         effect = call.args[-1]
         is_unseen = not self._unseen.isdisjoint(effect.unit.scopes) and effect.unit.id not in self._listed
         self._cloud.referee.deciding(effect, is_unseen or effect.unit.id in self._silent)
-        self.waiting.append((call, effect))
+        self.waiting.append(entry := (call, effect))
+        future = Future()
+        future.cancel = lambda: self._withdraw(entry)
+        return future
 
-    def look(self, provider, call):
+    def _withdraw(self, entry):
+        if is_waiting := entry in self.waiting:
+            self._cloud.tally["reached: effect withdrawn"] += 1
+            self.waiting.remove(entry)
+        return is_waiting
+
+    def refresh(self, provider, call):
         began = self._cloud.clock.monotonic()
 
-        def look():
+        def refresh():
             seen = call()
             if provider == "aws":
                 self._blind_spots[began] = self._cloud.hidden, self._cloud.listed, self._cloud.silent
             return Refresh(provider, began, seen)
 
-        self.waiting.append((look, None))
+        self.waiting.append((refresh, None))
 
     def news(self, timeout):
         found, self._done = self._done, []
-        for look in (item for item in found if isinstance(item, Refresh) and item.provider == "aws"):
-            self._unseen, self._listed, self._silent = self._blind_spots.pop(look.began)
+        for refresh in (item for item in found if isinstance(item, Refresh) and item.provider == "aws"):
+            self._unseen, self._listed, self._silent = self._blind_spots.pop(refresh.began)
         return found

@@ -28,8 +28,9 @@ from tests.simulation.manifests import SLOTS, TICK_SECONDS, Manifests
 from tests.simulation.referee import Broken, Referee, require
 from tests.simulation.rest import check_at_rest, described
 from tests.simulation.stage import SECRET
+from tests.simulation.wakeups import check_nothing_sleeps_through_work
 
-_ROUND_SECONDS = 1.1  # longer than a watch pauses between looks
+_ROUND_SECONDS = 1.1  # longer than a watch pauses between refreshes
 _SETTLING_ROUNDS = 400
 
 
@@ -221,6 +222,7 @@ class History:
                 self.watches.remove(watch)
                 self.stage.give_back(watch.session)
             require(watch is self.watches[-1] or commits == database.commits, "P3: a displaced driver writes nothing")
+        check_nothing_sleeps_through_work(self.watches[-1], self.stage)
         self.referee.check()
 
     def _until_an_effect_is_due(self):
@@ -312,7 +314,7 @@ class History:
     def imitate(self):
         """Someone makes a machine with the name and the labels of one that was ours."""
         self.run(1)
-        # Between a look and a delete, only a provider's own check of the marks could tell.
+        # Between a refresh and a delete, only a provider's own check of the marks could tell.
         taken = {effect.unit.id for watch in self.watches for effect in watch.effects} | self.cloud.machines.keys()
         buried = [
             unit

@@ -1,6 +1,7 @@
 """What histories share: a project, its state, and a clock and random numbers that repeat."""
 
 import gc
+import math
 import random
 import secrets
 import sqlite3
@@ -16,6 +17,7 @@ from pathlib import Path
 from unittest import mock
 
 from skyctl.gateway import gateway_of
+from skyctl.reconcile.loop import driver
 from skyctl.reconcile.session import Session
 from skyctl.spec.settings.money import Budget
 from skyctl.spec.settings.project import Project, load_project
@@ -81,6 +83,7 @@ class Stage(ExitStack):
         (self.root / "src").mkdir()
         self.enter_context(mock.patch.dict("os.environ", SKYCTL_STATE="", CI="", TOKEN=SECRET))
         self.enter_context(mock.patch.object(Project, "budget", property(lambda _: self.budget)))
+        self.enter_context(mock.patch.object(driver, "RESYNC_SECONDS", math.inf))  # it would hide a missed wake-up
         self._stand_in()
         gc.freeze()  # or much of the time goes in looking through all that has been imported
         self.callback(gc.unfreeze)

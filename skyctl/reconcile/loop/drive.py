@@ -60,7 +60,8 @@ def drive(
 
     def take_in(latest: World) -> World:
         nonlocal goal
-        for old, new in renamed(applied, latest).items():
+        # Only a plan renames, and the driver's world is one object until somebody else writes.
+        for old, new in renamed(applied, latest).items() if latest is not world else ():
             onlooker.note(f"{old} is now {new}, as a manifest has taken its name.")
             applied[new] = applied.pop(old)
             goal = replace(goal, scope={*(goal.scope or ()), new} - {old}, changed={*goal.changed, new} - {old})
@@ -77,8 +78,8 @@ def drive(
             handover.tend()
             holder = store.lease.rival()
             if store.lease.outranks(holder) and store.lease.take():
-                with holding(store.lease), closing(Executor()) as workers, suppress(LeaseLost):
-                    driver, finish = Driver(session, store, workers), _Finish()
+                with holding(store.lease), closing(Executor()) as executor, suppress(LeaseLost):
+                    driver, finish = Driver(session, store, executor), _Finish()
                     while end is None:
                         with outage.ridden_out():
                             if outage.is_on:
@@ -102,7 +103,7 @@ def drive(
             world = take_in(store.world())
             handover.offer(world, goal.changed)
             is_helping = handover.help(world, (item for key, item in world.tops.items() if goal.covers(key)))
-            # The driver may be between two of its writes, so one look is not enough.
+            # The driver may be between two of its writes, so one reading is not enough.
             agreeing = agreeing + 1 if not is_helping and is_own_work_done(goal, world) else 0
             end = End.REACHED if agreeing > 2 else must_leave()
             time.sleep(0 if end else _FOLLOW_SECONDS)
@@ -129,7 +130,7 @@ class _Finish:
         if not is_own_work_done(goal, world):
             self._done_since = now
             return False
-        starting = (key for key, item in world.resources.items() if item.wait is Wait.DRIVER)
+        starting = world.waiting_for(Wait.DRIVER)
         is_rented = any(unit.rental for key in starting for unit in world.machines_of(key))
         return is_all_done or now - self._done_since > (_LINGER_IF_RENTED if is_rented else _LINGER_SECONDS)
 

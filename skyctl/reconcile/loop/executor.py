@@ -1,4 +1,8 @@
-"""The driver's threads. Effects, observations and lease renewal each have their own, so none can starve another."""
+"""The driver's threads.
+
+Refreshes, lease renewal and each lane of effects have threads of their own, so none can starve another. However many
+boots or image pulls are slow, a run can still be ended, a unit deleted and a route changed.
+"""
 
 import threading
 import time
@@ -6,14 +10,35 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from queue import Empty, Queue
 
 from skyctl.errors import SkyctlError
 from skyctl.model.observed import Observation
 from skyctl.reconcile.effects.act import Result
+from skyctl.reconcile.kinds.shared.step import Verb
 from skyctl.state.lease import Lease
 
-_PARALLEL_EFFECTS = 16
+THREADS_PER_LANE = 16
+
+
+class Lane(Enum):
+    START = auto()  # may wait for a boot, an image or a transfer
+    STOP = auto()
+    CLEAN_UP = auto()  # may wait for a node to send its last data, so it is kept apart from STOP
+    CONTROL = auto()  # short messages to what is running
+
+
+def lane_of(verb: Verb) -> Lane:
+    match verb:
+        case Verb.CREATE | Verb.WAKE | Verb.REPAIR | Verb.DELIVER | Verb.ROUSE | Verb.MAKE_BUCKET | Verb.UPLOAD:
+            return Lane.START
+        case Verb.END:
+            return Lane.STOP
+        case Verb.COLLECT | Verb.DELETE | Verb.ABANDON | Verb.HALT | Verb.DROP_BUCKET:
+            return Lane.CLEAN_UP
+        case Verb.ROUTE | Verb.RELEASE | Verb.ARM:
+            return Lane.CONTROL
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,32 +46,40 @@ class Refresh:
     provider: str
     began: float  # monotonic
     observation: Observation
+    cpu_seconds: float = 0
 
 
 class Executor:
     def __init__(self) -> None:
-        self._effects = ThreadPoolExecutor(_PARALLEL_EFFECTS, "effect")
+        self._lanes = {lane: ThreadPoolExecutor(THREADS_PER_LANE, lane.name.lower()) for lane in Lane}
         self._observers = ThreadPoolExecutor(8, "observe")
         # Not SimpleQueue, whose `get` waits for ever if a signal or a busy machine carries it past its timeout.
         self._finished: Queue[Future[Result] | Future[Refresh]] = Queue()
 
-    def act(self, call: Callable[[], Result]) -> None:
-        self._effects.submit(call).add_done_callback(self._finished.put)
+    def act(self, lane: Lane, call: Callable[[], Result]) -> Future[Result]:
+        future = self._lanes[lane].submit(call)
+        future.add_done_callback(self._finished.put)
+        return future
 
-    def look(self, provider: str, call: Callable[[], Observation]) -> None:
+    def refresh(self, provider: str, call: Callable[[], Observation]) -> None:
         began = time.monotonic()
-        self._observers.submit(lambda: Refresh(provider, began, call())).add_done_callback(self._finished.put)
+
+        def timed() -> Refresh:
+            before = time.thread_time()
+            return Refresh(provider, began, call(), time.thread_time() - before)
+
+        self._observers.submit(timed).add_done_callback(self._finished.put)
 
     def news(self, timeout: float) -> list[Result | Refresh]:
         """All that has finished, after waiting up to `timeout` for the first of it."""
-        found: list[Result | Refresh] = []
+        found: list[Future[Result] | Future[Refresh]] = []
         with suppress(Empty):
             while True:
-                found.append(self._finished.get(timeout=0 if found else max(timeout, 0)).result())
-        return found
+                found.append(self._finished.get(timeout=0 if found else max(timeout, 0)))
+        return [future.result() for future in found if not future.cancelled()]
 
     def close(self) -> None:
-        for pool in (self._effects, self._observers):
+        for pool in (*self._lanes.values(), self._observers):
             pool.shutdown(wait=False, cancel_futures=True)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import chain
 
 from skyctl.model.resource import Accepted, Resource, Status, Wait
 from skyctl.model.world import World
@@ -10,9 +11,9 @@ from skyctl.reconcile.kinds.shared.preconditions import is_let_through
 
 
 class Until(Enum):
-    STARTED = auto()  # all that can start has
+    STARTED = auto()  # everything that can start has started
     SETTLED = auto()  # Jobs have ended, and the rest is ready
-    STOPPED = auto()  # by a signal
+    STOPPED = auto()  # a signal has come
 
 
 class End(Enum):
@@ -33,11 +34,12 @@ class Goal:
 
     def is_reached(self, world: World) -> bool:
         # Leaving anything half started, even outside the scope, would hold its hardware for nothing.
-        return self.until is not Until.STOPPED and not any(
-            resource.wait is Wait.DRIVER
-            or (self.until is Until.SETTLED and resource.wait in (Wait.NODES, Wait.QUEUE) and self._awaits(resource))
-            for resource in world.resources.values()
-        )
+        return self.until is not Until.STOPPED and not (world.waiting_for(Wait.DRIVER) or self.awaits_work(world))
+
+    def awaits_work(self, world: World) -> bool:
+        """Whether it waits for something in its scope that runs, or that is queued."""
+        going = chain(world.waiting_for(Wait.NODES), world.waiting_for(Wait.QUEUE))
+        return self.until is Until.SETTLED and any(self._awaits(world.resources[address]) for address in going)
 
     def _awaits(self, resource: Resource) -> bool:
         return not resource.owner and self.covers(resource.address)  # an owner speaks for its members
@@ -53,7 +55,7 @@ class Report:
     failed_before: list[Resource] = field(default_factory=list)
     unfinished: list[Resource] = field(default_factory=list)
     changed: Collection[str] = ()
-    superseded: list[str] = field(default_factory=list)  # of those, by a plan that was accepted meanwhile
+    superseded: list[str] = field(default_factory=list)  # those of `changed` that a later plan has changed again
 
     @property
     def succeeded(self) -> bool:
@@ -62,7 +64,7 @@ class Report:
 
 
 def superseded(applied: Mapping[str, Accepted], world: World) -> list[str]:
-    """Those that a later plan has changed, or taken back. A rename is neither, and keeps the task id."""
+    """The applied resources that a later plan has changed or taken back. A rename keeps the task id."""
     by_task = {item.accepted.task_id: item for item in world.tops.values()}
     found = ((key, was, world.resources.get(key) or by_task.get(was.task_id)) for key, was in applied.items())
     return [key for key, was, now in found if _is_superseded(was, now)]
@@ -80,11 +82,12 @@ def failures_in(world: World) -> set[str]:
 
 def is_between_writes(world: World) -> bool:
     """Whether the driver has yet to step something that it has just let through."""
-    return any(is_let_through(resource, world) for resource in world.tops.values())
+    blocked = (world.resources[address] for address in world.waiting_for(Wait.DEPENDENCY))
+    return any(item.owner not in world.resources and is_let_through(item, world) for item in blocked)
 
 
 def report_on(end: End, world: World, goal: Goal, old_failures: set[str]) -> Report:
-    report = Report(end, world, changed=goal.changed)
+    report, advancing = Report(end, world, changed=goal.changed), _advancing(world)
     for address, resource in sorted(world.tops.items()):
         if not goal.covers(address):
             continue
@@ -95,22 +98,20 @@ def report_on(end: End, world: World, goal: Goal, old_failures: set[str]) -> Rep
             retried = [member for member in world.members_of(address) if member.address in goal.changed]
             is_old = not any(trial.has_failed for trial in retried) if retried else address in old_failures
             (report.failed_before if is_old else report.failed).append(resource)
-        elif resource.wait is Wait.DEPENDENCY and _is_held_up(resource, world):
+        elif resource.wait is Wait.DEPENDENCY and address not in advancing:
             report.held_up.append(resource)
         elif resource.wait is not Wait.NOTHING:
             report.unfinished.append(resource)
     return report
 
 
-def _is_held_up(resource: Resource, world: World) -> bool:
-    """Whether all that it waits for, however far back, has come to rest without being ready."""
-    seen, pending = set(), [resource]
+def _advancing(world: World) -> set[str]:
+    """The resources that are under way, and those that wait for one of them, however far back. The rest are held up."""
+    found: set[str] = set()
+    pending = [address for wait in (Wait.DRIVER, Wait.NODES, Wait.QUEUE) for address in world.waiting_for(wait)]
     while pending:
-        current = pending.pop()
-        if current.wait in (Wait.DRIVER, Wait.NODES, Wait.QUEUE):
-            return False
-        if current.address not in seen and current.wait is Wait.DEPENDENCY:
-            seen.add(current.address)
-            pending += [world.resources[need] for need in current.accepted.needs if need in world.resources]
-            pending += world.group_of(current)
-    return True
+        if (address := pending.pop()) not in found:
+            found.add(address)
+            behind = (*world.dependents_of(address), *world.group_of(world.resources[address]))
+            pending += (other.address for other in behind if other.wait is Wait.DEPENDENCY)
+    return found

@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from skyctl.backoff import Backoff
 from skyctl.state.database import StateUnreachable
 
 PATIENCE_SECONDS = 300
-_PAUSE_SECONDS = 0.5
+_PAUSE_SECONDS = 1  # the longest; a signal is not heard during a pause
 
 
 class Outage:
@@ -15,7 +16,7 @@ class Outage:
         self._say = say
         self._is_patient = is_patient
         self._since: float | None = None
-        self._failures = 0
+        self._failures = 0  # in this outage
 
     @property
     def is_on(self) -> bool:
@@ -35,8 +36,8 @@ class Outage:
                 self._say(f"Waiting for state {how_long}, while workloads keep running: {error.cause}")
             if not self._is_patient and time.monotonic() - self._since > PATIENCE_SECONDS:
                 raise
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(Backoff(_PAUSE_SECONDS / 4, _PAUSE_SECONDS).delay(self._failures, str(self._since)))
         else:
             if self.is_on and failures == self._failures:  # else an inner loop left with the outage still on
-                self._since = None
+                self._since, self._failures = None, 0
                 self._say("State is back.")

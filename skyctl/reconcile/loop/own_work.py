@@ -10,6 +10,8 @@ from skyctl.reconcile.loop.goal import Goal, is_between_writes
 
 def is_own_work_done(goal: Goal, world: World) -> bool:
     """Own work is the goal's scope, and whatever that is waiting for."""
+    if goal.awaits_work(world):
+        return False
     if goal.scope is not None and not world.tops.keys() <= set(goal.scope):
         awaited = _with_needs(goal, world)
         families = (world.resources[key] for address in awaited for key in world.family_of(address))

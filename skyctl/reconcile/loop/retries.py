@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from skyctl.backoff import Backoff
 from skyctl.reconcile.kinds.shared.step import Effect, Verb
 
 _FIRST_DELAY, _LONGEST_DELAY, _LONGEST_DELAY_WHILE_BUSY = 0.25, 30, 2
@@ -34,15 +35,16 @@ class Retries:
         record.tries += 1
         record.failures = record.failures + 1 if error and not is_busy else 0
         record.error = error
-        longest = _LONGEST_DELAY_WHILE_BUSY if is_busy else _LONGEST_DELAY
-        record.not_before = now + min(_FIRST_DELAY * 2 ** min(record.tries - 1, 10), longest)
+        backoff = Backoff(_FIRST_DELAY, _LONGEST_DELAY_WHILE_BUSY if is_busy else _LONGEST_DELAY)
+        record.not_before = now + backoff.delay(record.tries, effect.subject)
 
     def forget(self, subject: str) -> None:
         self._last.pop(subject, None)
 
-    def is_due(self, effect: Effect, now: float) -> bool:
+    def delay(self, effect: Effect, now: float) -> float:
+        """The seconds until the effect may be tried, or 0."""
         record = self._matching(effect)
-        return record is None or now >= record.not_before
+        return max(record.not_before - now, 0) if record else 0
 
     def trouble(self, effect: Effect) -> tuple[str, bool]:
         """The last error, and whether it has lasted long enough to need a person. Trying goes on either way."""

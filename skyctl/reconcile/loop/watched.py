@@ -1,6 +1,6 @@
-"""The runs that a driver has had in sight ever since it knew them to be unfinished.
+"""The runs that a driver has observed without a gap, ever since it knew them to be unfinished.
 
-When a provider takes a Cluster's node, such a run was cut short. Any other there may have finished while nobody looked.
+When a provider takes a Cluster's node, such a run was cut short. Any other run there may have finished unobserved.
 """
 
 import time
@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from skyctl.model.observed import Present, Unknown, View
 from skyctl.model.world import World
 
-_LONGEST_GAP = 20  # seconds between two looks, by the wall clock, which also counts a laptop's sleep
+_LONGEST_GAP = 20  # seconds between two refreshes, by the wall clock, which also counts a laptop's sleep
 
 
 class WatchedRuns:
@@ -23,14 +23,17 @@ class WatchedRuns:
         self._seen_at[run_id] = time.time()
 
     def take(self, views: Mapping[str, View], world: World) -> None:
-        """Notes what one provider's look has shown."""
-        self._seen_at = {key: at for key, at in self._seen_at.items() if key in world.runs}
-        for run in world.runs.values():
-            view = views.get(run.unit)
-            if view and not isinstance(view, Unknown) and (run.id in self or _is_unfinished(run.id, view)):
-                self.add(run.id)
+        """Notes what a refresh of one provider has shown."""
+        now, seen_at = time.time(), {}
+        for key, run in world.runs.items():
+            view, last = views.get(run.unit), self._seen_at.get(key, 0)
+            is_observed = view is not None and not isinstance(view, Unknown)
+            seen_at[key] = (
+                now if is_observed and (abs(now - last) < _LONGEST_GAP or _is_unfinished(key, view)) else last
+            )
+        self._seen_at = seen_at
 
 
-def _is_unfinished(run_id: str, view: View) -> bool:
+def _is_unfinished(run_id: str, view: View | None) -> bool:
     awake = (report for report in view.reports if report and not report.is_asleep) if isinstance(view, Present) else ()
     return any((rank := report.ranks.get(run_id)) and rank.stage and not rank.ending for report in awake)

@@ -25,7 +25,7 @@ def free_capacity(session: Session, observations: Iterable[Observation], world: 
 
 
 def capacity_to_plan_with(session: Session, observations: Mapping[str, Observation], world: World) -> FreeCapacity:
-    """Where no look was asked for, only this machine is looked at, and what fits elsewhere stays open."""
+    """Where no refresh was asked for, only this machine is observed, and what fits elsewhere stays open."""
     seen = dict(observations)
     for name in session.providers.keys() - seen.keys():
         unseen = Observation(unreachable={name: "it was not looked at"})
@@ -36,11 +36,11 @@ def capacity_to_plan_with(session: Session, observations: Mapping[str, Observati
 def capacity_to_drive_with(
     session: Session, observations: Sequence[Observation], world: World, hosts: Iterable[str]
 ) -> FreeCapacity:
-    """`hosts` are the units that Jobs ask for seats on."""
+    """`hosts` are the units that Jobs request slots on."""
     capacity = free_capacity(session, observations, world)
     capacity.hosts = {key: _host(world, key) for key in hosts}
     views = ChainMap(*(observation.views for observation in observations))
-    # What was granted since the look began is not in its count.
+    # What was granted since the refresh began is not in its count.
     for unit in machines_in(world.units.values()):
         view = views.get(unit.id)
         if unit.phase in (Phase.CREATING, Phase.WAKING) and not (isinstance(view, Present) and not view.halted):

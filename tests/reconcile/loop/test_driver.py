@@ -7,7 +7,7 @@ from skyctl.cli.flows.applying import propose_project
 from skyctl.model.resource import Status
 from skyctl.reconcile.effects.act import carry_out
 from skyctl.reconcile.kinds.shared.step import Verb
-from skyctl.reconcile.loop import driver
+from skyctl.reconcile.loop import dispatcher, driver
 from skyctl.reconcile.loop.executor import Executor, holding
 from skyctl.reconcile.plan.accept import accept
 from skyctl.reconcile.request.request import Request
@@ -29,7 +29,7 @@ def test_an_effect_follows_its_intent_and_its_result_survives_another_write(proj
 
     monkeypatch.setenv("SKYCTL_HOME", str(project.home))
     monkeypatch.setenv("SKYCTL_STATE", str(project.state))
-    monkeypatch.setattr(driver, "carry_out", overtaken)
+    monkeypatch.setattr(dispatcher, "carry_out", overtaken)
     project.write("job.yaml", "kind: Job\nname: a\nrun: echo hi\n")
     with Session(load_project(project.root)) as session, closing(Executor()) as workers:
         accept(session, propose_project(session, Request(), Inputs()))
