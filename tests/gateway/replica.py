@@ -6,6 +6,7 @@ import hashlib
 import queue
 import select
 import socket
+import struct
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
@@ -78,6 +79,9 @@ class Handler(BaseHTTPRequestHandler):
             seen = Seen(self.command, self.path, self.headers, b"".join(self.pieces()))
             self.server.probes.append(seen)
             self.answer(self.server.health(seen))
+            return
+        if name == "early":  # responds without reading the body
+            self.answer(413)
             return
         if self.server.forgets and self.answered:
             self.close_connection = True
@@ -159,6 +163,15 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"4\r\nhalf\r\n")
         self.server.released.wait(60)
         self.close_connection = True
+
+    def on_reset(self):
+        self.begin(200)
+        self.wfile.write(b"half")
+        self.server.released.wait(60)
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.close_connection = True
+        self.rfile.close()
+        self.connection.close()
 
     def on_unframed(self):
         self.begin(200, ("Connection", "close"))

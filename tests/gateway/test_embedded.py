@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from http.client import IncompleteRead
 from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
@@ -145,6 +146,51 @@ class TestEmbedded(GatewayContract):
         [seen] = a.requests
         assert (seen.headers["X-Hop"], seen.headers["X-Forwarded-For"]) == (None, "192.0.2.1, 127.0.0.1")
 
+    @pytest.mark.parametrize("line", [b"POST /echo?", b"DELETE /a#b", b"GET //a/../%zz?x=%2f", b"GET http://x/a"])
+    def test_no_header_is_added_lost_or_changed(self, gateway, a, line):
+        gateway.serve(a.backend())
+        sent = b"%b HTTP/1.1\r\nhost: x\r\nX-Twice: 1\r\nx-twice: 2\r\nX-Name: \xe9\r\nConnection: close\r\n\r\n" % line
+        assert rest_of(raw(gateway, sent)).startswith(b"HTTP/1.1 200 OK\r\nContent-Length: ")
+        [seen] = a.requests
+        assert f"{seen.method} {seen.target}" == line.decode().replace(" //", " /")  # as http.server reads it
+        forwarded = [("X-Forwarded-For", "127.0.0.1"), ("X-Forwarded-Proto", "http"), ("X-Forwarded-Host", "x")]
+        assert seen.headers.items() == [("host", "x"), ("X-Twice", "1"), ("x-twice", "2"), ("X-Name", "é"), *forwarded]
+
+    def test_headers_go_on_before_the_body_has_begun(self, gateway, a):
+        gateway.serve(a.backend())
+        connection = raw(gateway, b"POST /early HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 413"
+        assert gateway.ask("/echo", "POST", b"next").body == b"next"
+
+    def test_a_reset_does_not_end_a_body_that_has_no_length(self, gateway, a):
+        gateway.serve(a.backend())
+        response = gateway.send("/reset").getresponse()
+        assert response.read(4) == b"half"
+        a.released.set()
+        with pytest.raises((IncompleteRead, ConnectionError)):
+            response.read()
+        wait_until(lambda: gateway.load(a).errors == 1)
+
+    def test_posts_share_a_connection(self, gateway, a):
+        gateway.serve(a.backend(RARE_PROBE))
+        accepted = []
+        a.verify_request = lambda request, address: accepted.append(address) or True
+        for _ in range(20):
+            assert gateway.ask("/echo", "POST", b"x").body == b"x"
+        assert len(accepted) < 10
+
+    def test_a_websocket_that_is_not_read_slows_its_sender_and_loses_nothing(self, gateway, a):
+        gateway.serve(a.backend())
+        connection, sent = open_socket(gateway), 0
+        connection.settimeout(0.3)
+        with pytest.raises(TimeoutError):
+            while sent < 1 << 28:
+                sent += connection.send(bytes(1 << 20))
+        connection.settimeout(60)
+        while sent:
+            sent -= len(piece := connection.recv(1 << 20))
+            assert piece
+
     def test_a_client_that_expects_100_gets_it(self, gateway, a):
         gateway.serve(a.backend())
         head = b"POST /echo HTTP/1.1\r\nHost: x\r\nConnection: close\r\nExpect: 100-continue\r\nContent-Length: 2\r\n"
@@ -235,7 +281,7 @@ def test_all_that_aiohttp_needs_is_shipped():
     needs = [Requirement(line) for name in shipped for line in requires(name) or ()]
     oldest = {"python_version": "3.10", "python_full_version": "3.10.0", "extra": ""}
     needed = {canonicalize_name(need.name) for need in needs if not need.marker or need.marker.evaluate(oldest)}
-    assert needed - shipped <= {"async-timeout"}  # for which the proxy has a stand-in
+    assert needed - shipped <= {"async-timeout"}  # for which the proxy has a replacement
 
 
 @pytest.mark.parametrize("is_on_this_machine", [True, False])

@@ -1,7 +1,10 @@
 """The embedded gateway's process.
 
 It is copied to nodes and run there as the top-level package `proxy`, on Python 3.10 or newer. So its imports are
-relative, and it uses nothing else of skyctl. aiohttp faces the clients; `link` speaks to the replicas.
+relative, and it uses nothing else of skyctl.
+
+A request goes from aiohttp's server to `handler`, which asks `balancer` for a replica. An `exchange` then streams it
+through `client`, which is aiohttp's. Routes come in through `routes_file`, and counts go out through `report`.
 """
 
 import sys

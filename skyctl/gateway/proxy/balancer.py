@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from .link import Pool
+from .client import Client
 from .replica import Probe, Replica
 
 _LOADS: dict[str, Callable[[Replica], float]] = {
@@ -16,14 +16,15 @@ _LOADS: dict[str, Callable[[Replica], float]] = {
 
 
 class Balancer:
-    def __init__(self) -> None:
+    def __init__(self, client: Client) -> None:
+        self._client = client
         self.serial, self.idle_timeout, self.hold = 0, 120.0, 10.0
-        self.replicas: dict[str, Replica] = {}  # a removed one stays until its requests have ended
+        self.replicas: dict[str, Replica] = {}  # by backend id. A removed replica stays until its requests have ended
         self.held = 0
         self.on_change: Callable[[], None] = lambda: None
         self._load = _LOADS["least_load"]
         self._canary_percent = self._canary_credit = 0
-        # The one chosen longest ago comes first, so ties rotate.
+        # In each list the replica that was chosen longest ago comes first, so ties rotate.
         self._stable: list[Replica] = []
         self._canaries: list[Replica] = []
         self._has_usable = asyncio.Event()
@@ -43,13 +44,14 @@ class Balancer:
             if replica := self.replicas.get(name):
                 replica.retarget(address, port, probe)
             else:
-                replica = self.replicas[name] = Replica(Pool(address, port), probe, name in were_ready, self._refresh)
+                replica = Replica(self._client, address, port, probe, name in were_ready, self._refresh)
+                self.replicas[name] = replica
             replica.weight, replica.is_canary = backend["weight"], backend["is_canary"]
         self._refresh()
 
     def forget_drained(self) -> None:
         for name in [name for name, replica in self.replicas.items() if replica.is_removed and not replica.in_flight]:
-            self.replicas.pop(name).pool.trim(0)
+            self._client.forget(self.replicas.pop(name).authority)
 
     def _refresh(self) -> None:
         known = dict.fromkeys([*self._stable, *self._canaries, *self.replicas.values()])

@@ -1,161 +1,168 @@
-"""One request on one connection to a replica, and its answer, streamed both ways."""
+"""One attempt at a request, with its body streamed to the replica and the response streamed back.
+
+The response is written straight to the client's transport, as aiohttp's server would add headers of its own.
+"""
 
 import asyncio
 import socket
 import struct
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
 
-from aiohttp import HttpVersion11
+from aiohttp import ClientError, ClientOSError, ClientResponse, HttpVersion11
 from aiohttp.http import HttpProcessingError
 from aiohttp.web import BaseRequest, RequestPayloadError
 
-from .link import BrokenError, Link, SilentError
-from .messages import LAST_CHUNK, Answer, chunk, read_answer, read_body, wants_websocket
+from .client import Attempt, BadResponseError, Client
+from .headers import response_head, wants_websocket
+from .tunnel import tunnel
+
+
+class IdleTimeoutError(BadResponseError):
+    """Nothing passed to or from the replica for the Service's idle timeout."""
 
 
 class BadUploadError(Exception):
-    """The client's fault, not the replica's."""
+    """The request's body is malformed or stalled, which is the client's fault and not the replica's."""
 
     def __init__(self, status: int, text: str) -> None:
         self.status, self.text = status, text
 
 
 class Exchange:
-    def __init__(self, request: BaseRequest, link: Link, keeps_client: bool) -> None:
+    def __init__(self, request: BaseRequest, attempt: Attempt, idle_timeout: float, keep_alive: bool) -> None:
         if request.transport is None:
-            link.transport.abort()
             raise ConnectionResetError
-        self._request, self._client, self._link = request, request.transport, link
-        self._upload: asyncio.Task[None] | None = None
-        self._is_upload_bad = self._awaits_client = False
-        self.keeps_client = keeps_client
-        self.status = 0  # once the client has been sent one
+        self._request, self._transport, self._attempt = request, request.transport, attempt
+        self._loop = asyncio.get_running_loop()
+        self._idle_timeout, self._active_at = idle_timeout, self._loop.time()
+        self._has_timed_out = self._is_upload_bad = self._awaits_upload = False
+        self.keep_alive = keep_alive  # whether the client's connection can take another request
+        self.status = 0  # set once the client has been sent one
 
-    async def run(self, head: bytes) -> None:
-        link, is_reusable = self._link, False
+    async def run(self, client: Client) -> None:
+        """Raises ConnectError or BadResponseError if the replica failed, and ConnectionError if the client left."""
+        request, attempt = self._request, self._attempt
+        self._timer = self._loop.call_later(self._idle_timeout, self._check_idle)
+        response = None
         try:
-            self._send(head)
-            answer = await read_answer(link, self._request.method)
-            if answer.status == 101:
-                await self._tunnel(answer)
-                return
-            await self._relay(answer)
-            # Some servers hang up after a 5xx, and do not say so.
-            is_reusable = answer.status < 500 and not (answer.is_last or link.buffer or link.is_closed)
-        except BrokenError as error:
+            body = self._upload() if request.body_exists else None
+            response = await client.send(attempt, request.method, request.raw_path, body)
+            # Some servers close the connection after a 5xx without saying so.
+            if response.status >= 500 or self._awaits_upload:
+                client.discard(attempt)
+            await (self._tunnel(response) if response.status == 101 else self._relay(response))
+        except BadResponseError as error:
             if self.status:
                 self._cut()
-            if self._is_upload_bad:
-                raise BadUploadError(400, "The request's body is malformed.") from None
-            if self._awaits_client and isinstance(error, SilentError):
-                raise BadUploadError(408, "The rest of the request's body did not come.") from None
-            raise
+            raise self._explain(error) from None
         finally:
-            is_uploading = self._upload and self._upload.cancel()
-            if is_reusable and not is_uploading and not link.transport.get_write_buffer_size():
-                link.pool.keep(link)
-            else:
-                link.transport.abort()  # which is also how the replica learns that the client has left
+            self._timer.cancel()
+            if response is None or response.connection:
+                client.discard(attempt)
+                attempt.abort()
+            if response is not None:
+                response.close()
 
-    def _send(self, head: bytes) -> None:
-        request = self._request
-        if not request.body_exists:
-            self._link.write(head)
-            return
+    def _explain(self, error: BadResponseError) -> Exception:
+        """The exchange itself drops the connection after a timeout or a bad upload, so those are the real cause."""
+        if self._is_upload_bad:
+            return BadUploadError(400, "The request's body is malformed.")
+        if self._has_timed_out and self._awaits_upload:
+            return BadUploadError(408, "The rest of the request's body did not come.")
+        return IdleTimeoutError() if self._has_timed_out else error
+
+    def _note_activity(self) -> None:
+        self._active_at = self._loop.time()
+
+    def _check_idle(self) -> None:
+        left = self._active_at + self._idle_timeout - self._loop.time()
+        if left > 0 or self._attempt.connection is None:  # connecting has its own timeout
+            self._timer = self._loop.call_later(left if left > 0 else self._idle_timeout, self._check_idle)
+        elif self._transport.get_write_buffer_size():
+            self._cut()  # a client that has stopped reading would otherwise hold its replica for ever
+        else:
+            self._has_timed_out = True
+            self._attempt.abort()
+
+    async def _upload(self) -> AsyncIterator[bytes]:
+        request, body = self._request, self._request.content
         if request.version >= HttpVersion11 and request.headers.get("Expect", "").lower() == "100-continue":
-            self._client.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        self._upload = asyncio.create_task(self._send_body(head))
-
-    async def _send_body(self, pending: bytes) -> None:
-        link, body = self._link, self._request.content
-        is_chunked = "Transfer-Encoding" in self._request.headers
+            self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
-            data = body.read_nowait()
-            while not link.is_closed:
-                pending += chunk(data) if data and is_chunked else data
-                if body.at_eof():
-                    link.write(pending + LAST_CHUNK if is_chunked else pending)
-                    return
-                link.write(pending)
-                await link.drain()
-                self._awaits_client = True
-                pending, data = b"", await body.readany()
-                self._awaits_client = False
+            yield body.read_nowait()  # even if it is empty, as the headers go out with the first piece
+            while not body.at_eof():
+                self._note_activity()
+                self._awaits_upload = True
+                data = await body.readany()
+                self._awaits_upload = False
+                self._note_activity()
+                yield data
         except (RequestPayloadError, HttpProcessingError, ConnectionError):
             self._is_upload_bad = True
-            link.transport.abort()
+            self._attempt.abort()
+            raise
 
-    async def _relay(self, answer: Answer) -> None:
-        is_modern = self._request.version >= HttpVersion11
-        in_chunks = answer.length is None and is_modern
-        self.keeps_client &= answer.length is not None or is_modern
-        head = answer.head + b"Transfer-Encoding: chunked\r\n" if in_chunks else answer.head
-        if not self.keeps_client:
+    async def _relay(self, response: ClientResponse) -> None:
+        encoding = response.headers.get("Transfer-Encoding")
+        if encoding is not None and encoding.lower() != "chunked":
+            raise BadResponseError  # the client could not be told of another coding
+        has_body = self._request.method != "HEAD" and response.status not in (204, 304)
+        has_length = not has_body or (encoding is None and "Content-Length" in response.headers)
+        is_http11 = self._request.version >= HttpVersion11
+        in_chunks = is_http11 and not has_length
+        self.keep_alive &= has_length or is_http11
+        head = response_head(response) + (b"Transfer-Encoding: chunked\r\n" if in_chunks else b"")
+        if not self.keep_alive:
             head += b"Connection: close\r\n"
-        elif not is_modern:
+        elif not is_http11:
             head += b"Connection: keep-alive\r\n"
-        self.status = answer.status
-        ready = self._link.take(answer.length or 0)
-        await self._write(b"%b\r\n%b" % (head, ready))
-        if len(ready) == answer.length:
+        self.status = response.status
+        if has_length and response.content.is_eof() and not response.content.exception():
+            await self._write(b"%b\r\n%b" % (head, response.content.read_nowait()))  # one packet for a small response
             return
-        async for data in read_body(self._link, answer.length and answer.length - len(ready), answer.is_chunked):
-            await self._write(chunk(data) if in_chunks else data)
+        await self._write(head + b"\r\n")
+        while data := await self._read(response):
+            await self._write(b"%x\r\n%b\r\n" % (len(data), data) if in_chunks else data)
+        if not has_length and encoding is None and self._was_cut_short():
+            raise BadResponseError
         if in_chunks:
-            await self._write(LAST_CHUNK)
+            await self._write(b"0\r\n\r\n")
 
-    async def _tunnel(self, answer: Answer) -> None:
-        if not wants_websocket(self._request):
-            raise BrokenError
-        self.status, self.keeps_client = 101, False
-        self._client.write(answer.head + b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
-        frames: Any = _Frames(self._client, self._link)
-        self._request.protocol.set_parser(frames)
-        async for data in read_body(self._link, None):
-            await self._write(data)
+    async def _read(self, response: ClientResponse) -> bytes:
+        try:
+            return await response.content.readany()
+        except (ClientError, HttpProcessingError):
+            raise BadResponseError from None
+
+    def _was_cut_short(self) -> bool:
+        """For a body that ends with its connection, where aiohttp takes even a reset for the end."""
+        protocol = self._attempt.protocol
+        was_reset = protocol is not None and isinstance(protocol.exception(), ClientOSError)
+        return was_reset or self._has_timed_out or self._is_upload_bad
+
+    async def _tunnel(self, response: ClientResponse) -> None:
+        replica = self._attempt.protocol
+        if not (wants_websocket(self._request) and replica is not None and replica.upgraded):
+            raise BadResponseError
+        self.status, self.keep_alive = 101, False
+        await self._write(response_head(response) + b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+        await tunnel(self._request.protocol, replica, self._note_activity)
 
     async def _write(self, data: bytes) -> None:
-        if self._client.is_closing():
+        if self._transport.is_closing():
             raise ConnectionResetError
-        self._client.write(data)
-        if self._client.get_write_buffer_size():
-            # A client that stops reading would otherwise hold its replica for ever.
-            timer = asyncio.get_running_loop().call_later(self._link.patience, self._cut)
-            try:
-                await self._request.writer.drain()
-            finally:
-                timer.cancel()
+        self._transport.write(data)
+        self._note_activity()
+        if self._transport.get_write_buffer_size():
+            await self._request.writer.drain()
+            self._note_activity()
 
     def _cut(self) -> None:
-        """Ends an answer so that it cannot be taken for a whole one."""
-        self.keeps_client = False
-        if self._request.version < HttpVersion11:  # where an orderly close is how a body ends
+        """Ends a response so that the client cannot take it for a whole one."""
+        self.keep_alive = False
+        if self._request.version < HttpVersion11:  # in HTTP/1.0 an orderly close is how a body ends, so send a reset
             with suppress(OSError, AttributeError):
                 reset = struct.pack("ii", 1, 0)
-                self._client.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, reset)
-        self._client.abort()
-
-
-class _Frames:
-    """Takes the place of aiohttp's WebSocket parser, so that a client's frames pass unread."""
-
-    def __init__(self, client: asyncio.Transport, link: Link) -> None:
-        self._client, self._link = client, link
-        self._resuming: asyncio.Task[None] | None = None
-
-    def feed_data(self, data: bytes) -> tuple[bool, bytes]:
-        self._link.write(data)
-        if self._link.transport.get_write_buffer_size() and not self._resuming:
-            self._client.pause_reading()
-            self._resuming = asyncio.create_task(self._resume())
-        return False, b""
-
-    def feed_eof(self) -> None:
-        pass
-
-    async def _resume(self) -> None:
-        await self._link.drain()
-        self._resuming = None
-        if not self._client.is_closing():
-            self._client.resume_reading()
+                self._transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, reset)
+        self._transport.abort()

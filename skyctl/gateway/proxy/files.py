@@ -1,3 +1,5 @@
+"""Atomic writes of the proxy's files."""
+
 import os
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Starts the proxy from its environment, and ends it gently."""
+"""Starts the proxy from its environment, and lets requests in flight finish at SIGTERM."""
 
 import asyncio
 import logging
@@ -16,9 +16,10 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from .balancer import Balancer
-from .front import Front
-from .inbox import Inbox
+from .client import Client
+from .handler import Handler
 from .report import Report
+from .routes_file import RoutesFile
 
 GRACE_SECONDS = 7  # for the requests in flight at SIGTERM
 LONGEST_LINE = 1 << 15
@@ -26,7 +27,7 @@ LONGEST_LINE = 1 << 15
 
 def main() -> None:
     _raise_file_limit()
-    # Any client can cause these, and they quote the request, which may hold a token.
+    # Any client can cause parse errors, and their messages quote the request, which may hold a token.
     logging.getLogger("aiohttp.server").addFilter(
         lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
     )
@@ -41,34 +42,37 @@ async def _serve(base: Path) -> None:
     token = os.environ.get("SKYCTL_GATEWAY_TOKEN")
     if token is not None and not token.strip():
         _give_up("its token is empty")
-    balancer = Balancer()
+    address, port, tls = os.environ["SKYCTL_GATEWAY_LISTEN"], int(os.environ["SKYCTL_PORT"]), _tls(folder)
+    client = Client()
+    balancer = Balancer(client)
     report = Report(base / "traffic", balancer)
-    front = Front(balancer, report, token)
+    handler = Handler(balancer, client, report, token)
     server = web.Server(
-        front.handle,
+        handler.handle,
         handler_cancellation=True,
         auto_decompress=False,
         access_log=None,
         max_line_size=LONGEST_LINE,
         max_field_size=LONGEST_LINE,
     )
-    address, port, tls = os.environ["SKYCTL_GATEWAY_LISTEN"], int(os.environ["SKYCTL_PORT"]), _tls(folder)
     try:
         listener = await loop.create_server(server, address, port, ssl=tls, backlog=4096)
     except OSError as error:
         cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "no such address"
+        await client.close()
         _give_up(f"it cannot listen on {address}:{port}: {cause}")
     balancer.on_change = report.write
-    Inbox(folder, balancer).open(report.were_ready())
+    RoutesFile(folder, balancer).open(report.were_ready())
     report.write()
     print(f"The gateway listens on {address}:{port}.", flush=True)
 
     await stopping.wait()
     listener.close()
-    front.is_closing = True
+    handler.is_closing = True
     deadline = loop.time() + GRACE_SECONDS
     while (balancer.in_flight or _has_unsent(server)) and loop.time() < deadline:
         await asyncio.sleep(0.05)
+    await client.close()
 
 
 def _has_unsent(server: web.Server) -> bool:

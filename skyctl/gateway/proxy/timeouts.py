@@ -1,4 +1,4 @@
-"""Stands in for `async_timeout`, which aiohttp needs on Python 3.10 alone, so skyctl has no copy of it to ship."""
+"""Replaces `async_timeout`, which aiohttp needs on Python 3.10 alone, so skyctl has no copy of it to ship."""
 
 import asyncio
 

@@ -13,10 +13,10 @@ from .files import replace
 from .replica import Probe
 
 
-class Inbox:
+class RoutesFile:
     def __init__(self, folder: Path, balancer: Balancer) -> None:
         self._folder, self._balancer = folder, balancer
-        self._probes = self._read("probes")  # each with the secrets that it first came with
+        self._probes = self._read("probes")  # by key. A probe keeps the secrets that it first came with
 
     def open(self, were_ready: Collection[str]) -> None:
         with suppress(FileExistsError):
@@ -36,7 +36,7 @@ class Inbox:
         probes = {key: self._probes.get(key, probe) for key, probe in routes["probes"].items()}
         if probes != self._probes:
             self._probes = probes
-            with suppress(OSError):  # only a restart needs it
+            with suppress(OSError):  # only a restart needs this file
                 replace(self._folder / "probes", json.dumps(probes), 0o600)
         self._balancer.apply(routes, {key: Probe(**probe) for key, probe in probes.items()}, were_ready)
 
