@@ -3,11 +3,11 @@
 The response is written straight to the client's transport, as aiohttp's server would add headers of its own.
 """
 
-import asyncio
 import socket
 import struct
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from time import monotonic
 
 from aiohttp import ClientError, ClientOSError, ClientResponse, HttpVersion11
 from aiohttp.http import HttpProcessingError
@@ -15,6 +15,7 @@ from aiohttp.web import BaseRequest, RequestPayloadError
 
 from .client import Attempt, BadResponseError, Client
 from .headers import response_head, wants_websocket
+from .ticker import Ticker
 from .tunnel import tunnel
 
 
@@ -34,16 +35,15 @@ class Exchange:
         if request.transport is None:
             raise ConnectionResetError
         self._request, self._transport, self._attempt = request, request.transport, attempt
-        self._loop = asyncio.get_running_loop()
-        self._idle_timeout, self._active_at = idle_timeout, self._loop.time()
+        self._idle_timeout, self._active_at = idle_timeout, monotonic()
         self._has_timed_out = self._is_upload_bad = self._awaits_upload = False
         self.keep_alive = keep_alive  # whether the client's connection can take another request
         self.status = 0  # set once the client has been sent one
 
-    async def run(self, client: Client) -> None:
+    async def run(self, client: Client, ticker: Ticker) -> None:
         """Raises ConnectError or BadResponseError if the replica failed, and ConnectionError if the client left."""
         request, attempt = self._request, self._attempt
-        self._timer = self._loop.call_later(self._idle_timeout, self._check_idle)
+        ticker.add(self._check_idle)
         response = None
         try:
             body = self._upload() if request.body_exists else None
@@ -57,12 +57,12 @@ class Exchange:
                 self._cut()
             raise self._explain(error) from None
         finally:
-            self._timer.cancel()
+            ticker.remove(self._check_idle)
             if response is None or response.connection:
                 client.discard(attempt)
                 attempt.abort()
-            if response is not None:
-                response.close()
+                if response is not None:
+                    response.close()
 
     def _explain(self, error: BadResponseError) -> Exception:
         """The exchange itself drops the connection after a timeout or a bad upload, so those are the real cause."""
@@ -73,13 +73,13 @@ class Exchange:
         return IdleTimeoutError() if self._has_timed_out else error
 
     def _note_activity(self) -> None:
-        self._active_at = self._loop.time()
+        self._active_at = monotonic()
 
     def _check_idle(self) -> None:
-        left = self._active_at + self._idle_timeout - self._loop.time()
-        if left > 0 or self._attempt.connection is None:  # connecting has its own timeout
-            self._timer = self._loop.call_later(left if left > 0 else self._idle_timeout, self._check_idle)
-        elif self._transport.get_write_buffer_size():
+        is_connecting = self._attempt.connection is None  # which has its own timeout
+        if is_connecting or monotonic() - self._active_at < self._idle_timeout:
+            return
+        if self._transport.get_write_buffer_size():
             self._cut()  # a client that has stopped reading would otherwise hold its replica for ever
         else:
             self._has_timed_out = True

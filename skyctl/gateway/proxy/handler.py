@@ -23,6 +23,7 @@ from .exchange import BadUploadError, Exchange, IdleTimeoutError
 from .headers import request_headers
 from .replica import Replica
 from .report import Report
+from .ticker import Ticker
 
 
 class _Sent(web.StreamResponse):
@@ -50,6 +51,7 @@ class Handler:
     def __init__(self, balancer: Balancer, client: Client, report: Report, token: str | None) -> None:
         self._balancer, self._client, self._report = balancer, client, report
         self._token = None if token is None else _digest(token)
+        self._ticker = Ticker()
         self.is_closing = False
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -98,7 +100,7 @@ class Handler:
             attempt = Attempt(replica.authority, headers, max_idle)
             exchange = Exchange(request, attempt, idle_timeout, request.keep_alive and not self.is_closing)
             try:
-                await exchange.run(self._client)
+                await exchange.run(self._client, self._ticker)
             except ConnectError as error:
                 replica.could_not_connect(error.cause)
                 replica.count(has_failed=True)

@@ -1,6 +1,7 @@
 """Starts the proxy from its environment, and lets requests in flight finish at SIGTERM."""
 
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -27,6 +28,7 @@ LONGEST_LINE = 1 << 15
 
 def main() -> None:
     _raise_file_limit()
+    gc.set_threshold(20_000)  # at the default, the collector keeps scanning the objects of requests in flight
     # Any client can cause parse errors, and their messages quote the request, which may hold a token.
     logging.getLogger("aiohttp.server").addFilter(
         lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
