@@ -8,13 +8,15 @@ from skyctl.state.database import Database
 from skyctl.state.writer import Writer
 
 T = TypeVar("T")
-_SLACK = 1000
+_SLACK = 1000  # stale entries that may always stay
 
 
 class CachingStore(Writer):
+    """Caches each decoded record under its row's contents, so an entry can never be out of date."""
+
     def __init__(self, database: Database, workspace: str) -> None:
         super().__init__(database, workspace)
-        self._known: dict[Callable[..., object], dict[tuple[Any, ...], Any]] = {}
+        self._cache: dict[Callable[..., object], dict[tuple[Any, ...], Any]] = {}
         self._longest: dict[Callable[..., object], int] = {}
 
     def acting_for(self, user: str) -> Self:
@@ -23,10 +25,10 @@ class CachingStore(Writer):
         return other
 
     def _decoded(self, read: Callable[[Any], T], rows: Sequence[Any]) -> Iterable[T]:
-        known = self._known.setdefault(read, {})
+        cache = self._cache.setdefault(read, {})
         keys = list(map(tuple, rows))
-        found = [known.get(key) or known.setdefault(key, read(row)) for key, row in zip(keys, rows, strict=True)]
+        found = [cache.get(key) or cache.setdefault(key, read(row)) for key, row in zip(keys, rows, strict=True)]
         longest = self._longest[read] = max(self._longest.get(read, 0), len(rows))
-        if len(known) > 2 * longest + _SLACK:  # most are versions that are no more
-            self._known[read] = dict(zip(keys, found, strict=True))
+        if len(cache) > 2 * longest + _SLACK:  # most entries are of rows that have since changed
+            self._cache[read] = dict(zip(keys, found, strict=True))
         return found

@@ -1,42 +1,48 @@
 """Copies a whole state from one database into another, of either kind."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import closing
-from typing import Any
 
-from sqlalchemy import Connection, LargeBinary, MetaData, Table, insert, select, tuple_
+from sqlalchemy import Connection, LargeBinary, MetaData, Table, cast, column, func, insert, select, table, tuple_
+from sqlalchemy.dialects.postgresql import REGCLASS
+from sqlmodel import col
 
 from skyctl.state.database import Database
-from skyctl.state.sql import storable
+from skyctl.state.statements import Values, storable
+from skyctl.state.tables import EventRow
 
-_ROWS, _LARGE_ROWS = 1000, 8  # held in memory at a time
-
-
-def tables_in(db: Connection) -> list[Table]:
-    """As they are there, which may be in an older format."""
-    found = MetaData()
-    found.reflect(db)
-    return [table for table in found.sorted_tables if table.name != "alembic_version"]
+_ROWS, _LARGE_ROWS = 1000, 8  # how many rows are held in memory at a time
+_EVENT_IDS = "event_id_seq"  # PostgreSQL's sequence
 
 
-def copy_rows(source: Database, target: Connection, tables: Sequence[Table]) -> None:
-    with closing(_pages(source, tables)) as pages:
-        for table, rows in pages:
-            target.execute(insert(table), rows)
+def portable_schema(db: Connection) -> MetaData:
+    """The tables that `db` has, which may be of an older format, in types that any database can create."""
+    schema = MetaData()
+    schema.reflect(db)
+    for each in schema.tables.values():
+        for field in each.columns:
+            field.type, field.server_default = field.type.as_generic(), None
+    return schema
+
+
+def copy_rows(source: Database, target: Connection, schema: MetaData) -> None:
+    with closing(_pages(source, schema)) as pages:
+        for into, rows in pages:
+            target.execute(insert(into), rows)
     if target.dialect.name == "postgresql":
-        # Only ever forward, as a sequence is not rolled back.
-        target.exec_driver_sql(
-            "SELECT setval('event_id_seq', greatest(max(id), (SELECT last_value FROM event_id_seq))) FROM event"
-        )
+        # The sequence only ever moves forward, because a rollback would not undo the move.
+        current = select(column("last_value")).select_from(table(_EVENT_IDS)).scalar_subquery()
+        newest = func.greatest(func.max(col(EventRow.id)), current)
+        target.execute(select(func.setval(cast(_EVENT_IDS, REGCLASS), newest)))
 
 
-def _pages(source: Database, tables: Sequence[Table]) -> Generator[tuple[Table, list[dict[str, Any]]]]:
-    """All from one moment."""
-    with source.transaction() as db:
-        for table in tables:
-            keys = list(table.primary_key)
-            size = _LARGE_ROWS if any(isinstance(column.type, LargeBinary) for column in table.c) else _ROWS
-            query = first = select(table).order_by(*keys).limit(size)
+def _pages(source: Database, schema: MetaData) -> Generator[tuple[Table, list[Values]]]:
+    """Every row, a page at a time, all read in one transaction."""
+    with source.reading() as db:
+        for each in schema.sorted_tables:
+            keys = list(each.primary_key)
+            size = _LARGE_ROWS if any(isinstance(field.type, LargeBinary) for field in each.columns) else _ROWS
+            query = first = select(each).order_by(*keys).limit(size)
             while rows := db.execute(query).mappings().all():
-                yield table, [{k: storable(v) if isinstance(v, str) else v for k, v in row.items()} for row in rows]
+                yield each, [{k: storable(v) if isinstance(v, str) else v for k, v in row.items()} for row in rows]
                 query = first.where(tuple_(*keys) > tuple(rows[-1][key] for key in keys))

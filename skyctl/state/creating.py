@@ -3,19 +3,20 @@
 import secrets
 from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, insert
 
 from skyctl.spec.settings.state_location import StateLocation
-from skyctl.state import migrations, sqlite, tables
+from skyctl.state import migrations, sqlite
 from skyctl.state.database import Fill
-from skyctl.state.sql import sql_on
+from skyctl.state.tables import METADATA, FormatRow, IdentityRow
 
 
 def create_database(location: StateLocation, fill: Fill) -> bool:
     """Makes a state, whole or not at all, with the rows that `fill` writes. False if there is one already."""
 
     def make(db: Connection) -> None:
-        _create_tables(db)
+        METADATA.create_all(db, checkfirst=False)
+        db.execute(insert(FormatRow).values(version_num=migrations.known_versions()[-1]))
         fill(db)
 
     if isinstance(location, Path):
@@ -25,17 +26,5 @@ def create_database(location: StateLocation, fill: Fill) -> bool:
     return postgres.create(location, make)
 
 
-def _create_tables(db: Connection) -> None:
-    """What the migrations would leave, without the time that Alembic takes to import."""
-    for table in tables.ALL.values():
-        table.create(db)
-    db.exec_driver_sql(
-        "CREATE TABLE alembic_version"
-        " (version_num VARCHAR(32) NOT NULL, CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num))"
-    )
-    sql_on(db)("INSERT INTO alembic_version VALUES (:version)", version=migrations.known_versions()[-1])
-
-
 def add_identity(project: str, db: Connection) -> None:
-    row = {"state_id": secrets.token_hex(8), "project": project, "salt": secrets.token_hex(16)}
-    sql_on(db).insert("identity", [row])
+    db.execute(insert(IdentityRow).values(state_id=secrets.token_hex(8), project=project, salt=secrets.token_hex(16)))

@@ -1,24 +1,28 @@
 """What the store needs of a database, and the ways in which that can fail."""
 
+import logging
 import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection, select, true
+from sqlmodel import col
 
 from skyctl.errors import SkyctlError
 from skyctl.spec.settings.state_location import StateLocation
-from skyctl.state.sql import Sql, sql_on
+from skyctl.state.tables import FormatRow, IdentityRow
 
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
+Fill = Callable[[Connection], None]  # writes a new state's tables and rows
 
-Fill = Callable[["Connection"], None]  # writes a new state's tables and rows
-
+_STAMP = select(col(IdentityRow.state_id), col(FormatRow.version_num)).join_from(IdentityRow, FormatRow, true())
 _RESTORE = "It was left as it is. Move it away, and then restore a backup or run `skyctl state recover`."
 _LEASE_SECONDS = 30.0
+
+# With no handler, Python would print the traceback that the pool logs when Ctrl-C lands in it.
+logging.getLogger("sqlalchemy").addHandler(logging.NullHandler())
 
 
 class StateError(SkyctlError):
@@ -48,74 +52,63 @@ def lease_seconds() -> float:
 
 
 class Database(ABC):
+    """An open state. It gives out transactions, and turns its driver's errors into StateError."""
+
     def __init__(self, location: StateLocation) -> None:
         self.location = location
-        self.commits = 0  # by this process, so that its readers need not poll for its own writes
-        self._stamp: tuple[str, str] | None = None
+        self.commits = 0  # counts this process's commits, so that its readers need not poll for them
+        self._stamp: tuple[str, str] | None = None  # the state's id and format, once pinned
 
-    def querying(self) -> AbstractContextManager[Sql]:
-        """A read, which sees one moment."""
-        return self._statements(write=False)
+    def reading(self) -> AbstractContextManager[Connection]:
+        """A transaction that sees the state as it was at one moment."""
+        return self._transaction(write=False)
 
     @contextmanager
-    def writing(self) -> Iterator[Sql]:
-        """Writes take turns, each seeing all before it, so ids are committed in order."""
-        with self._statements(write=True) as sql:
-            self._check_stamp(sql)
-            yield sql
+    def writing(self) -> Iterator[Connection]:
+        """A transaction that holds the write lock. Writers take turns, so ids are committed in order."""
+        with self._transaction(write=True) as db:
+            if self._stamp and self._stamp != _stamp_in(db):
+                cause = f"{named(self.location)} was replaced by a restore, or migrated by a newer skyctl, while in use"
+                raise StateError(cause, "Workloads keep running. Start this command again.")
+            yield db
         self.commits += 1
 
-    @contextmanager
-    def transaction(self, write: bool = False) -> Iterator["Connection"]:
-        """Either of those through SQLAlchemy, which makes, migrates and copies tables."""
-        with self._transaction(write) as db:
-            if write:
-                self._check_stamp(sql_on(db))
-            yield db
-        self.commits += write
-
-    @contextmanager
-    def _statements(self, write: bool) -> Iterator[Sql]:
-        with self._transaction(write) as db:
-            yield sql_on(db)
-
-    def _check_stamp(self, sql: Sql) -> None:
-        if self._stamp and self._stamp != _stamp_in(sql):
-            cause = f"{named(self.location)} was replaced by a restore, or migrated by a newer skyctl, while in use"
-            raise StateError(cause, "Workloads keep running. Start this command again.")
-
     def pin(self) -> None:
-        """From now on, writes only to this very state in this very format."""
-        with self.querying() as sql:
-            self._stamp = _stamp_in(sql)
+        """Makes every later write fail if the state's id or format has changed."""
+        with self.reading() as db:
+            self._stamp = _stamp_in(db)
         if self._stamp is None:
             raise corrupt(self.location, "it has no identity")
 
     @abstractmethod
-    def _transaction(self, write: bool) -> AbstractContextManager["Connection"]: ...
+    def _transaction(self, write: bool) -> AbstractContextManager[Connection]: ...
 
     @abstractmethod
-    def now(self, sql: Sql) -> float:
+    def now(self, db: Connection) -> float:
         """The time by a clock that all who share this database agree on."""
 
     @abstractmethod
-    def table_names(self, sql: Sql) -> set[str]: ...
+    def table_names(self, db: Connection) -> set[str]: ...
 
     @abstractmethod
-    def check_intact(self, sql: Sql) -> None: ...
+    def check_intact(self, db: Connection) -> None: ...
+
+    @abstractmethod
+    def storage_id(self) -> str:
+        """Names where the data lies. It survives a rename or another mount, and differs for a copy."""
 
     @abstractmethod
     def copy_to(self, target: Path) -> None:
-        """A consistent copy in one SQLite file, which appears whole or not at all."""
+        """Writes a consistent copy to one SQLite file, which appears whole or not at all."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
-def _stamp_in(sql: Sql) -> tuple[str, str] | None:
-    rows = sql("SELECT state_id, version_num FROM identity, alembic_version")
-    return (rows[0][0], rows[0][1]) if rows else None
+def _stamp_in(db: Connection) -> tuple[str, str] | None:
+    row = db.execute(_STAMP).first()
+    return (row[0], row[1]) if row else None
 
 
-def version_in(sql: Sql) -> str:
-    return str(sql.value("SELECT version_num FROM alembic_version"))
+def version_in(db: Connection) -> str:
+    return str(db.scalar(select(col(FormatRow.version_num))))

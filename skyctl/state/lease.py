@@ -1,6 +1,10 @@
-"""The right to drive a workspace: it expires, and its token fences out a holder that was displaced."""
+"""The lease: the right to drive a workspace, which one process has at a time.
 
-import getpass
+A workspace's row holds the lease's holder, its expiry and a fencing token. The holder renews it well before it expires.
+Every change of holder increments the token, and each of the driver's transactions checks the token first. So a holder
+that was paused and displaced can write nothing when it wakes.
+"""
+
 import os
 import socket
 import time
@@ -11,11 +15,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from sqlalchemy import Connection, select, update
+from sqlmodel import col
+
 from skyctl.model.codec import decode, encode
+from skyctl.state.actor import actor as actor
+from skyctl.state.actor import user_of as user_of
 from skyctl.state.database import Database, StateError, lease_seconds
-from skyctl.state.sql import Sql
+from skyctl.state.statements import OWN
+from skyctl.state.tables import WorkspaceRow
 
 _CLOCK_SLACK = 5  # seconds
+
+_IS_OWN = col(WorkspaceRow.name) == OWN
+_TOKEN = select(col(WorkspaceRow.lease_token)).where(_IS_OWN)
+_CLAIM = select(col(WorkspaceRow.lease_holder), col(WorkspaceRow.lease_token), col(WorkspaceRow.lease_expires)).where(
+    _IS_OWN
+)
+_RENEW = update(WorkspaceRow).where(_IS_OWN)
+_DISPLACE = _RENEW.values(lease_token=col(WorkspaceRow.lease_token) + 1)
 
 
 class LeaseLost(StateError):
@@ -25,14 +43,16 @@ class LeaseLost(StateError):
 
 @dataclass(frozen=True, slots=True)
 class Holder:
+    """The process that has a lease, or wants it."""
+
     actor: str
     pid: int
-    process_table: str  # a pid means something only to those who share this
-    started: float
+    process_table: str  # names the boot and the PID namespace in which `pid` has a meaning
+    started: float  # when the process began, to tell it from a later one with the same pid
     is_watch: bool = False
-    syncs: str = ""  # the place that it follows
+    syncs: str = ""  # the folder or repository that a watch syncs from
     key: str = ""  # the public key that secrets are sealed for
-    seconds: float = 0  # how long each of its renewals lasts
+    seconds: float = 0  # how long each renewal of its lease lasts
 
     def __str__(self) -> str:
         return f"{self.actor}, pid {self.pid}" + (", a watch" if self.is_watch else "")
@@ -43,7 +63,7 @@ class Holder:
 
     @property
     def is_dead(self) -> bool:
-        """True only when that is certain, which it can be only on the holder's own machine."""
+        """Whether the process has certainly ended. That can be known only on its own machine."""
         import psutil
 
         if self.process_table != _process_table():
@@ -62,22 +82,12 @@ class _Claim(NamedTuple):
     expires: float
 
 
-class _Sighting(NamedTuple):
+class _Observation(NamedTuple):
+    """Another's claim as this process has watched it, which shows renewals without trusting any wall clock."""
+
     claim: _Claim
     at: float  # monotonic: when this process first read that expiry
-    is_renewal: bool  # it had read another before
-
-
-def user_of(who: str) -> str:
-    return who.rpartition("@")[0]
-
-
-def actor() -> str:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        user = str(os.getuid())
-    return f"{user}@{socket.gethostname()}"
+    is_renewal: bool  # whether this process had read an earlier claim
 
 
 def _process_table() -> str:
@@ -96,11 +106,11 @@ def _started(pid: int) -> float:
 class Lease:
     def __init__(self, database: Database, workspace: str) -> None:
         self._database = database
-        self._workspace = workspace
+        self._own = {"own": workspace}
         self.seconds = lease_seconds()
         self._token: int | None = None
-        self._unused_token: int | None = None  # which a commit that failed may have left in our name
-        self._sighting: _Sighting | None = None
+        self._unused_token: int | None = None  # a failed commit may have left the lease ours under this token
+        self._observation: _Observation | None = None
 
     @cached_property
     def me(self) -> Holder:
@@ -114,45 +124,42 @@ class Lease:
 
     def holder(self) -> Holder | None:
         """Who drives now, if anyone."""
-        with self._database.querying() as sql:
-            return self.holder_in(sql)
+        with self._database.reading() as db:
+            return self.holder_in(db)
 
-    def holder_in(self, sql: Sql) -> Holder | None:
-        if (claim := self._claim_in(sql)) is None:
+    def holder_in(self, db: Connection) -> Holder | None:
+        if (claim := self._claim_in(db)) is None:
             return None
         runs_here = claim.holder.process_table == _process_table()
-        is_held = self._is_current(claim, sql) or (runs_here and claim.expires > self._database.now(sql))
+        is_held = self._is_current(claim, db) or (runs_here and claim.expires > self._database.now(db))
         return claim.holder if is_held else None
 
     def claimant(self) -> Holder | None:
         """Who last took the lease and may still be alive, whatever the clock says."""
-        with self._database.querying() as sql:
-            claim = self._claim_in(sql)
+        with self._database.reading() as db:
+            claim = self._claim_in(db)
         return claim.holder if claim else None
 
     def rival(self) -> Holder | None:
-        """As `holder`, for one who asks again and again in order to take over. A wrong clock does not mislead it."""
-        with self._database.querying() as sql:
-            return self._rival_in(sql)
+        """Like `holder`, for a process that polls in order to take over. A wrong clock does not mislead it."""
+        with self._database.reading() as db:
+            return self._rival_in(db)
 
-    def _rival_in(self, sql: Sql) -> Holder | None:
-        """A lease that the clock says is over, or is too long, still counts until it is seen not to be renewed."""
-        if (claim := self._claim_in(sql)) is None:
+    def _rival_in(self, db: Connection) -> Holder | None:
+        """A lease whose expiry is past, or too far ahead, still counts until this process has seen it go unrenewed."""
+        if (claim := self._claim_in(db)) is None:
             return None
-        if self._sighting is None or self._sighting.claim != claim:
-            self._sighting = _Sighting(claim, time.monotonic(), self._sighting is not None)
-        patience = (claim.holder.seconds or self.seconds) / (1 if self._sighting.is_renewal else 3)
-        is_live = self._is_current(claim, sql) or time.monotonic() - self._sighting.at < patience
+        if self._observation is None or self._observation.claim != claim:
+            self._observation = _Observation(claim, time.monotonic(), self._observation is not None)
+        patience = (claim.holder.seconds or self.seconds) / (1 if self._observation.is_renewal else 3)
+        is_live = self._is_current(claim, db) or time.monotonic() - self._observation.at < patience
         return claim.holder if is_live else None
 
-    def _is_current(self, claim: _Claim, sql: Sql) -> bool:
-        return 0 <= claim.expires - self._database.now(sql) <= (claim.holder.seconds or self.seconds) + _CLOCK_SLACK
+    def _is_current(self, claim: _Claim, db: Connection) -> bool:
+        return 0 <= claim.expires - self._database.now(db) <= (claim.holder.seconds or self.seconds) + _CLOCK_SLACK
 
-    def _claim_in(self, sql: Sql) -> _Claim | None:
-        rows = sql(
-            "SELECT lease_holder, lease_token, lease_expires FROM workspace WHERE name = :own", own=self._workspace
-        )
-        text, token, expires = rows[0] if rows else (None, 0, 0)
+    def _claim_in(self, db: Connection) -> _Claim | None:
+        text, token, expires = db.execute(_CLAIM, self._own).first() or (None, 0, 0.0)
         if text is None:
             return None
         holder = decode(Holder, text)
@@ -164,36 +171,39 @@ class Lease:
         return holder is None or (self.me.is_watch and not holder.is_watch)
 
     def take(self) -> bool:
-        """Takes the lease if it outranks its `rival`."""
-        return self._acquire(lambda sql: self.outranks(self._rival_in(sql)))
+        """Takes the lease if this process outranks its `rival`."""
+        return self._acquire(lambda db: self.outranks(self._rival_in(db)))
 
     def acquire(self, force: bool = False) -> bool:
         """Takes the lease if it is free by the clock."""
-        return self._acquire(lambda sql: force or not self.holder_in(sql))
+        return self._acquire(lambda db: force or not self.holder_in(db))
 
-    def _acquire(self, is_allowed: Callable[[Sql], bool]) -> bool:
-        with self._database.writing() as sql:
-            if not is_allowed(sql):
+    def _acquire(self, is_allowed: Callable[[Connection], bool]) -> bool:
+        with self._database.writing() as db:
+            if not is_allowed(db):
                 return False
-            self._displace(sql, encode(self.me))
-            self._unused_token = token = self._token_in(sql)
+            self._displace(db, encode(self.me))
+            self._unused_token = token = self._token_in(db)
         self._token, self._unused_token = token, None
         return token is not None
 
     def renew(self) -> None:
-        with self._database.writing() as sql:
-            self.check(sql)
-            end = self._database.now(sql) + self.seconds
-            sql("UPDATE workspace SET lease_expires = :end WHERE name = :own", end=end, own=self._workspace)
+        with self._database.writing() as db:
+            self.check(db)
+            end = self._database.now(db) + self.seconds
+            db.execute(_RENEW, {**self._own, "lease_expires": end})
 
-    def check(self, sql: Sql) -> None:
-        """Call this inside each transaction that only the driver may make."""
-        if self._token is None or self._token_in(sql) != self._token:
+    def check(self, db: Connection) -> None:
+        """Raises LeaseLost if displaced. Call this inside each transaction that only the driver may make."""
+        if self._token is None or self._token_in(db) != self._token:
             raise LeaseLost
 
-    def check_in_charge(self, sql: Sql) -> None:
-        """Of several watches, only the one that drives may write. One that syncs may while the driver does not sync."""
-        if self.me.is_watch and not self._is_in_charge_under(self.holder_in(sql)):
+    def check_in_charge(self, db: Connection) -> None:
+        """Raises LeaseLost in a watch that is only standing by.
+
+        Of several watches, the one that drives may write. So may one that syncs, as long as the driver does not sync.
+        """
+        if self.me.is_watch and not self._is_in_charge_under(self.holder_in(db)):
             raise LeaseLost
 
     def is_in_charge(self) -> bool:
@@ -208,29 +218,23 @@ class Lease:
         return self.holder() == self.me
 
     def confirm(self) -> None:
-        with self._database.querying() as sql:
-            self.check(sql)
+        with self._database.reading() as db:
+            self.check(db)
 
     def release(self) -> None:
         self._unused_token = self._token
-        with self._database.writing() as sql, suppress(LeaseLost):
-            self.check(sql)
-            self._displace(sql, None)
+        with self._database.writing() as db, suppress(LeaseLost):
+            self.check(db)
+            self._displace(db, None)
         self._token = None
 
     def revoke(self) -> None:
-        with self._database.writing() as sql:
-            self._displace(sql, None)
+        with self._database.writing() as db:
+            self._displace(db, None)
 
-    def _token_in(self, sql: Sql) -> int | None:
-        token: int | None = sql.value("SELECT lease_token FROM workspace WHERE name = :own", own=self._workspace)
-        return token
+    def _token_in(self, db: Connection) -> int | None:
+        return db.scalar(_TOKEN, self._own)
 
-    def _displace(self, sql: Sql, holder: str | None) -> None:
-        sql(
-            "UPDATE workspace SET lease_token = lease_token + 1, lease_holder = :holder, lease_expires = :end"
-            " WHERE name = :own",
-            holder=holder,
-            end=self._database.now(sql) + self.seconds,
-            own=self._workspace,
-        )
+    def _displace(self, db: Connection, holder: str | None) -> None:
+        end = self._database.now(db) + self.seconds
+        db.execute(_DISPLACE, {**self._own, "lease_holder": holder, "lease_expires": end})

@@ -1,24 +1,47 @@
-"""Keeps a span for each stretch of time that a rented or priced unit runs, in the transaction that records the unit."""
+"""The record of cost: a span for each stretch of time that a rented or priced unit runs.
+
+Spans are opened and closed in the transaction that records the unit, so the two never disagree.
+"""
 
 import json
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from sqlalchemy import Connection, insert, select, update
+from sqlmodel import col
 
 from skyctl.model.unit import AnyUnit, Phase, machines_in
-from skyctl.state.sql import Sql
+from skyctl.state.statements import KEY, KEYS, Values, batches, execute_many
+from skyctl.state.tables import SpanRow
+
+_ENDS = select(col(SpanRow.unit), col(SpanRow.ended)).where(col(SpanRow.unit).in_(KEYS))
+_OPEN = insert(SpanRow)
+_CLOSE = update(SpanRow).where(col(SpanRow.unit) == KEY, col(SpanRow.ended).is_(None))
 
 
-def keep(sql: Sql, workspace: str, units: Iterable[AnyUnit]) -> None:
-    now = time.time()
-    for unit in (unit for unit in machines_in(units) if unit.rental or unit.hourly_cost is not None):
-        ends = [ended for (ended,) in sql("SELECT ended FROM span WHERE unit = :unit", unit=unit.id)]
+def keep(db: Connection, workspace: str, units: Iterable[AnyUnit]) -> None:
+    """Opens a span for each unit that has begun to cost money, and closes that of each unit that has ceased to."""
+    priced = {unit.id: unit for unit in machines_in(units) if unit.rental or unit.hourly_cost is not None}
+    ends_of: dict[str, list[float | None]] = defaultdict(list)
+    for keys in batches(list(priced)):
+        for key, ended in db.execute(_ENDS, {"keys": keys}):
+            ends_of[key].append(ended)
+    now, closed = time.time(), {}
+    opened: list[Values] = []
+    for unit in priced.values():
+        ends = ends_of[unit.id]
         if None in ends and not unit.is_costing:
-            close(sql, unit.id, min(unit.halted_at or now, now))
-        elif None not in ends and unit.is_costing and unit.phase is Phase.READY:  # a create may be refused
-            key = {"unit": unit.id, "number": len(ends), "workspace": workspace}
+            closed[unit.id] = min(unit.halted_at or now, now)
+        # A unit counts only once it is READY, because its create may yet be refused.
+        elif None not in ends and unit.is_costing and unit.phase is Phase.READY:
+            span = {"unit": unit.id, "number": len(ends), "workspace": workspace}
             facts = {"address": unit.address, "labels": json.dumps(unit.labels), "hourly_cost": unit.hourly_cost}
-            sql.insert("span", [key | facts | {"began": now if ends else unit.created_at}])
+            opened.append({**span, **facts, "began": now if ends else unit.created_at})
+    close(db, closed)
+    execute_many(db, _OPEN, opened)
 
 
-def close(sql: Sql, unit: str, moment: float) -> None:
-    sql("UPDATE span SET ended = :moment WHERE unit = :unit AND ended IS NULL", moment=moment, unit=unit)
+def close(db: Connection, moments: Mapping[str, float]) -> None:
+    """Ends the open span of each unit, given by its id, at its moment."""
+    execute_many(db, _CLOSE, [{"key": unit, "ended": moment} for unit, moment in moments.items()])

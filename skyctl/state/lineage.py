@@ -1,47 +1,53 @@
-"""What a backup and a restore note, so that a restored state can succeed the one that was backed up."""
+"""What a backup and a restore record, so that a restored state can take over the units of the original."""
 
 import time
 from dataclasses import dataclass, replace
 
-from skyctl.model.codec import decode, encode
+from sqlalchemy import select
+from sqlmodel import col
+
+from skyctl.model.codec import decode
+from skyctl.state import values
 from skyctl.state.lease import Holder
 from skyctl.state.place import storage_id
-from skyctl.state.store import OWN, Store
+from skyctl.state.store import Store
+from skyctl.state.tables import WorkspaceRow
 
-_NOTE = "lineage"
+_KEY = "lineage"
 
 
 @dataclass(frozen=True, slots=True)
 class Lineage:
-    backed_up_at: float = 0  # a driver marks its units at once after that, to show that this state is still in use
+    backed_up_at: float = 0  # after a backup, a driver marks its units at once, to show that this state is in use
     inherits_until: float = 0  # a unit that was last driven by then passes to this state
-    heir: str = ""  # the storage that the backup was restored into, since a copy of that inherits nothing
+    heir: str = ""  # the id of the storage that was restored into; a later copy of it inherits nothing
 
 
 def lineage_of(store: Store) -> Lineage:
-    found = store.note(_NOTE, Lineage) or Lineage()
+    found = store.note(_KEY, Lineage) or Lineage()
     return found if found.heir == storage_id(store.database) else Lineage(found.backed_up_at)
 
 
 def note_backup(store: Store) -> None:
-    with store.querying() as sql:
-        names = [name for (name,) in sql("SELECT name FROM workspace")]
+    with store.reading() as db:
+        names = db.scalars(select(col(WorkspaceRow.name))).all()
     now = time.time()
     _put(store, {name: replace(lineage_of(Store(store.database, name)), backed_up_at=now) for name in names})
 
 
 def note_restore(store: Store, backup: Store) -> None:
-    with backup.querying() as sql:
-        rows = sql("SELECT name, observed_at, lease_holder FROM workspace")
-    heir, notes = storage_id(store.database), {}
+    with backup.reading() as db:
+        rows = db.execute(
+            select(col(WorkspaceRow.name), col(WorkspaceRow.observed_at), col(WorkspaceRow.lease_holder))
+        ).all()
+    heir, lineages = storage_id(store.database), {}
     for name, observed_at, holder in rows:
         is_in_use = holder and not decode(Holder, holder).is_dead
-        notes[name] = Lineage(inherits_until=0 if is_in_use else observed_at or 0, heir=heir)
-    _put(store, notes)
+        lineages[name] = Lineage(inherits_until=0 if is_in_use else observed_at or 0, heir=heir)
+    _put(store, lineages)
 
 
 def _put(store: Store, by_workspace: dict[str, Lineage]) -> None:
-    with store.database.writing() as sql:
+    with store.database.writing() as db:
         for workspace, lineage in by_workspace.items():
-            sql.in_workspace(workspace)(f"DELETE FROM note {OWN} AND name = :name", name=_NOTE)
-            sql.insert("note", [{"workspace": workspace, "name": _NOTE, "value": encode(lineage)}])
+            values.put(db, workspace, {_KEY: lineage})

@@ -26,7 +26,7 @@ def open_database(location: StateLocation, writable: bool) -> Database | None:
             elif isinstance(location, Path):
                 database.copy_to(Path(f"{location}.format-{version}.backup"))
             migrations.load()
-            with database.transaction(write=True) as db:
+            with database.writing() as db:
                 migrations.upgrade(db)
         database.pin()
     except BaseException:
@@ -36,11 +36,11 @@ def open_database(location: StateLocation, writable: bool) -> Database | None:
 
 
 def _checked_version(database: Database) -> str:
-    with database.querying() as sql:
-        if not {"alembic_version", "identity"} <= database.table_names(sql):
+    with database.reading() as db:
+        if not {"alembic_version", "identity"} <= database.table_names(db):
             raise StateError(f"{database.location} is a database, but not skyctl's state", "Choose another one.")
-        if (version := version_in(sql)) not in migrations.known_versions():
+        if (version := version_in(db)) not in migrations.known_versions():
             cause = f"{named(database.location)} was written by a newer skyctl (format {version})"
             raise StateError(cause, "It was left as it is. Upgrade skyctl.")
-        database.check_intact(sql)
+        database.check_intact(db)
     return version

@@ -5,27 +5,26 @@ import socket
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from skyctl.spec.settings.state_location import StateLocation
-from skyctl.state.database import Database
-from skyctl.state.sqlite import SqliteFile
+
+if TYPE_CHECKING:
+    from skyctl.state.database import Database
 
 _LOCAL_SERVER = re.compile(r"postgresql://(localhost\b|127\.|\[::1]|%2f|[:/?]|$)", re.IGNORECASE)
-_DATABASE_ID = (
-    "SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()"
-)
 
 
 @cache
 def this_machine() -> str:
-    """Neither part is enough: containers of one image share an id, and strangers' machines may share a name."""
+    """The host name and the machine id. Containers of one image share an id, and two machines may share a name."""
     with suppress(OSError):
         return f"{socket.gethostname()}/{Path('/etc/machine-id').read_text().strip()[:12]}"
     return socket.gethostname()
 
 
 def place_of(location: StateLocation) -> tuple[str, str]:
-    """The location as all its users write it, and the machine on which it means that. A remote server needs none."""
+    """The location with no login in it, and the machine that it is local to, which is empty for a remote server."""
     if isinstance(location, Path):
         return str(location), this_machine()
     url = re.sub(r"(?<=//)[^/@]*@", "", location.shown, count=1)
@@ -33,12 +32,6 @@ def place_of(location: StateLocation) -> tuple[str, str]:
 
 
 @lru_cache(maxsize=4)
-def storage_id(database: Database) -> str:
-    """The same by any mount or host name, and after a rename. A copy has another."""
-    with suppress(OSError):
-        if isinstance(database.location, Path):
-            return str(database.location.stat().st_ino)
-    if isinstance(database, SqliteFile):  # it has been removed, or is a scratch copy of a server's older format
-        return ""
-    with database.querying() as sql:
-        return str(sql.value(_DATABASE_ID))
+def storage_id(database: "Database") -> str:
+    """`Database.storage_id`, asked only once."""
+    return database.storage_id()

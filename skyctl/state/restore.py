@@ -4,16 +4,16 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, delete, func, select, update
+from sqlmodel import col
 
 from skyctl.spec.settings.state_location import StateLocation
-from skyctl.state import tables
 from skyctl.state.copying import copy_rows
 from skyctl.state.creating import create_database
 from skyctl.state.database import Database, StateError, named
 from skyctl.state.lease import Lease
-from skyctl.state.sql import Sql, sql_on
 from skyctl.state.store import Store
+from skyctl.state.tables import METADATA, WorkspaceRow
 from skyctl.state.writer import Conflict
 
 
@@ -27,14 +27,14 @@ def restore(file: Path, location: StateLocation, project: str, confirm: Callable
         if (store := Store.open(location, project, "", writable=True)) is None:
             raise Conflict
         with closing(store):
-            with store.querying() as sql:
-                _check_undriven(store.database, sql)
-                seen = _contents(sql)
+            with store.reading() as db:
+                _check_undriven(store.database, db)
+                seen = _contents(db)
             if seen:
                 confirm()
-            with store.database.transaction(write=True) as db:
-                _check_undriven(store.database, sql_on(db))
-                if _contents(sql_on(db)) != seen:
+            with store.database.writing() as db:
+                _check_undriven(store.database, db)
+                if _contents(db) != seen:
                     raise StateError(f"{named(location)} changed in the meantime", "Nothing was restored. Try again.")
                 _load(backup.database, db)
 
@@ -50,28 +50,31 @@ def _open_backup(file: Path, project: str) -> Store:
     return backup
 
 
-def _contents(sql: Sql) -> dict[str, int]:
+def _contents(db: Connection) -> dict[str, int]:
     """The serial of each workspace in which anything was ever accepted."""
-    return dict(sql("SELECT name, serial FROM workspace WHERE serial > 0"))
+    rows = db.execute(select(col(WorkspaceRow.name), col(WorkspaceRow.serial)))
+    return {name: serial for name, serial in rows if serial > 0}
 
 
-def _check_undriven(database: Database, sql: Sql) -> None:
-    for (workspace,) in sql("SELECT name FROM workspace"):
-        if holder := Lease(database, workspace).holder_in(sql):
+def _check_undriven(database: Database, db: Connection) -> None:
+    for workspace in db.scalars(select(col(WorkspaceRow.name))).all():
+        if holder := Lease(database, workspace).holder_in(db):
             cause = f"the workspace `{workspace}` is being driven ({holder})"
             raise StateError(cause, "Nothing was restored. Stop that skyctl first.")
 
 
 def _load(backup: Database, db: Connection) -> None:
-    sql = sql_on(db)
-    [(token, revision)] = sql("SELECT max(lease_token), max(revision) FROM workspace")
-    for name in tables.ALL:
-        sql(f"DELETE FROM {name}")
-    copy_rows(backup, db, list(tables.ALL.values()))
-    # Past both states' counts, so that nothing which a paused skyctl remembers can match again.
-    sql(
-        "UPDATE workspace SET lease_holder = NULL, lease_expires = 0,"
-        " lease_token = lease_token + :tokens, revision = revision + :revisions",
-        tokens=(token or 0) + 1,
-        revisions=(revision or 0) + 1,
+    token, revision = col(WorkspaceRow.lease_token), col(WorkspaceRow.revision)
+    last_token, last_revision = db.execute(select(func.max(token), func.max(revision))).one()
+    for table in METADATA.sorted_tables:
+        db.execute(delete(table))
+    copy_rows(backup, db, METADATA)
+    # The counters move past those of both states, so that a paused skyctl's token or revision can never match again.
+    db.execute(
+        update(WorkspaceRow).values(
+            lease_holder=None,
+            lease_expires=0,
+            lease_token=token + (last_token or 0) + 1,
+            revision=revision + (last_revision or 0) + 1,
+        )
     )

@@ -1,31 +1,42 @@
 """Encrypted secrets and outside mounts in state, and the public keys of the watches that they are sealed for.
 
-Each resource has at most one record, in a note. Its files are the pieces of one blob, which has a random name.
+Each resource has at most one record, in its workspace's key-value store.
+Its files are the pieces of one blob, which has a random name.
 """
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from skyctl.model.codec import decode, encode
+from sqlalchemy import Connection, bindparam, func, select, update
+from sqlmodel import col
+
+from skyctl.model.codec import decode
+from skyctl.state import values
+from skyctl.state.blobs import BYTES_PER_TRANSACTION, INSERT_PIECE, delete_blobs, packed_piece
 from skyctl.state.database import Database
 from skyctl.state.snapshots import Trimmed
-from skyctl.state.sql import Sql
+from skyctl.state.statements import KEY, KEYS, OWN, Values, batches, execute_many
+from skyctl.state.tables import BlobRow, ValueRow
 
-WATCH_KEYS = "watch-keys"  # the name of a note
+WATCH_KEYS = "watch-keys"  # the key of `WatchKeys` in the key-value store
 _PREFIX = "sealed:"
-_IS_SEALED = f"substr(name, 1, {len(_PREFIX)}) = '{_PREFIX}'"
-_AT = "WHERE workspace = :own AND name = :name"
-_BYTES_PER_TRANSACTION = 32 * 1024 * 1024
+
+_NAME, _IS_OWN = col(ValueRow.name), col(ValueRow.workspace) == OWN
+_OF_ALL_WORKSPACES = select(_NAME, col(ValueRow.value)).where(func.substr(_NAME, 1, len(_PREFIX)) == _PREFIX)
+_OF_WORKSPACE = _OF_ALL_WORKSPACES.where(_IS_OWN)
+_NAMED = select(_NAME, col(ValueRow.value)).where(_IS_OWN, _NAME.in_(KEYS))
+_RENAME = update(ValueRow).where(_IS_OWN, _NAME == KEY).values(name=bindparam("new"))
+_PIECES = select(func.count()).where(col(BlobRow.digest) == KEY)
 
 
 @dataclass(frozen=True, slots=True)
 class Sealed:
     keys: dict[str, str]  # a reader's public key -> the data key, encrypted for that reader
     values: str  # encrypted with the data key
-    origin: str  # a digest of the account and the machine that sealed it
-    root: str  # the checkout that it was read in
-    task_id: str  # of the generation that it was read for
+    origin: str  # a digest of the account and the machine that sealed the record
+    root: str  # the checkout that the values were read in
+    task_id: str  # the task id of the generation that the values were read for
     blob: str = ""
     pieces: int = 0
 
@@ -35,53 +46,54 @@ class WatchKeys:
     seen: dict[str, float] = field(default_factory=dict)  # public key -> when its watch last ran
 
 
-def sealed_at(sql: Sql, address: str) -> Sealed | None:
-    text = sql.value(f"SELECT value FROM note {_AT}", name=_PREFIX + address)
-    return None if text is None else decode(Sealed, text)
+def sealed_at(db: Connection, workspace: str, address: str) -> Sealed | None:
+    return values.get(db, workspace, _PREFIX + address, Sealed)
 
 
-def all_sealed(sql: Sql) -> dict[str, Sealed]:
-    rows = sql(f"SELECT name, value FROM note WHERE workspace = :own AND {_IS_SEALED}")
+def all_sealed(db: Connection, workspace: str) -> dict[str, Sealed]:
+    rows = db.execute(_OF_WORKSPACE, {"own": workspace}).all()
     return {name.removeprefix(_PREFIX): decode(Sealed, text) for name, text in rows}
 
 
-def sealed_blobs(sql: Sql) -> set[str]:
-    """Of every workspace."""
-    return {decode(Sealed, text).blob for (text,) in sql(f"SELECT value FROM note WHERE {_IS_SEALED}")}
+def sealed_blobs(db: Connection) -> set[str]:
+    """The blobs that hold sealed files, in every workspace."""
+    return {decode(Sealed, text).blob for _, text in db.execute(_OF_ALL_WORKSPACES).all()}
 
 
-def put_sealed(sql: Sql, address: str, sealed: Sealed | None) -> None:
-    """Replaces or removes the record, and deletes the files of the one before. Raises Trimmed if its own are gone."""
-    old = sealed_at(sql, address)
-    if old:
-        sql(f"DELETE FROM note {_AT}", name=_PREFIX + address)
-    if old and not (sealed and sealed.blob == old.blob):
-        sql("DELETE FROM blob WHERE digest = :blob", blob=old.blob)
-    if sealed:
-        if sql.value("SELECT count(*) FROM blob WHERE digest = :blob", blob=sealed.blob) != sealed.pieces:
+def put_sealed(db: Connection, workspace: str, by_address: Mapping[str, Sealed | None]) -> None:
+    """Replaces or removes records, and deletes the old ones' files. Raises Trimmed if a new one's files are gone."""
+    new = {_PREFIX + address: sealed for address, sealed in by_address.items() if sealed}
+    old = {
+        name: decode(Sealed, text)
+        for names in batches([_PREFIX + address for address in by_address])
+        for name, text in db.execute(_NAMED, {"own": workspace, "keys": names}).all()
+    }
+    values.remove(db, workspace, old.keys() - new.keys())
+    delete_blobs(db, {sealed.blob for sealed in old.values()} - {sealed.blob for sealed in new.values()})
+    for blob, pieces in {(sealed.blob, sealed.pieces) for sealed in new.values()}:
+        if db.scalar(_PIECES, {"key": blob}) != pieces:
             raise Trimmed
-        insert = "INSERT INTO note (workspace, name, value) VALUES (:own, :name, :value)"
-        sql(insert, name=_PREFIX + address, value=encode(sealed))
+    values.put(db, workspace, new)
 
 
-def move_sealed(sql: Sql, old: str, new: str) -> None:
-    sql(f"UPDATE note SET name = :new {_AT}", new=_PREFIX + new, name=_PREFIX + old)
+def rename_sealed(db: Connection, workspace: str, renames: Sequence[tuple[str, str]]) -> None:
+    execute_many(db, _RENAME, [{"own": workspace, "key": _PREFIX + old, "new": _PREFIX + new} for old, new in renames])
 
 
 def add_pieces(database: Database, blob: str, pieces: Iterable[bytes]) -> int:
-    """Gives their number. Short transactions let a live driver write in between."""
-    rows: list[dict[str, object]] = []
+    """Stores the pieces, and returns how many there were. Short transactions let a live driver write in between."""
+    rows: list[Values] = []
     count = size = 0
 
     def flush() -> None:
-        with database.writing() as sql:
-            sql.insert("blob", rows)
+        with database.writing() as db:
+            execute_many(db, INSERT_PIECE, rows)
         rows.clear()
 
     for data in pieces:
         rows.append({"digest": blob, "piece": count, "data": zlib.compress(data, 0)})
         count, size = count + 1, size + len(data)
-        if size >= _BYTES_PER_TRANSACTION:
+        if size >= BYTES_PER_TRANSACTION:
             flush()
             size = 0
     flush()
@@ -89,8 +101,6 @@ def add_pieces(database: Database, blob: str, pieces: Iterable[bytes]) -> int:
 
 
 def read_piece(database: Database, blob: str, piece: int) -> bytes:
-    """Empty if it is gone."""
-    with database.querying() as sql:
-        query = "SELECT data FROM blob WHERE digest = :blob AND piece = :piece"
-        packed = sql.value(query, blob=blob, piece=piece)
+    """The piece, or no bytes if it has been deleted."""
+    packed = packed_piece(database, blob, piece)
     return zlib.decompress(packed) if packed else b""

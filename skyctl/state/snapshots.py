@@ -6,10 +6,11 @@ since it chose what to delete.
 
 from collections.abc import Set
 
+from sqlalchemy import Connection
+
 from skyctl.errors import PLAN_AGAIN
 from skyctl.state.blobs import blob_names
 from skyctl.state.database import StateError
-from skyctl.state.sql import Sql
 
 
 class Trimmed(StateError):
@@ -17,7 +18,7 @@ class Trimmed(StateError):
         super().__init__("a snapshot that this needs is no longer in state", PLAN_AGAIN)
 
 
-def require_blobs(sql: Sql, names: Set[str]) -> None:
+def require_blobs(db: Connection, names: Set[str]) -> None:
     """Call this in each transaction that moves a serial and may bring in a snapshot."""
-    if names and names - blob_names(sql):
+    if names and names - blob_names(db):
         raise Trimmed

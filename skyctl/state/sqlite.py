@@ -7,20 +7,16 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection, QueuePool, create_engine, inspect
+from sqlalchemy.exc import DBAPIError
 
 from skyctl.locks import locked
 from skyctl.spec.settings.state_location import StateLocation
 from skyctl.state.database import Database, Fill, StateError, StateUnreachable, corrupt
-from skyctl.state.sql import Sql
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection, Engine
 
 _BUSY_SECONDS = 60
-_SPARE_CONNECTIONS = 4
 
 
 class SqliteFile(Database):
@@ -31,17 +27,18 @@ class SqliteFile(Database):
         self._writable = writable
         self._inode = self._file.stat().st_ino
         self._scratch: str | None = None
-        self._spare: list[sqlite3.Connection] = []
+        self._engine = create_engine(
+            "sqlite://",
+            creator=self._connect,
+            poolclass=QueuePool,
+            max_overflow=-1,
+            pool_use_lifo=True,  # the connection that was last used has the warmest page cache
+            hide_parameters=True,
+        )
 
     @property
     def is_scratch(self) -> bool:
         return self._scratch is not None
-
-    @cached_property
-    def _engine(self) -> "Engine":
-        from sqlalchemy import QueuePool, create_engine
-
-        return create_engine("sqlite://", creator=self._connect, poolclass=QueuePool, max_overflow=-1)
 
     def _connect(self) -> sqlite3.Connection:
         # A `mode=ro` reader cannot remove the side files that it makes, so it would leave litter behind.
@@ -63,34 +60,12 @@ class SqliteFile(Database):
         return connection
 
     @contextmanager
-    def _transaction(self, write: bool) -> Iterator["Connection"]:
+    def _transaction(self, write: bool) -> Iterator[Connection]:
         self._check_in_place()
-        with _explained(self.location), self._engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield connection
-
-    @contextmanager
-    def _statements(self, write: bool) -> Iterator[Sql]:
-        self._check_in_place()
-        with _explained(self.location), self._borrowed() as connection:
-            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield Sql(lambda *query: connection.execute(*query).fetchall(), connection.executemany)
-            connection.commit()
-
-    @contextmanager
-    def _borrowed(self) -> Iterator[sqlite3.Connection]:
-        try:
-            connection = self._spare.pop()
-        except IndexError:
-            connection = self._connect()
-        try:
-            yield connection
-        finally:
-            # Closing one rolls back what it has not committed.
-            if connection.in_transaction or len(self._spare) >= _SPARE_CONNECTIONS:
-                connection.close()
-            else:
-                self._spare.append(connection)
+        with _explained(self.location), self._engine.begin() as db:
+            # A deferred transaction that reads and then writes would fail at once if another had written in between.
+            db.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield db
 
     def _check_in_place(self) -> None:
         # SQLite would go on writing to a deleted file, and nobody would see what it recorded.
@@ -100,17 +75,23 @@ class SqliteFile(Database):
         fix = "Workloads keep running. Put it back, or run `skyctl state recover`."
         raise StateError(f"the state file {self.location} was removed or replaced while in use", fix)
 
-    def now(self, sql: Sql) -> float:
+    def now(self, db: Connection) -> float:
         return time.time()
 
-    def table_names(self, sql: Sql) -> set[str]:
-        return {name for (name,) in sql("SELECT name FROM sqlite_master WHERE type = 'table'")}
+    def table_names(self, db: Connection) -> set[str]:
+        return set(inspect(db).get_table_names())
 
-    def check_intact(self, sql: Sql) -> None:
+    def check_intact(self, db: Connection) -> None:
         # Blobs and logs are large, and each is checked when it is read.
-        for name in filter(str.isidentifier, self.table_names(sql) - {"blob", "log"}):
-            if (verdict := sql.value(f'PRAGMA quick_check("{name}")')) != "ok":
+        for name in filter(str.isidentifier, self.table_names(db) - {"blob", "log"}):
+            if (verdict := db.exec_driver_sql(f'PRAGMA quick_check("{name}")').scalar()) != "ok":
                 raise corrupt(self.location, str(verdict).splitlines()[-1])
+
+    def storage_id(self) -> str:
+        with suppress(OSError):
+            if isinstance(self.location, Path):
+                return str(self.location.stat().st_ino)
+        return ""  # the file has been removed, or this is a scratch copy of a server's state
 
     def copy_to(self, target: Path) -> None:
         with _explained(target), _draft_of(target) as draft:
@@ -119,11 +100,7 @@ class SqliteFile(Database):
             draft.replace(target)
 
     def close(self) -> None:
-        spare, self._spare = self._spare, []
-        for connection in spare:
-            connection.close()
-        if "_engine" in vars(self):
-            self._engine.dispose()
+        self._engine.dispose()
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
@@ -160,7 +137,7 @@ def create(path: Path, fill: Fill) -> bool:
         with locked(path.parent) as folder:
             if path.exists():
                 return False
-            # SQLite would replay a deleted state's log into the new file. Drafts are from a killed creator.
+            # SQLite would replay a deleted state's log into the new file. Drafts are left by a killed process.
             drafts = [item for item in path.parent.iterdir() if item.name.startswith(f".{path.name}.draft-")]
             for stale in (Path(f"{path}-wal"), Path(f"{path}-shm"), *drafts):
                 stale.unlink(missing_ok=True)
@@ -170,9 +147,9 @@ def create(path: Path, fill: Fill) -> bool:
 
 
 def write_file(path: Path, fill: Fill) -> None:
-    """It appears whole or not at all."""
+    """Writes a new database file, which appears whole or not at all."""
     with _explained(path), _draft_of(path) as draft:
-        with closing(SqliteFile(path, draft, writable=True)) as new, new.transaction(write=True) as db:
+        with closing(SqliteFile(path, draft, writable=True)) as new, new.writing() as db:
             fill(db)
         with closing(sqlite3.connect(draft)) as raw:
             raw.execute("PRAGMA journal_mode = WAL")
@@ -196,9 +173,9 @@ def _explained(path: StateLocation) -> Iterator[None]:
     except OSError as failure:
         fix = "Check the path and its permissions, and that its disk has space."
         raise StateError(f"cannot use the state file {path}: {failure.strerror}", fix) from None
-    except Exception as wrapped:
-        error = getattr(wrapped, "orig", wrapped)  # SQLAlchemy wraps it
-        if not isinstance(error, sqlite3.Error):
+    except (DBAPIError, sqlite3.Error) as wrapped:
+        error = wrapped.orig if isinstance(wrapped, DBAPIError) else wrapped
+        if not isinstance(error, sqlite3.Error):  # the error is PostgreSQL's, on the other side of a copy
             raise
         name = getattr(error, "sqlite_errorname", "")
         if name == "SQLITE_NOTADB":

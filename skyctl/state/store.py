@@ -7,38 +7,82 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
+from sqlalchemy import BigInteger, Connection, bindparam, false, or_, select
+from sqlmodel import col
+
 from skyctl.model.capacity import Shortage
 from skyctl.model.codec import decode
-from skyctl.model.resource import Accepted, ManualActions, Progress, Resource
+from skyctl.model.resource import Accepted, ManualActions, Resource, decode_progress
 from skyctl.model.spend import Span
 from skyctl.model.sync import Source, Sync
 from skyctl.model.unit import AnyUnit, Run, decode_unit
 from skyctl.model.world import Event, LogEnd, World
 from skyctl.spec.settings.state_location import StateLocation
+from skyctl.state import values
 from skyctl.state.blobs import BlobStore
 from skyctl.state.database import Database, StateError, corrupt, named
 from skyctl.state.lease import Lease
 from skyctl.state.opening import open_database
 from skyctl.state.sealed import Sealed, all_sealed, sealed_at
-from skyctl.state.sql import Sql, storable
+from skyctl.state.statements import KEY, OWN, in_family, storable
+from skyctl.state.tables import (
+    EventRow,
+    HistoryRow,
+    IdentityRow,
+    LogRow,
+    ResourceRow,
+    RunRow,
+    SecretFileRow,
+    SpanRow,
+    UnitRow,
+    WorkspaceRow,
+)
 
 T = TypeVar("T")
-SYNC, SUSPENDED, SHORTAGES = "sync", "suspended", "shortages"  # the names of notes
-# The rows of the resource `:top` and of its members. SQLite's LIKE would ignore case.
-IN_FAMILY = "(address = :top OR substr(address, 1, length(:top) + 1) = :top || '/')"
-OWN = "WHERE workspace = :own"
-_UNITS, _RUNS = (f"SELECT address, record FROM {table} {OWN}" for table in ("unit", "run"))
+SYNC, SUSPENDED, SHORTAGES = "sync", "suspended", "shortages"  # keys in the key-value store
 _NO_LIMIT = 2**62
+
+_AFTER, _BEFORE, _LAST = (bindparam(name, type_=BigInteger) for name in ("after", "before", "last"))
+_IDENTITY = select(col(IdentityRow.state_id), col(IdentityRow.project), col(IdentityRow.salt))
+_COUNTERS = select(col(WorkspaceRow.serial), col(WorkspaceRow.revision), col(WorkspaceRow.observed_at)).where(
+    col(WorkspaceRow.name) == OWN
+)
+_RESOURCES = select(ResourceRow).where(col(ResourceRow.workspace) == OWN)
+_ACCEPTED = _RESOURCES.with_only_columns(col(ResourceRow.accepted)).where(col(ResourceRow.address) == KEY)
+_UNITS = select(col(UnitRow.address), col(UnitRow.record)).where(col(UnitRow.workspace) == OWN)
+_RUNS = select(col(RunRow.address), col(RunRow.record)).where(col(RunRow.workspace) == OWN)
+_UNCOLLECTED_RUNS = _RUNS.where(col(RunRow.collected) == false())
+_FAMILY_RUNS = _RUNS.where(in_family(col(RunRow.address)))
+_LOG_END = select(col(LogRow.skipped), col(LogRow.data)).where(
+    col(LogRow.run) == KEY, col(LogRow.rank) == bindparam("rank", type_=BigInteger)
+)
+_EVENTS = (
+    select(col(EventRow.time), col(EventRow.address), col(EventRow.status), col(EventRow.message), col(EventRow.id))
+    .where(col(EventRow.workspace) == OWN, col(EventRow.id) > _AFTER)
+    .order_by(col(EventRow.id).desc())
+    .limit(_LAST)
+)
+_FAMILY_EVENTS = _EVENTS.where(in_family(col(EventRow.address)))
+_PLANS = select(HistoryRow).where(col(HistoryRow.workspace) == OWN).order_by(col(HistoryRow.serial).desc())
+_PLANS_BEFORE = _PLANS.where(col(HistoryRow.serial) < _BEFORE).limit(_LAST)
+_CHANGES_AFTER = _PLANS.with_only_columns(col(HistoryRow.changes)).where(col(HistoryRow.serial) > _AFTER)
+_LATEST_SOURCE = _PLANS.with_only_columns(col(HistoryRow.source)).where(col(HistoryRow.source).is_not(None)).limit(1)
+_SPANS = select(SpanRow).where(
+    col(SpanRow.workspace) == OWN, or_(col(SpanRow.ended).is_(None), col(SpanRow.ended) > bindparam("since"))
+)
+_SECRET_FILES = select(col(SecretFileRow.path))
 
 
 class Counters(NamedTuple):
-    serial: int = 0
-    revision: int = 0
+    serial: int = 0  # moves when a plan is accepted
+    revision: int = 0  # moves on every write that is not the driver's
     observed_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Acceptance:
+    """An accepted plan, as the history keeps it."""
+
     serial: int
     time: float
     actor: str
@@ -48,18 +92,19 @@ class Acceptance:
 
 
 class Store:
+    """Reads one workspace. Each read is a transaction of its own, and returns values of `skyctl.model`."""
+
     def __init__(self, database: Database, workspace: str) -> None:
         self.database = database
         self.workspace = workspace
+        self._own = {"own": workspace}
         self.blobs = BlobStore(database)
         self.lease = Lease(database, workspace)
-        with self.querying() as sql:
-            identities = sql("SELECT state_id, project, salt FROM identity")
+        with self.reading() as db:
+            identities = db.execute(_IDENTITY).all()
         if len(identities) != 1:
             raise corrupt(database.location, "it has more than one identity")
-        self.state_id: str = identities[0][0]
-        self.project: str = identities[0][1]
-        self.salt: str = identities[0][2]
+        self.state_id, self.project, self.salt = identities[0]
 
     @classmethod
     def open(cls, location: StateLocation, project: str, workspace: str, writable: bool = False) -> Self | None:
@@ -77,11 +122,11 @@ class Store:
         self.database.close()
 
     @contextmanager
-    def querying(self) -> Iterator[Sql]:
-        """A read in which `:own` is this workspace."""
+    def reading(self) -> Iterator[Connection]:
+        """A read, in which a record that cannot be decoded is reported as corrupt state."""
         try:
-            with self.database.querying() as sql:
-                yield sql.in_workspace(self.workspace)
+            with self.database.reading() as db:
+                yield db
         except (ValueError, zlib.error):
             raise corrupt(self.database.location, "a record cannot be read") from None
 
@@ -89,8 +134,8 @@ class Store:
         return map(read, rows)
 
     def _counters(self) -> Counters:
-        with self.querying() as sql:
-            return counters_in(sql) or Counters()
+        with self.reading() as db:
+            return counters_in(db, self.workspace) or Counters()
 
     def serial(self) -> int:
         return self._counters().serial
@@ -104,46 +149,45 @@ class Store:
         return counters.revision - counters.serial
 
     def observed_at(self) -> float | None:
-        """When a driver last looked at the providers."""
+        """When a driver last refreshed its observations."""
         return self._counters().observed_at
 
     def world(self) -> World:
-        with self.querying() as sql:
-            counters = counters_in(sql) or Counters()
-            resources = sql(f"SELECT address, revision, accepted, orders, progress FROM resource {OWN}")
+        with self.reading() as db:
+            counters = counters_in(db, self.workspace) or Counters()
             return World(
-                self._decoded(_resource, resources),
-                self._decoded(_unit, sql(_UNITS)),
-                self._decoded(_run, sql(f"{_RUNS} AND collected = false")),
+                self._decoded(_resource, db.execute(_RESOURCES, self._own).all()),
+                self._decoded(_unit, db.execute(_UNITS, self._own).all()),
+                self._decoded(_run, db.execute(_UNCOLLECTED_RUNS, self._own).all()),
                 serial=counters.serial,
                 revision=counters.revision,
-                suspended_at=note_in(sql, SUSPENDED, int) or 0,
-                shortages=note_in(sql, SHORTAGES, tuple[Shortage, ...]) or (),
+                suspended_at=values.get(db, self.workspace, SUSPENDED, int) or 0,
+                shortages=values.get(db, self.workspace, SHORTAGES, tuple[Shortage, ...]) or (),
             )
 
     def note(self, name: str, kind: type[T]) -> T | None:
-        with self.querying() as sql:
-            return note_in(sql, name, kind)
+        with self.reading() as db:
+            return values.get(db, self.workspace, name, kind)
 
     def sync(self) -> Sync | None:
         """What a syncing `watch` last found, if there ever was one."""
         return self.note(SYNC, Sync)
 
     def accepted(self, address: str) -> Accepted | None:
-        with self.querying() as sql:
-            text = sql.value(f"SELECT accepted FROM resource {OWN} AND address = :address", address=address)
+        with self.reading() as db:
+            text = db.scalar(_ACCEPTED, {**self._own, "key": address})
             return None if text is None else decode(Accepted, text)
 
     def sealed(self, address: str) -> Sealed | None:
-        with self.querying() as sql:
-            return sealed_at(sql, address)
+        with self.reading() as db:
+            return sealed_at(db, self.workspace, address)
 
     def all_sealed(self) -> dict[str, Sealed]:
-        with self.querying() as sql:
-            return all_sealed(sql)
+        with self.reading() as db:
+            return all_sealed(db, self.workspace)
 
     def submitter(self, address: str) -> str:
-        """Who accepted its spec. Where the spec does not say, that is in the history, or else unknown."""
+        """Who accepted the resource's spec. An older record does not say, so the history is searched."""
         if (accepted := self.accepted(address)) and accepted.submitter:
             return accepted.submitter
         for plan in reversed(self.history()):
@@ -155,87 +199,87 @@ class Store:
 
     def has_only_one_offs_since(self, serial: int) -> bool:
         """Whether every plan that was accepted after `serial` only made or deleted one-offs."""
-        with self.querying() as sql:
-            now = (counters_in(sql) or Counters()).serial
-            rows = sql(f"SELECT changes FROM history {OWN} AND serial > :serial", serial=serial)
-        return len(rows) == now - serial and all(item.get("one_off") for (text,) in rows for item in json.loads(text))
+        with self.reading() as db:
+            now = (counters_in(db, self.workspace) or Counters()).serial
+            rows = db.scalars(_CHANGES_AFTER, {**self._own, "after": serial}).all()
+        return len(rows) == now - serial and all(item.get("one_off") for text in rows for item in json.loads(text))
 
     def secret_files(self) -> set[str]:
-        with self.querying() as sql:
-            return secret_files_in(sql)
+        with self.reading() as db:
+            return secret_files_in(db)
 
     def workspaces_in_use(self) -> set[str]:
-        with self.querying() as sql:
-            return {name for (name,) in sql("SELECT DISTINCT workspace FROM resource")}
+        with self.reading() as db:
+            return set(db.scalars(select(col(ResourceRow.workspace)).distinct()))
 
     def units(self) -> dict[str, AnyUnit]:
-        """With the tombstones."""
-        with self.querying() as sql:
-            return {unit.id: unit for unit in map(_unit, sql(_UNITS))}
+        """Every unit by its id, tombstones included."""
+        with self.reading() as db:
+            return {unit.id: unit for unit in self._decoded(_unit, db.execute(_UNITS, self._own).all())}
 
     def runs(self, address: str | None = None) -> list[Run]:
-        """Oldest first, with those of its members."""
-        with self.querying() as sql:
-            rows = sql(f"{_RUNS} AND {IN_FAMILY}", top=storable(address)) if address else sql(_RUNS)
+        """The runs of a resource and its members, or else all runs, oldest first."""
+        with self.reading() as db:
+            rows = db.execute(_FAMILY_RUNS if address else _RUNS, {**self._own, "top": storable(address or "")}).all()
             return sorted(self._decoded(_run, rows), key=lambda run: (run.generation, run.attempt, run.created_at))
 
     def log_end(self, run: str, rank: int) -> LogEnd | None:
-        with self.querying() as sql:
-            rows = sql("SELECT skipped, data FROM log WHERE run = :run AND rank = :rank", run=run, rank=rank)
-            return LogEnd(run, rank, rows[0][0], zlib.decompress(rows[0][1])) if rows else None
+        with self.reading() as db:
+            row = db.execute(_LOG_END, {"key": run, "rank": rank}).first()
+            return LogEnd(run, rank, row.skipped, zlib.decompress(row.data)) if row else None
 
     def events(self, address: str | None = None, after: int = 0, last: int | None = None) -> list[Event]:
-        chosen = f"{OWN} AND id > :after" + (f" AND {IN_FAMILY}" if address else "")
-        query = f"SELECT time, address, status, message, id FROM event {chosen} ORDER BY id DESC LIMIT :last"
-        with self.querying() as sql:
-            rows = sql(query, after=after, top=storable(address or ""), last=_limit(last))
-        return [Event(*row) for row in reversed(rows)]
+        """The `last` events whose id is above `after`, oldest first. An address includes its members."""
+        chosen = {**self._own, "top": storable(address or ""), "after": after, "last": _limit(last)}
+        with self.reading() as db:
+            rows = db.execute(_FAMILY_EVENTS if address else _EVENTS, chosen).all()
+        return [Event(time, address, status, message, key or 0) for time, address, status, message, key in rows[::-1]]
 
     def latest_source(self) -> Source | None:
-        """That of the last plan that was accepted from one."""
-        query = f"SELECT source FROM history {OWN} AND source IS NOT NULL ORDER BY serial DESC LIMIT 1"
-        with self.querying() as sql:
-            return decode(Source, text) if (text := sql.value(query)) else None
+        """The source of the latest accepted plan that had one."""
+        with self.reading() as db:
+            return decode(Source, text) if (text := db.scalar(_LATEST_SOURCE, self._own)) else None
 
     def spans(self, since: float) -> list[Span]:
-        query = (
-            f"SELECT address, labels, hourly_cost, began, ended FROM span {OWN} AND (ended IS NULL OR ended > :since)"
-        )
-        with self.querying() as sql:
-            return [Span(address, json.loads(labels), *rest) for address, labels, *rest in sql(query, since=since)]
+        with self.reading() as db:
+            rows = db.execute(_SPANS, {**self._own, "since": since}).all()
+            return [Span(row.address, json.loads(row.labels), row.hourly_cost, row.began, row.ended) for row in rows]
 
     def history(self, before: int | None = None, last: int | None = None) -> list[Acceptance]:
-        query = f"SELECT serial, time, actor, digest, changes, source FROM history {OWN} AND serial < :before"
-        with self.querying() as sql:
-            rows = sql(f"{query} ORDER BY serial DESC LIMIT :last", before=_limit(before or None), last=_limit(last))
+        """The `last` accepted plans whose serial is below `before`, oldest first."""
+        chosen = {**self._own, "before": _limit(before or None), "last": _limit(last)}
+        with self.reading() as db:
             return [
-                Acceptance(serial, time, actor, digest, json.loads(changes), source and decode(Source, source))
-                for serial, time, actor, digest, changes, source in reversed(rows)
+                Acceptance(
+                    row.serial,
+                    row.time,
+                    row.actor,
+                    row.digest,
+                    json.loads(row.changes),
+                    row.source and decode(Source, row.source),
+                )
+                for row in reversed(db.execute(_PLANS_BEFORE, chosen).all())
             ]
 
 
-def counters_in(sql: Sql) -> Counters | None:
-    rows = sql("SELECT serial, revision, observed_at FROM workspace WHERE name = :own")
-    return Counters(*rows[0]) if rows else None
+def counters_in(db: Connection, workspace: str) -> Counters | None:
+    row = db.execute(_COUNTERS, {"own": workspace}).first()
+    return Counters(*row) if row else None
 
 
-def secret_files_in(sql: Sql) -> set[str]:
-    return {path for (path,) in sql("SELECT path FROM secret_file")}
+def secret_files_in(db: Connection) -> set[str]:
+    return set(db.scalars(_SECRET_FILES))
 
 
 def _limit(number: int | None) -> int:
     return _NO_LIMIT if number is None else min(number, _NO_LIMIT)
 
 
-def note_in(sql: Sql, name: str, kind: type[T]) -> T | None:
-    text = sql.value(f"SELECT value FROM note {OWN} AND name = :name", name=name)
-    return None if text is None else decode(kind, text)
-
-
 def _resource(row: Sequence[Any]) -> Resource:
-    address, revision, accepted, orders, progress = row
+    _, address, revision, accepted_text, actions, progress = row
+    accepted = decode(Accepted, accepted_text)
     return Resource(
-        address, revision, decode(Accepted, accepted), decode(ManualActions, orders), decode(Progress, progress)
+        address, revision, accepted, decode(ManualActions, actions), decode_progress(address, accepted, progress)
     )
 
 

@@ -1,13 +1,29 @@
-"""The tables. Any change here needs a migration, and a look at the plain SQL that names them.
+"""The schema. A change here needs a revision in `migrations/versions`, and a state in `tests/state/formats`.
 
 A value that is only ever read whole is one JSON column, whose shape is a dataclass of `skyctl.model`.
 """
 
-from sqlalchemy import BigInteger, Table
+from sqlalchemy import BigInteger, PrimaryKeyConstraint
+from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 
-class IdentityRow(SQLModel, table=True):
+class _Row(SQLModel, registry=registry()):
+    """The base of skyctl's tables. Its own registry keeps them apart from any tables that a plug-in declares."""
+
+
+class FormatRow(_Row, table=True):
+    """The one row that names the state's format. Alembic keeps it."""
+
+    __tablename__ = "alembic_version"
+    __table_args__ = (PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),)
+
+    version_num: str = Field(primary_key=True, max_length=32)
+
+
+class IdentityRow(_Row, table=True):
+    """The one row that says which state this is."""
+
     __tablename__ = "identity"
 
     state_id: str = Field(primary_key=True)
@@ -15,7 +31,9 @@ class IdentityRow(SQLModel, table=True):
     salt: str
 
 
-class WorkspaceRow(SQLModel, table=True):
+class WorkspaceRow(_Row, table=True):
+    """A workspace's counters, and its lease."""
+
     __tablename__ = "workspace"
 
     name: str = Field(primary_key=True)
@@ -27,18 +45,20 @@ class WorkspaceRow(SQLModel, table=True):
     lease_expires: float
 
 
-class ResourceRow(SQLModel, table=True):
+class ResourceRow(_Row, table=True):
+    """A resource, in three parts that each have one writer."""
+
     __tablename__ = "resource"
 
     workspace: str = Field(primary_key=True)
     address: str = Field(primary_key=True)
     revision: int
-    accepted: str
-    orders: str
-    progress: str
+    accepted: str  # `Accepted`, written when a plan is accepted
+    orders: str  # `ManualActions`, written by commands such as `cancel`
+    progress: str  # written by the driver
 
 
-class UnitRow(SQLModel, table=True):
+class UnitRow(_Row, table=True):
     __tablename__ = "unit"
 
     id: str = Field(primary_key=True)
@@ -47,7 +67,7 @@ class UnitRow(SQLModel, table=True):
     record: str
 
 
-class RunRow(SQLModel, table=True):
+class RunRow(_Row, table=True):
     __tablename__ = "run"
 
     id: str = Field(primary_key=True)
@@ -57,7 +77,9 @@ class RunRow(SQLModel, table=True):
     record: str
 
 
-class LogRow(SQLModel, table=True):
+class LogRow(_Row, table=True):
+    """The end of one rank's log, compressed. `skipped` counts the bytes before it."""
+
     __tablename__ = "log"
 
     run: str = Field(primary_key=True)
@@ -66,7 +88,7 @@ class LogRow(SQLModel, table=True):
     data: bytes
 
 
-class EventRow(SQLModel, table=True):
+class EventRow(_Row, table=True):
     __tablename__ = "event"
 
     id: int | None = Field(default=None, primary_key=True)
@@ -77,7 +99,9 @@ class EventRow(SQLModel, table=True):
     message: str
 
 
-class HistoryRow(SQLModel, table=True):
+class HistoryRow(_Row, table=True):
+    """One accepted plan."""
+
     __tablename__ = "history"
 
     workspace: str = Field(primary_key=True)
@@ -89,8 +113,8 @@ class HistoryRow(SQLModel, table=True):
     source: str | None
 
 
-class NoteRow(SQLModel, table=True):
-    """One value about a workspace, like how its sync stands."""
+class ValueRow(_Row, table=True):
+    """A workspace's key-value store, for such things as the status of its sync."""
 
     __tablename__ = "note"
 
@@ -99,7 +123,7 @@ class NoteRow(SQLModel, table=True):
     value: str
 
 
-class SpanRow(SQLModel, table=True):
+class SpanRow(_Row, table=True):
     """A stretch of time for which a unit cost money. It outlives the unit."""
 
     __tablename__ = "span"
@@ -114,7 +138,7 @@ class SpanRow(SQLModel, table=True):
     ended: float | None
 
 
-class SecretFileRow(SQLModel, table=True):
+class SecretFileRow(_Row, table=True):
     """A file that a secret has been read from, which no snapshot may hold."""
 
     __tablename__ = "secret_file"
@@ -122,14 +146,16 @@ class SecretFileRow(SQLModel, table=True):
     path: str = Field(primary_key=True)
 
 
-class TokenRow(SQLModel, table=True):
+class TokenRow(_Row, table=True):
     __tablename__ = "token"
 
     digest: str = Field(primary_key=True)
     record: str
 
 
-class BlobRow(SQLModel, table=True):
+class BlobRow(_Row, table=True):
+    """One compressed piece of a snapshot's file, or of sealed files."""
+
     __tablename__ = "blob"
 
     digest: str = Field(primary_key=True)
@@ -137,9 +163,4 @@ class BlobRow(SQLModel, table=True):
     data: bytes
 
 
-# By name. A plug-in may share the metadata, so that is no list of ours.
-ALL: dict[str, Table] = {
-    str(row.__tablename__): SQLModel.metadata.tables[str(row.__tablename__)]
-    for row in SQLModel.__subclasses__()
-    if row.__module__ == __name__
-}
+METADATA = _Row.metadata

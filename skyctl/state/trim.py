@@ -3,24 +3,27 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+
+from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy.orm import Mapped
+from sqlmodel import col
 
 from skyctl.model.codec import decode
-from skyctl.model.resource import Accepted, Progress
+from skyctl.model.resource import Accepted, stable_spec_in
 from skyctl.model.tree import blobs_in, read_tree
 from skyctl.model.unit import Phase, Run
 from skyctl.spec.settings.retention import Retention
 from skyctl.spec.values import seconds_in
+from skyctl.state.blobs import BYTES_PER_TRANSACTION, delete_blobs
 from skyctl.state.database import StateError
 from skyctl.state.sealed import put_sealed, sealed_blobs
-from skyctl.state.sql import Sql
-from skyctl.state.store import OWN, Counters, counters_in
+from skyctl.state.statements import BATCH, batches
+from skyctl.state.store import Counters, counters_in
+from skyctl.state.tables import BlobRow, EventRow, HistoryRow, LogRow, ResourceRow, RunRow, UnitRow, WorkspaceRow
 from skyctl.state.writer import Writer
 
-T = TypeVar("T")
 TOMBSTONE_SECONDS = 7 * 86400  # far longer than any create can be late
-_NOTE = "buried"
-_ROWS, _BYTES = 500, 32 * 1024 * 1024  # in one transaction
+_KEY = "buried"
 _TRIES = 3
 
 
@@ -33,12 +36,12 @@ class _Buried:
 
 def trim(store: Writer, retention: Retention, now: float) -> None:
     """Trims this workspace's records, and the snapshots that no workspace needs. Raises LeaseLost if displaced."""
-    _trim_by_age(store, "event", "id", now - seconds_in(retention.events))
-    _trim_by_age(store, "history", "serial", now - seconds_in(retention.history))
-    for ids in _chunks(old_runs(store.runs(), now - seconds_in(retention.runs))):
-        with store.writing_in_charge() as sql:
-            _delete(sql, "log WHERE run", ids)
-            _delete(sql, "run WHERE id", ids)
+    _trim_by_age(store, EventRow, col(EventRow.id), now - seconds_in(retention.events))
+    _trim_by_age(store, HistoryRow, col(HistoryRow.serial), now - seconds_in(retention.history))
+    for ids in batches(old_runs(store.runs(), now - seconds_in(retention.runs))):
+        with store.writing_in_charge() as db:
+            db.execute(delete(LogRow).where(col(LogRow.run).in_(ids)))
+            db.execute(delete(RunRow).where(col(RunRow.id).in_(ids)))
     _trim_tombstones(store, now)
     _trim_sealed(store, now - seconds_in(retention.runs))
     for _ in range(_TRIES):
@@ -54,40 +57,36 @@ def old_runs(oldest_first: Sequence[Run], before: float) -> list[str]:
     return [run.id for run in earlier if run.collected and run.ended_at is not None and run.ended_at < before]
 
 
-def _delete(sql: Sql, rows: str, keys: Iterable[object]) -> None:
-    sql.for_each(f"DELETE FROM {rows} = :key", [{"key": key} for key in keys])
-
-
-def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + _ROWS] for start in range(0, len(items), _ROWS))
-
-
-def _trim_by_age(store: Writer, table: str, key: str, before: float) -> None:
-    """The newest row stays: SQLite would use its number again, and a reader's cursor would pass over that."""
-    newest = f"SELECT max({key}) FROM {table} {OWN}"
-    old = f"SELECT {key} FROM {table} {OWN} AND time < :before AND {key} < ({newest}) LIMIT {_ROWS}"
+def _trim_by_age(
+    store: Writer, table: type[EventRow | HistoryRow], key: Mapped[int] | Mapped[int | None], before: float
+) -> None:
+    """The newest row stays: SQLite would use its number again, and a reader's cursor would pass over the new row."""
+    is_own = col(table.workspace) == store.workspace
+    newest = select(func.max(key)).where(is_own).correlate(None).scalar_subquery()
+    old = select(key).where(is_own, col(table.time) < before, key < newest).limit(BATCH)
     while True:
-        with store.querying() as sql:
-            keys = [found for (found,) in sql(old, before=before)]
+        with store.reading() as db:
+            keys = db.scalars(old).all()
         if not keys:
             return
-        with store.writing_in_charge() as sql:
-            _delete(sql, f"{table} {OWN} AND {key}", keys)
+        with store.writing_in_charge() as db:
+            db.execute(delete(table).where(is_own, key.in_(keys)))
 
 
 def _trim_tombstones(store: Writer, now: float) -> None:
-    known, world = (store.note(_NOTE, _Buried) or _Buried()).since, store.world()
+    known, world = (store.note(_KEY, _Buried) or _Buried()).since, store.world()
     since = {key: known.get(key, now) for key, unit in world.tombstones.items() if unit.phase is Phase.GONE}
     old = [key for key, at in since.items() if at <= now - TOMBSTONE_SECONDS and not world.runs_on(key)]
-    for ids in _chunks(old):
-        with store.writing_in_charge() as sql:
-            _delete(sql, "unit WHERE id", ids)
-            # So that the driver reads again, and lets go of them too.
-            sql("UPDATE workspace SET revision = revision + 1 WHERE name = :own")
+    for ids in batches(old):
+        with store.writing_in_charge() as db:
+            db.execute(delete(UnitRow).where(col(UnitRow.id).in_(ids)))
+            # A new revision makes the driver read state again, and so drop these tombstones too.
+            own = update(WorkspaceRow).where(col(WorkspaceRow.name) == store.workspace)
+            db.execute(own.values(revision=col(WorkspaceRow.revision) + 1))
     for key in old:
         del since[key]
     if since != known:
-        store.put_note(_NOTE, _Buried(since))
+        store.put_note(_KEY, _Buried(since))
 
 
 def _trim_sealed(store: Writer, before: float) -> None:
@@ -97,18 +96,22 @@ def _trim_sealed(store: Writer, before: float) -> None:
     world = store.world()
     jobs = (item for key, item in world.resources.items() if key in addresses and item.kind == "job")
     if old := [job.address for job in jobs if job.outcome and 0 < job.progress.ended_at < before]:
-        with store.writing_in_charge() as sql:
-            if (counters_in(sql) or Counters()).revision == world.revision:
-                for address in old:
-                    put_sealed(sql, address, None)
+        with store.writing_in_charge() as db:
+            if (counters_in(db, store.workspace) or Counters()).revision == world.revision:
+                put_sealed(db, store.workspace, dict.fromkeys(old))
 
 
 def _trim_snapshots(store: Writer) -> bool:
-    """Whether it got to the end with nothing accepted meanwhile. A driver only copies what is referred to already."""
-    with store.querying() as sql:
-        serials = _serials(sql)
-        trees = {tree for row in sql("SELECT accepted, progress FROM resource") for tree in _trees(*row)}
-        sizes = {name: int(size) for name, size in sql("SELECT digest, sum(length(data)) FROM blob GROUP BY digest")}
+    """Deletes unused blobs. Returns False if it had to stop because a plan was accepted meanwhile.
+
+    Only a plan can bring a blob into use. A driver just copies references that state already holds.
+    """
+    with store.reading() as db:
+        serials = _serials(db)
+        resources = db.execute(select(col(ResourceRow.accepted), col(ResourceRow.progress))).all()
+        trees = {tree for accepted, progress in resources for tree in _trees(accepted, progress)}
+        name, size = col(BlobRow.digest), func.sum(func.length(col(BlobRow.data)))
+        sizes = {digest: int(total) for digest, total in db.execute(select(name, size).group_by(name))}
     # `state recover` may have adopted a resource whose snapshot was lost.
     needed = trees & sizes.keys()
     for tree in list(needed):
@@ -117,32 +120,33 @@ def _trim_snapshots(store: Writer) -> bool:
         except StateError:
             if tree in store.blobs.names():
                 raise
-            return False  # it fell out of use just now, and another workspace's trim has taken it
+            return False  # the tree fell out of use just now, and another workspace's trim has taken it
     for names in _loads(sizes.keys() - needed, sizes):
-        with store.writing_in_charge() as sql:
-            if _serials(sql) != serials:
+        with store.writing_in_charge() as db:
+            if _serials(db) != serials:
                 return False
-            _delete(sql, "blob WHERE digest", set(names) - sealed_blobs(sql))
+            delete_blobs(db, set(names) - sealed_blobs(db))
     return True
 
 
-def _serials(sql: Sql) -> dict[str, int]:
-    return dict(sql("SELECT name, serial FROM workspace"))
+def _serials(db: Connection) -> dict[str, int]:
+    return {row.name: row.serial for row in db.execute(select(col(WorkspaceRow.name), col(WorkspaceRow.serial)))}
 
 
 def _trees(accepted: str, progress: str) -> Iterator[str]:
     yield from decode(Accepted, accepted).content.files.values()
-    if (fleet := decode(Progress, progress).fleet) and fleet.stable:
-        yield from fleet.stable.content.files.values()
+    if stable := stable_spec_in(progress):
+        yield from stable.content.files.values()
 
 
 def _loads(names: Iterable[str], sizes: Mapping[str, int]) -> Iterator[list[str]]:
+    """Groups blobs so that each group is small enough for one transaction."""
     load: list[str] = []
     size = 0
     for name in names:
         load.append(name)
         size += sizes[name]
-        if len(load) == _ROWS or size >= _BYTES:
+        if len(load) == BATCH or size >= BYTES_PER_TRANSACTION:
             yield load
             load, size = [], 0
     if load:

@@ -9,6 +9,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 
 from skyctl.model.codec import encode
 from skyctl.model.tree import blobs_in, read_tree
@@ -16,7 +18,7 @@ from skyctl.reconcile.kinds.shared.specs import version_of
 from skyctl.reconcile.plan.compare import identity_of
 from skyctl.reconcile.secrets.values import salted_digest
 from skyctl.spec.models.manifest import KINDS
-from skyctl.state import migrations, tokens
+from skyctl.state import migrations, tables, tokens
 from skyctl.state.writer import Writer
 
 FORMATS = Path(__file__).with_name("formats")
@@ -24,6 +26,28 @@ FORMATS = Path(__file__).with_name("formats")
 
 def test_the_latest_format_has_a_file():
     assert (FORMATS / f"{migrations.known_versions()[-1]}.sql").exists()
+
+
+def schema_of(path):
+    """Each table's and index's definition, without its layout."""
+    with closing(sqlite3.connect(path)) as raw:
+        return {
+            name: "".join((text or "").split()) for name, text in raw.execute("SELECT name, sql FROM sqlite_master")
+        }
+
+
+def test_a_new_state_has_the_schema_of_the_latest_format(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "stored.db")) as raw:
+        raw.executescript((FORMATS / f"{migrations.known_versions()[-1]}.sql").read_text())
+    Writer.create(tmp_path / "new.db", "test", "default").close()
+    assert schema_of(tmp_path / "new.db") == schema_of(tmp_path / "stored.db")
+
+
+def meant(record):
+    """Format 0004 gave volumes, buckets and endpoints the keys of machines too, with values that say they have none."""
+    found = json.loads(record)
+    empty = {"shares": [], "room": [], "shares_host": False} if found.keys() & {"volume", "bucket", "serves"} else {}
+    return {key: value for key, value in found.items() if (key, value) not in empty.items()}
 
 
 @pytest.mark.parametrize("writable", [False, True])
@@ -35,6 +59,8 @@ def test_it_opens_whole(dump, writable, tmp_path):
             table: raw.execute(f"SELECT * FROM {table}").fetchall() for table in ("resource", "unit", "run", "event")
         }
     with closing(Writer.open(path, "test", "default", writable)) as store:
+        with store.reading() as db:
+            assert compare_metadata(MigrationContext.configure(db), tables.METADATA) == []
         resources = store.world().resources
         assert {key: item.status for key, item in resources.items()} == json.loads(
             dump.with_suffix(".json").read_text()
@@ -49,7 +75,7 @@ def test_it_opens_whole(dump, writable, tmp_path):
                 json.loads(encode(p)) for p in (item.accepted, item.actions, item.progress)
             ]
         for table, found in (("unit", store.units().values()), ("run", store.runs())):
-            assert {row[0]: json.loads(row[-1]) for row in rows[table]} == {x.id: json.loads(encode(x)) for x in found}
+            assert {row[0]: meant(row[-1]) for row in rows[table]} == {x.id: meant(encode(x)) for x in found}
 
         # A spec that is spelt anew would look changed, and its Job would run again.
         for accepted in (item.accepted for item in resources.values() if not item.role):

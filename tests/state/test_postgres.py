@@ -43,7 +43,7 @@ def test_a_wrong_clock_does_not_take_a_lease(store, connect, monkeypatch):
 def test_a_restart_is_felt_only_while_it_lasts(store, connect, postgres):
     idle = connect()
     assert store.lease.acquire()
-    with pytest.raises(StateUnreachable), store.database.transaction(write=True):
+    with pytest.raises(StateUnreachable), store.database.writing():
         postgres.do("crash")
     with pytest.raises(StateUnreachable, match="refused"):
         store.world()
@@ -66,7 +66,7 @@ def test_a_lease_whose_grant_was_not_heard_is_taken_again(store, monkeypatch):
 
 
 def test_a_server_that_hangs_is_given_up_on(store):
-    with pytest.raises(StateUnreachable, match="does not answer"), store.database.transaction() as db:
+    with pytest.raises(StateUnreachable, match="does not answer"), store.database.reading() as db:
         (link := db.connection.driver_connection).answer_seconds = 0.2
         os.kill(backend := link.info.backend_pid, signal.SIGSTOP)
         try:
@@ -97,7 +97,7 @@ def in_a_long_answer(db):
     db.connection.driver_connection.pgconn.send_query(b"SELECT repeat('x', 1000000) FROM generate_series(1, 50)")
     pause()
 def paused_write():
-    with store.database.transaction(write=True) as db:
+    with store.database.writing() as db:
         globals()[sys.argv[1]](db)
 for write in (paused_write, lambda: store.record(saying("late"), None)):
     try:
@@ -127,7 +127,7 @@ def test_a_wait_for_the_lock_ends(store, connect, monkeypatch):
     monkeypatch.setattr(adapter, "_STATEMENT_SECONDS", 1)
     monkeypatch.setenv("SKYCTL_LEASE_SECONDS", "1")
     rival = connect()
-    with store.database.transaction(write=True), pytest.raises(StateUnreachable, match="statement timeout"):
+    with store.database.writing(), pytest.raises(StateUnreachable, match="statement timeout"):
         rival.put_note("n", 0, saying("hello").events)
 
 

@@ -32,13 +32,9 @@ def test_state_moves_whole_to_postgres_and_back(path, connect, postgres_url, tmp
     writes.events *= 1500
     writes.logs.append(LogEnd("run", 0, 1 << 40, bytes(range(256))))
     first.record(writes, None)
-    with first.database.transaction(write=True) as db:
-        db.execute(
-            insert(tables.ALL["blob"]), [{"digest": "aB"[n % 2], "piece": n, "data": b"\0\xff"} for n in range(30)]
-        )
-        db.execute(
-            insert(tables.ALL["run"]).values(id="r", workspace="old", address="job/c", collected=True, record="{}")
-        )
+    with first.database.writing() as db:
+        db.execute(insert(tables.BlobRow), [{"digest": "aB"[n % 2], "piece": n, "data": b"\0\xff"} for n in range(30)])
+        db.execute(insert(tables.RunRow).values(id="r", workspace="old", address="job/c", collected=True, record="{}"))
     before = first
     for number, target in enumerate((located(postgres_url), tmp_path / "new/state.db")):
         before.database.copy_to(file := tmp_path / f"backup{number}")
@@ -61,8 +57,8 @@ def test_a_restore_needs_consent_and_no_driver_and_is_atomic(store, location, ba
     other.lease.release()
     with pytest.raises(StateError, match="being driven"):
         restore(backup, location, "test", store.lease.acquire)
-    with store.database.transaction(write=True) as db:
-        db.execute(update(tables.ALL["workspace"]).values(lease_expires=0))
+    with store.database.writing() as db:
+        db.execute(update(tables.WorkspaceRow).values(lease_expires=0))
     before = rows_of(store)
     with pytest.raises(StateError, match="not approved"):
         restore(backup, location, "test", refuse)

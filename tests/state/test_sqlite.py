@@ -7,10 +7,12 @@ from contextlib import closing
 
 import pytest
 
+from skyctl.model.world import Writes
 from skyctl.state.database import StateError
 from skyctl.state.store import Store
 from skyctl.state.writer import Writer
-from tests.state.support import add_a_format, creating
+from tests.e2e.support import declare, job
+from tests.state.support import add_a_format, creating, renaming, running
 
 
 @pytest.fixture
@@ -79,15 +81,38 @@ def test_a_process_that_comes_and_goes_leaves_the_log_of_one_that_has_opened_sta
     assert serial_seen_from_outside() == "(2,)\n"
 
 
-def test_using_a_file_does_not_import_sqlalchemy(store, path):
-    code = f"""
-import sys, pathlib
-import skyctl.reconcile.plan.accept, skyctl.reconcile.loop.drive, skyctl.reconcile.report.status
-from skyctl.state.writer import Writer
-store = Writer.create(pathlib.Path({str(path)!r}), "test", "default")
-assert store.world().resources and store.lease.acquire() and "sqlalchemy" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)
+@pytest.mark.real_start
+@pytest.mark.parametrize("command", ["validate", "status"])
+def test_with_no_state_a_command_does_not_import_sqlalchemy(project, command):
+    declare(project, job("a", workdir="."))
+    imports = project.run(command, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert " typer\n" in imports and " sqlalchemy\n" not in imports
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda store, keys: store.record(running(keys), store.revision()),
+        lambda store, keys: store.accept(renaming({key: f"{key}-new" for key in keys}), serial=0),
+        lambda store, keys: store.record(Writes(forgotten=keys), None),
+        lambda store, keys: store.remove(keys, serial=0),
+        lambda store, keys: list(map(store.runs, keys)),
+    ],
+    ids=["record", "rename", "forget", "remove", "read runs"],
+)
+def test_work_on_every_resource_is_linear(connect, tmp_path, work):
+    def instructions(count):
+        """How many SQLite runs, in hundreds."""
+        (store := connect(at=tmp_path / str(count))).enter()
+        assert store.lease.acquire()
+        store.record(running(keys := [f"job/j{number}" for number in range(count)]), store.revision())
+        ticks = []
+        with store.reading() as db:
+            db.connection.driver_connection.set_progress_handler(lambda: ticks.append(None), 100)
+        work(store, keys)
+        return len(ticks)
+
+    assert 0 < instructions(200) < 5 * instructions(50)
 
 
 def test_a_new_state_does_not_inherit_a_deleted_ones_log(store, path, connect):

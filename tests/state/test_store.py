@@ -5,38 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlalchemy import MetaData, text, update
-from sqlalchemy.schema import CreateTable
-from sqlmodel import SQLModel
+from sqlalchemy import func, select, update
 
 from skyctl.model.codec import encode
 from skyctl.model.resource import Progress, Status
 from skyctl.reconcile.files.snapshot import LocalFiles
-from skyctl.state import lease, migrations, tables
-from skyctl.state.database import StateError, version_in
-from skyctl.state.sql import sql_on
+from skyctl.state import lease, tables
+from skyctl.state.database import StateError
 from skyctl.state.store import Store
 from skyctl.state.writer import Conflict
-from tests.state.support import RUNNING, creating, saying
-
-
-def test_the_migrations_make_exactly_the_tables_of_a_new_state(store):
-    def definitions(db):
-        assert compare_metadata(MigrationContext.configure(db), SQLModel.metadata) == []
-        (found := MetaData()).reflect(db)
-        return (
-            found,
-            version_in(sql_on(db)),
-            {name: str(CreateTable(table).compile(db)) for name, table in found.tables.items()},
-        )
-
-    with store.database.transaction(write=True) as db:
-        found, *new = definitions(db)
-        found.drop_all(db)
-        migrations.upgrade(db)
-        assert list(definitions(db)[1:]) == new
+from tests.state.support import RUNNING, creating, renaming, running, saying
 
 
 def test_only_accepting_moves_the_serial_and_it_is_compared_first(store):
@@ -69,8 +47,8 @@ def test_a_live_holder_is_never_displaced_and_an_expired_one_cannot_write(store,
     rival = connect()
     assert store.lease.acquire()
     assert not rival.lease.acquire()
-    with store.database.transaction(write=True) as db:
-        db.execute(update(tables.ALL["workspace"]).values(lease_expires=0))
+    with store.database.writing() as db:
+        db.execute(update(tables.WorkspaceRow).values(lease_expires=0))
     assert rival.lease.acquire()
     for write in (lambda: store.record(RUNNING, None), store.lease.renew):
         with pytest.raises(lease.LeaseLost):
@@ -85,8 +63,8 @@ def test_a_live_holder_is_never_displaced_and_an_expired_one_cannot_write(store,
 def test_a_dead_holder_is_passed_over_only_on_its_own_machine(store, connect, differences, taken):
     assert store.lease.acquire()
     holder = encode(replace(store.lease.holder(), **differences))
-    with store.database.transaction(write=True) as db:
-        db.execute(update(tables.ALL["workspace"]).values(lease_holder=holder))
+    with store.database.writing() as db:
+        db.execute(update(tables.WorkspaceRow).values(lease_holder=holder))
     assert connect().lease.acquire() is taken
 
 
@@ -97,8 +75,8 @@ def test_blobs_come_back_whole_or_not_at_all(store, tmp_path, size):
     name = files.trees[files.take(tmp_path / "file")][""].content
     store.blobs.add([name], files)
     assert b"".join(store.blobs.read(name)) == data
-    with store.database.transaction(write=True) as db:
-        db.execute(update(tables.ALL["blob"]).where(tables.ALL["blob"].c.piece == 0).values(data=b"junk"))
+    with store.database.writing() as db:
+        db.execute(update(tables.BlobRow).where(tables.BlobRow.piece == 0).values(data=b"junk"))
     with pytest.raises(StateError, match="damaged"):
         list(store.blobs.read(name))
 
@@ -117,11 +95,11 @@ def test_of_those_who_race_to_make_state_and_accept_one_wins(location, connect):
 
 
 def test_a_read_sees_one_moment(store, connect):
-    count = "SELECT count(*) FROM resource"
-    with store.querying() as sql:
-        assert sql(count) == [(1,)]
+    count = select(func.count()).select_from(tables.ResourceRow)
+    with store.reading() as db:
+        assert db.scalar(count) == 1
         connect().accept(creating("job/b"), serial=1)
-        assert sql(count) == [(1,)]
+        assert db.scalar(count) == 1
 
 
 def test_a_cursor_misses_no_event_of_writers_that_overlap(store, connect):
@@ -152,15 +130,37 @@ def test_any_text_can_be_written(store):
 
 
 def test_a_rename_takes_the_events_along(store):
-    plan = creating("job/b")
-    store.accept(replace(plan, changes=(replace(plan.changes[0], moved_from="job/a"),)), serial=1)
+    store.accept(renaming({"job/a": "job/b"}), serial=1)
     assert list(store.world().resources) == ["job/b"]
     assert len(store.events("job/b")) == 2
 
 
+def test_an_address_covers_its_members_and_no_neighbour(store):
+    family = ["job/a", "job/a/1", "job/a/é", "job/a/-x", "job/a/B/2"]
+    others = ["job/A", "job/A/1", "job/a-2", "job/a.b/1", "job/a0", "job/a1/1", "job/ab", "job/", "pool/a"]
+    assert store.lease.acquire()
+    store.record(running(family + others), store.revision())
+    assert sorted(run.address for run in store.runs("job/a")) == sorted(family)
+    assert {event.address for event in store.events("job/a")} == set(family)
+
+
+def test_renames_move_whole_families_in_their_order(store, connect):
+    before = {"job/a": "job/c", "job/a/1": "job/c/1", "job/b": "job/a", "job/b/1": "job/a/1", "job/ab": "job/ab"}
+    (other := connect("prod")).accept(creating("job/a"), serial=0)
+    assert store.lease.acquire()
+    store.record(running(before), store.revision())
+    store.accept(renaming({"job/a": "job/c", "job/b": "job/a"}), serial=1)
+    assert {key: unit.address for key, unit in store.units().items()} == before
+    assert {run.id: run.address for run in store.runs()} == before
+    assert {span.labels["was"]: span.address for span in store.spans(0)} == before
+    assert {event.message: event.address for event in store.events() if event.status == "RUNNING"} == before
+    assert store.world().resources.keys() == set(before.values())
+    assert list(other.world().resources) == ["job/a"]
+
+
 def test_nothing_is_written_to_what_a_newer_skyctl_has_migrated(store, connect):
-    with store.database.transaction(write=True) as db:
-        db.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with store.database.writing() as db:
+        db.execute(update(tables.FormatRow).values(version_num="9999"))
     for use in (store.lease.acquire, connect):
         with pytest.raises(StateError, match="newer skyctl"):
             use()

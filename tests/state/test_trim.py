@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from skyctl.model.resource import Accepted, Content, Fleet, Progress, Resource
+from skyctl.model.codec import encode
+from skyctl.model.resource import Accepted, Content, Resource, decode_progress
 from skyctl.model.tree import blobs_of
 from skyctl.model.unit import Marks, Phase, Run, Unit
 from skyctl.model.world import Event, LogEnd, Writes
@@ -114,7 +115,12 @@ def test_a_snapshot_stays_while_any_workspace_member_or_fallback_refers_to_it(co
     lost = Accepted(Content("{}", {"workdir": "0" * 64}))
     members = [
         Resource("job/a/1", 0, member),
-        Resource("service/b", 0, lost, progress=Progress(fleet=Fleet(stable))),
+        Resource(
+            "service/b",
+            0,
+            lost,
+            progress=decode_progress("service/b", lost, f'{{"fleet":{{"stable":{encode(stable)}}}}}'),
+        ),
     ]
     store.record(Writes(members={item.address: item for item in members}), store.revision())
     kept = needed_by(store, elsewhere, member, stable, current)

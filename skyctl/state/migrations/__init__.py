@@ -1,10 +1,8 @@
 """State's format versions, as Alembic revisions. A file in versions/ is named `v<revision>_<what>.py`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
+from sqlalchemy import Connection
 
 FOLDER = Path(__file__).parent
 
@@ -15,14 +13,14 @@ def known_versions() -> list[str]:
 
 
 def load() -> None:
-    """Alembic takes a while to import, which is better done before a lock is taken."""
+    """Imports Alembic. That is slow, so callers do it before they take the write lock."""
     import alembic.command  # noqa: F401
 
 
-def upgrade(connection: "Connection", version: str = "head") -> None:
+def upgrade(connection: Connection) -> None:
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(FOLDER).replace("%", "%%"))
-    command.upgrade(config, version)
+    command.upgrade(config, "head")

@@ -6,21 +6,28 @@ from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import Connection, create_engine
+from sqlalchemy import Connection, column, create_engine, extract, func, inspect, select, table
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.schema import CreateSchema
 
 from skyctl.spec.settings.state_location import PostgresUrl
-from skyctl.state import migrations, sqlite
-from skyctl.state.copying import copy_rows, tables_in
-from skyctl.state.database import Database, Fill, StateError, lease_seconds, version_in
+from skyctl.state import sqlite
+from skyctl.state.copying import copy_rows, portable_schema
+from skyctl.state.database import Database, Fill, StateError, lease_seconds
 from skyctl.state.postgres.failures import explained
 from skyctl.state.postgres.link import open_link
-from skyctl.state.sql import Sql, sql_on
 
 _SCHEMA = "skyctl"
 _WRITE_LOCK = int.from_bytes(b"skyctl")
 _STATEMENT_SECONDS = 60
-_IDLE_SECONDS = 20  # for a transaction that no driver waits behind
+_IDLE_SECONDS = 20  # the limit for a transaction that no driver waits behind
+
+_NOW = select(extract("epoch", func.clock_timestamp()))
+_DATABASES = table("pg_database", column("oid"), column("datname"), schema="pg_catalog")
+_SERVER_ID = select(func.pg_control_system().table_valued("system_identifier")).scalar_subquery()
+_STORAGE_ID = select(func.concat(_SERVER_ID, "/", _DATABASES.c.oid)).where(
+    _DATABASES.c.datname == func.current_database()
+)
 
 
 class Postgres(Database):
@@ -38,6 +45,7 @@ class Postgres(Database):
             creator=partial(open_link, url, self._statement_seconds + 5),
             max_overflow=-1,
             use_native_hstore=False,
+            hide_parameters=True,
         )
 
     @contextmanager
@@ -53,7 +61,7 @@ class Postgres(Database):
     def _writing(self, idle_seconds: float) -> Iterator[Connection]:
         # READ COMMITTED, as a snapshot would date from before the wait for the lock.
         opening = self._opening("READ COMMITTED" + ("" if self._writable else ", READ ONLY"), idle_seconds)
-        # An intent that a crash could take back would leak the machine that was made for it.
+        # Commits must be durable: if a crash undid a recorded intent, the machine made for it would leak.
         opening += (
             "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';"
             f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
@@ -80,27 +88,31 @@ class Postgres(Database):
             except DBAPIError as error:
                 if not error.connection_invalidated:
                     raise
-                db.rollback()  # it was pooled before a restart, and nothing has been done on it
+                db.rollback()  # the connection was pooled before the server restarted, so retrying is safe
                 db.exec_driver_sql(opening)
             yield db
             db.commit()
 
-    def now(self, sql: Sql) -> float:
-        return float(sql.value("SELECT extract(epoch FROM clock_timestamp())"))
+    def now(self, db: Connection) -> float:
+        return float(db.execute(_NOW).scalar_one())
 
-    def table_names(self, sql: Sql) -> set[str]:
+    def table_names(self, db: Connection) -> set[str]:
         # The catalog also lists what this role may not read, which must not pass for "no state" (P4).
-        return {name for (name,) in sql(f"SELECT tablename FROM pg_catalog.pg_tables WHERE schemaname = '{_SCHEMA}'")}
+        return set(inspect(db).get_table_names(_SCHEMA))
 
-    def check_intact(self, sql: Sql) -> None:
-        """The server does that."""
+    def check_intact(self, db: Connection) -> None:
+        """Does nothing, as the server checks its own files."""
+
+    def storage_id(self) -> str:
+        with self.reading() as db:
+            return str(db.scalar(_STORAGE_ID))
 
     def copy_to(self, target: Path) -> None:
         def fill(copy: Connection) -> None:
-            with self.querying() as sql:
-                version = version_in(sql)
-            migrations.upgrade(copy, version)
-            copy_rows(self, copy, tables_in(copy))
+            with self.reading() as db:
+                schema = portable_schema(db)
+            schema.create_all(copy)
+            copy_rows(self, copy, schema)
 
         sqlite.write_file(target, fill)
 
@@ -111,9 +123,9 @@ class Postgres(Database):
 def connect(url: PostgresUrl, writable: bool) -> Database | None:
     database = Postgres(url, writable)
     try:
-        with database.querying() as sql:
-            if database.table_names(sql):
-                if not sql.value(f"SELECT has_schema_privilege('{_SCHEMA}', 'USAGE')"):
+        with database.reading() as db:
+            if database.table_names(db):
+                if not db.scalar(select(func.has_schema_privilege(_SCHEMA, "USAGE"))):
                     cause = f"cannot use the state at {url}: permission denied for schema {_SCHEMA}"
                     raise StateError(cause, "Grant this role USAGE on it, and SELECT on its tables.")
                 return database
@@ -126,13 +138,13 @@ def connect(url: PostgresUrl, writable: bool) -> Database | None:
 
 def create(url: PostgresUrl, fill: Fill) -> bool:
     with closing(Postgres(url, writable=True)) as database, database._writing(_IDLE_SECONDS) as db:
-        if database.table_names(sql_on(db)):
+        if database.table_names(db):
             return False
-        if (encoding := db.exec_driver_sql("SHOW server_encoding").scalar()) not in ("UTF8", "SQL_ASCII"):
+        if (encoding := db.scalar(select(func.current_setting("server_encoding")))) not in ("UTF8", "SQL_ASCII"):
             cause = f"the database {url} is encoded in {encoding}, which cannot hold all text"
             raise StateError(cause, "Create one with `ENCODING 'UTF8'`.")
-        # IF NOT EXISTS would ask for the right to create it, even where it has been made for this role.
-        if not db.exec_driver_sql(f"SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = '{_SCHEMA}'").first():
-            db.exec_driver_sql(f"CREATE SCHEMA {_SCHEMA}")
+        # IF NOT EXISTS would ask for the right to create the schema, even where it has been made for this role.
+        if not inspect(db).has_schema(_SCHEMA):
+            db.execute(CreateSchema(_SCHEMA))
         fill(db)
     return True

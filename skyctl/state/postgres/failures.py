@@ -1,4 +1,4 @@
-"""Tells PostgreSQL's failures that pass from those that need a person."""
+"""Sorts PostgreSQL's failures into transient ones and those that need a person."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from skyctl.state.database import StateError, StateUnreachable
 
 _READ_ONLY, _NOT_ALLOWED = "25006", "42501"
 # A lost connection, a deadlock, a lack of resources, a shutdown, the time-outs, and a primary that became a standby.
-_PASSING = ("08", "40", "53", "57", "55P03", "25P03", "25P04", _READ_ONLY)
+_TRANSIENT = ("08", "40", "53", "57", "55P03", "25P03", "25P04", _READ_ONLY)
 # libpq gives a failure to connect no code, only words.
 _REFUSED = re.compile(
     r"authentication failed|no password supplied|pg_hba\.conf|does not exist|permission denied for|not permitted to"
@@ -27,8 +27,8 @@ def explained(
     try:
         yield
     except (DBAPIError, psycopg.Error) as wrapped:
-        error = getattr(wrapped, "orig", wrapped)
-        if not isinstance(error, psycopg.Error):  # it is from the other side of a copy
+        error = wrapped.orig if isinstance(wrapped, DBAPIError) else wrapped
+        if not isinstance(error, psycopg.Error):  # the error is SQLite's, on the other side of a copy
             raise
         if error.sqlstate == _READ_ONLY:  # a new connection may lead to the new primary
             forget_connections()
@@ -37,12 +37,12 @@ def explained(
 
 def _explain(url: PostgresUrl, error: psycopg.Error, is_commit: bool) -> StateError:
     code = error.sqlstate or ""
-    said = error.diag.message_primary or str(error).strip().partition("\n")[0]
-    said = re.sub(r"^.*(failed: |FATAL: +)", "", said)
-    cause = f"cannot use the state at {url}: {said}"
+    reason = error.diag.message_primary or str(error).strip().partition("\n")[0]
+    reason = re.sub(r"^.*(failed: |FATAL: +)", "", reason)
+    cause = f"cannot use the state at {url}: {reason}"
     if not code and _REFUSED.search(str(error)):
         return StateError(cause, "Check the URL, and the password in it, in $PGPASSWORD or in ~/.pgpass.")
-    if code.startswith(_PASSING) or (not code and isinstance(error, psycopg.OperationalError)):
+    if code.startswith(_TRANSIENT) or (not code and isinstance(error, psycopg.OperationalError)):
         fix = "Workloads keep running. Check the server and the way to it, and try again."
         doubt = " The last write may or may not have been recorded: `skyctl events` shows which." if is_commit else ""
         return StateUnreachable(cause, fix + doubt)

@@ -8,6 +8,7 @@ import psycopg
 from psycopg.abc import Params, Query
 from psycopg.conninfo import conninfo_to_dict
 
+from skyctl.diagnostics.masking import hide
 from skyctl.spec.settings.state_location import URL_FIX, PostgresUrl
 from skyctl.state.database import StateError
 
@@ -56,8 +57,9 @@ def open_link(url: PostgresUrl, answer_seconds: float) -> psycopg.Connection[Any
         given = conninfo_to_dict(url.with_secrets)
     except (psycopg.Error, ValueError):  # its message quotes the URL
         raise StateError("the state's URL has an unknown parameter, or a bad percent-encoding", URL_FIX) from None
-    patience = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or 10}
-    options: dict[str, Any] = {**_DEFAULTS, **patience, **given, "client_encoding": "UTF8"}
+    hide(str(given.get("password", "")))
+    timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or 10}
+    options: dict[str, Any] = {**_DEFAULTS, **timeout, **given, "client_encoding": "UTF8"}
     # Autocommit leaves BEGIN to the caller, who sends it with the transaction's settings in one trip.
     link = _Link.connect(autocommit=True, cursor_factory=_Cursor, **options)
     link.answer_seconds = answer_seconds

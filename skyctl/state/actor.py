@@ -1,0 +1,17 @@
+"""Who is running skyctl, as `user@host`."""
+
+import getpass
+import os
+import socket
+
+
+def user_of(who: str) -> str:
+    return who.rpartition("@")[0]
+
+
+def actor() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()}"
