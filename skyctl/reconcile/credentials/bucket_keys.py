@@ -7,6 +7,7 @@ for each, a signature of what it was given, so that it cannot ask for another bu
 import hmac
 import shlex
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from skyctl.diagnostics.masking import hide_temporary
 from skyctl.model.provider import Identified, ProviderError, Runner
@@ -15,8 +16,10 @@ from skyctl.node.buckets import BucketUse
 from skyctl.reconcile.secrets.values import salted_digest
 from skyctl.reconcile.session import Session
 from skyctl.spec.models.secrets import SecretSource
-from skyctl.state.store import Store
 from skyctl.templates import render
+
+if TYPE_CHECKING:  # a plan with no state imports this module, and must not wait for SQLAlchemy
+    from skyctl.state.store import Store
 
 _RCLONE_PROVIDERS = {"r2": "Cloudflare", "gcs": "GCS"}
 
@@ -72,7 +75,7 @@ def _ticket(salt: str, unit: Unit, use: BucketUse) -> str:
     return hmac.new(salt.encode(), facts.encode(), "sha256").hexdigest()[:32]
 
 
-def renew_keys(session: Session, store: Store, unit: Unit, node: Node, runner: Runner) -> None:
+def renew_keys(session: Session, store: "Store", unit: Unit, node: Node, runner: Runner) -> None:
     """Replaces those of a node's credentials that are due."""
     lines = runner.run(render("node/bucket_call.sh", node=node, words=["due_keys"])).decode(errors="replace")
     failure = None
@@ -92,7 +95,7 @@ def renew_keys(session: Session, store: Store, unit: Unit, node: Node, runner: R
 
 
 def _granted(
-    store: Store, unit: Unit, record: str, ticket: str, store_name: str, access: str, remote: str
+    store: "Store", unit: Unit, record: str, ticket: str, store_name: str, access: str, remote: str
 ) -> BucketUse | None:
     """What a node asks for, if it may have that."""
     requested = BucketUse(record, store_name, remote, () if access == "rw" else None, ())
