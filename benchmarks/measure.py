@@ -1,5 +1,6 @@
 """Times commands, and words the results."""
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -11,6 +12,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 SKYCTL = str(Path(sys.executable).with_name("skyctl"))
+
+
+class Options(NamedTuple):
+    names: list[str]
+    size: int
+    local: bool
+    here: Path | None
+
+
+def options() -> Options:
+    """The command line of `run.py`, which passes it on to each benchmark's process."""
+    parser = argparse.ArgumentParser(description="docs/performance.md has the methods.")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="benchmarks, or `targets` for those that have one")
+    parser.add_argument("--size", type=int, default=10_000, help="how many Jobs the work queue's benchmarks have")
+    parser.add_argument("--local", action="store_true", help="run those on the local provider, not the simulated one")
+    parser.add_argument("--here", type=Path, help=argparse.SUPPRESS)  # run one in this process, in that folder
+    return Options(**vars(parser.parse_args()))
 
 
 class Cost(NamedTuple):

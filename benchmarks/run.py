@@ -1,6 +1,6 @@
 """Runs benchmarks, each in a process of its own, and ends with each ratio beside its target.
 
-Usage: python benchmarks/run.py [targets | NAME...]
+Usage: python benchmarks/run.py [--size JOBS] [--local] [targets | NAME...]
 
 `targets` is those that have one. docs/performance.md has the methods.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from isolation import isolated_if_possible
-from measure import Reports, Verdict
+from measure import Reports, Verdict, options
 
 
 class Benchmark(NamedTuple):
@@ -32,6 +32,12 @@ BENCHMARKS = {
     "kubernetes": Benchmark("kube", has_target=True),
     "resources": Benchmark("scale", has_target=True),
     "jobs": Benchmark("scale", has_target=True),
+    "queue": Benchmark("work_queue", has_target=True),
+    "chain": Benchmark("work_queue", has_target=True),
+    "fan": Benchmark("work_queue", has_target=True),
+    "rename": Benchmark("work_queue", has_target=True),
+    "destroy": Benchmark("work_queue", has_target=True),
+    "hold": Benchmark("work_queue", has_target=True),
     "apply": Benchmark("commands"),
     "sweep": Benchmark("sweep"),
     "gateways": Benchmark("gateways", isolated=True),
@@ -48,7 +54,8 @@ def run_here(name: str, folder: Path) -> None:
 
 def run_apart(name: str) -> Reports:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, __file__, "--here", name, folder]
+        command = [sys.executable, __file__, name, "--here", folder, "--size", str(options().size)]
+        command += ["--local"] if options().local else []
         command = isolated_if_possible(command) if BENCHMARKS[name].isolated else command
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             for report in map(json.loads, process.stdout or ()):
@@ -81,7 +88,7 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--here"]:
-        run_here(sys.argv[2], Path(sys.argv[3]))
+    if here := options().here:
+        run_here(options().names[0], here)
     else:
-        main(sys.argv[1:])
+        main(options().names)

@@ -125,7 +125,7 @@ def bench_watch(folder: Path, jobs: int = 1000, clusters: int = 300) -> Reports:
 
 
 def hurried(*arguments: str) -> None:
-    """`skyctl` with no pause between its looks. It tells its size once it is warm, and again after the passes."""
+    """`skyctl` with no pause between its refreshes. It tells its size once it is warm, and again after the passes."""
     import itertools
     import runpy
 
@@ -133,11 +133,11 @@ def hurried(*arguments: str) -> None:
 
     take, passes, warm = observations.ObservationCache.take, itertools.count(), 300
 
-    def counted(self: observations.ObservationCache, look: Any) -> Any:
+    def counted(self: observations.ObservationCache, refresh: Any, world: Any) -> Any:
         if next(passes) in (warm, warm + PASSES):
             line = {"address": "bench", "status": "PASSES", "message": psutil.Process().memory_info().rss}
             print(json.dumps(line), flush=True)
-        changed = take(self, look)
+        changed = take(self, refresh, world)
         self.touch(())
         return changed
 
