@@ -1,0 +1,28 @@
+"""The responses of `logs` and `ssh-config`."""
+
+from typing_extensions import TypedDict
+
+from skyctl.responses.common import Response
+
+
+class LogInfo(TypedDict):
+    """`logs -f` prints one of these on each line."""
+
+    address: str
+    node: int
+    log: str
+
+
+class LogsResponse(Response, LogInfo):
+    pass
+
+
+class SshHostInfo(TypedDict):
+    alias: str
+    address: str
+    workdir: str
+    options: list[tuple[str, str]]
+
+
+class SshConfigResponse(Response):
+    hosts: list[SshHostInfo]
