@@ -46,6 +46,13 @@ def play(stage, steps):
         raise Broken(*broken.args, described(stage.store.world())) from None
 
 
+def at_rest(stage, *steps):
+    history = History(stage)
+    history.take(*steps)
+    history.settle()
+    return history
+
+
 def _has_had_three_losses(progress):
     return progress.losses >= 3 or (
         progress.fleet and progress.restarts >= 3 and "cut short" in progress.outcome_message

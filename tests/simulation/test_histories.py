@@ -144,7 +144,7 @@ def test_the_promises_hold_through_any_history(stage):
         with open(log, "a") as file:
             record = {"seed": SEED, "failed": len(failed), "passed": sorted(passed), "tally": +stage.tally}
             print(json.dumps(record, sort_keys=True), file=file)
-    # One of each kind. To replay it, add its steps to `FOUND` in test_found.py.
+    # One of each kind. To replay it, add its steps to `HISTORIES` in test_scripted_histories.py.
     for steps, fault in {repr(fault.args[:1]): (steps, fault) for steps, fault in failed}.values():
         steps, fault = _shortest(stage, steps, fault)
         print(f"SKYCTL_HISTORY_SEED={SEED}: {type(fault).__name__}:", *fault.args, f"\n{steps}\n")

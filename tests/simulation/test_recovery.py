@@ -150,3 +150,22 @@ def test_a_tick_does_not_come_twice_when_the_clock_is_put_back_over_it(stage):
     history.clock.now -= 60
     history.take(("kill", True), ("run", 80))
     assert len(stage.store.runs()) == 1
+
+
+@pytest.mark.parametrize("loss", ["machine", "node", "processes"])
+def test_a_new_replica_that_is_lost_while_no_driver_observes_is_not_blamed_for_being_unready(stage, loss):
+    history = History(stage)
+    history.edit("service", "one")
+    with mock.patch.object(history.cloud, "is_serving", lambda _: False):
+        history.run(30)
+    assert history.referee.world.resources["service/service"].progress.fleet.posts[1].started_at
+    [machine] = (each for each in history.cloud.ours if each.unit.address == "service/service/1")
+    if loss == "machine":
+        del history.cloud.machines[machine.unit.id]
+    elif loss == "node":
+        machine.boxes.clear()
+    else:
+        machine.processes[0].end(Ending.LOST)
+    history.clock.now += 3600
+    history.kill(after_effects=False)
+    history.settle()

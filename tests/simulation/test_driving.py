@@ -1,0 +1,29 @@
+"""A driver beside a displaced one, and when it may call itself quiet."""
+
+from skyctl.model.resource import Status, Wait
+from tests.simulation.history import History, at_rest
+
+
+def test_a_displaced_driver_does_not_judge_its_successors_run_by_its_own_older_observation(stage):
+    history = at_rest(stage, ("edit", "cluster", "small"))
+    old = history.watches[-1]
+    history.second_driver()
+    history.watches.remove(old)
+    history.take(("edit", "job", "guest"), ("run", 3))
+    assert stage.store.world().runs_of("job/job")
+    history.watches.insert(0, old)
+    history.run(3)
+    history.settle()
+    assert old not in history.watches
+
+
+def test_a_driver_is_not_quiet_while_a_trial_waits_for_what_has_become_ready(stage):
+    history = History(stage)
+    history.take(("edit", "volume", "small"), ("run", 6), ("mishap", "sold out"), ("mishap", "sold out"))
+    history.take(("edit", "next", {"kind": "Job", "run": "ok", "num_jobs": 2, "mounts": "volume"}), ("run", 8))
+    history.take(("hide", 2), ("run", 8), ("hide", 0))
+    driver = history.watches[-1].driver
+    assert driver.world.resources["job/next"].wait is Wait.DEPENDENCY
+    while not (driver.is_quiet and driver.world.resources["volume/volume"].status is Status.READY):
+        history.run(1)
+    assert driver.world.resources["job/next"].wait is Wait.QUEUE
