@@ -1,13 +1,14 @@
 """One workspace's state at one moment, and a set of writes to it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field
 
 from skyctl.model.capacity import Shortage
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.member import top_of
-from skyctl.model.resource import Progress, Resource, Wait
+from skyctl.model.resource import Accepted, Progress, Resource, Status, Wait
 from skyctl.model.unit import AnyUnit, Phase, Run, U, Unit, machines_in
 
 WHOLE = "workspace"  # the address of an event that is about no one resource
@@ -79,7 +80,9 @@ class World:
         self._units_of: dict[str, dict[str, AnyUnit]] = defaultdict(dict)
         self._runs_of: dict[str, dict[str, Run]] = defaultdict(dict)
         self._runs_on: dict[str, dict[str, Run]] = defaultdict(dict)
-        self._dependents: dict[str, list[str]] = defaultdict(list)
+        self._dependents: dict[str, dict[str, None]] = defaultdict(dict)  # each an ordered set of addresses
+        self._met: dict[str, tuple[Accepted, int]] = {}  # how many of a spec's first needs are known to be met
+        self._volume_users: dict[str, dict[str, AnyUnit]] = defaultdict(dict)
         self._groups: dict[str, list[str]] = defaultdict(list)
         self._members: dict[str, dict[str, Resource]] = defaultdict(dict)
         self._waiting: dict[Wait, set[str]] = {wait: set() for wait in Wait}
@@ -89,7 +92,7 @@ class World:
                 self._members[owner][resource.address] = resource
                 continue
             for need in resource.accepted.needs:
-                self._dependents[need].append(resource.address)
+                self._dependents[need][resource.address] = None
             if resource.accepted.group:
                 self._groups[resource.accepted.group].append(resource.address)
         for unit in units:
@@ -100,6 +103,8 @@ class World:
     def put_resource(self, resource: Resource) -> None:
         if old := self.resources.get(resource.address):
             self._waiting[old.wait].remove(old.address)
+            if old.outcome is Status.SUCCEEDED and resource.outcome is not Status.SUCCEEDED:
+                self._met.clear()
         self._waiting[resource.wait].add(resource.address)
         self.resources[resource.address] = resource
         if owner := resource.owner:
@@ -108,6 +113,9 @@ class World:
     def forget(self, resource: Resource) -> None:
         self._waiting[self.resources.pop(resource.address).wait].remove(resource.address)
         self._members.get(resource.owner, {}).pop(resource.address, None)
+        self._met.pop(resource.address, None)
+        for need in resource.accepted.needs:
+            self._dependents.get(need, {}).pop(resource.address, None)
 
     def waiting_for(self, wait: Wait) -> Collection[str]:
         """The addresses of the resources with this `wait`, in no order."""
@@ -150,6 +158,12 @@ class World:
             self._units_of[unit.address].pop(unit.id, None)
         else:
             self.units[unit.id] = self._units_of[unit.address][unit.id] = unit
+        user = self.resources.get(unit.address)
+        for volume in (need for need in user.accepted.needs if kind_of(need) is Kind.VOLUME) if user else ():
+            if unit.is_buried:
+                self._volume_users[volume].pop(unit.id, None)
+            else:
+                self._volume_users[volume][unit.id] = unit
         if unit.phase is Phase.ABANDONED:
             self.abandoned[unit.id] = unit
         else:
@@ -196,8 +210,33 @@ class World:
     def runs_on(self, unit: str) -> list[Run]:
         return list(self._runs_on.get(unit, {}).values())
 
-    def dependents_of(self, address: str) -> list[Resource]:
-        return self._existing(self._dependents.get(address, ()))
+    def units_using(self, volume: str) -> list[AnyUnit]:
+        """The units of the resources that need the Volume at this address."""
+        return list(self._volume_users.get(volume, {}).values())
+
+    def dependents_of(self, address: str) -> Iterator[Resource]:
+        return map(self.resources.__getitem__, self._dependents.get(address, ()))
+
+    def open_needs(self, resource: Resource) -> tuple[str, ...]:
+        """Its needs, less the leading ones that are Jobs which have succeeded as it was planned on them.
+
+        Those stay met until the next plan or action. They are counted once, so that a Job which waits for thousands
+        does not go through them all at each step.
+        """
+        accepted = resource.accepted
+        counted_for, met = self._met.get(resource.address, (None, 0))
+        met = met if counted_for is accepted else 0
+        while met < len(accepted.needs) and self._has_succeeded_for(accepted.needs[met], accepted):
+            met += 1
+        if met:
+            self._met[resource.address] = accepted, met
+        return accepted.needs[met:]
+
+    def _has_succeeded_for(self, need: str, user: Accepted) -> bool:
+        job = self.resources.get(need)
+        if job is None or job.kind is not Kind.JOB or job.accepted.deleting:
+            return False
+        return job.outcome is Status.SUCCEEDED and user.upstream.get(need) == job.accepted.identity
 
     def group_of(self, resource: Resource) -> list[Resource]:
         return self._existing(self._groups.get(resource.accepted.group, ()))

@@ -71,6 +71,7 @@ class Driver:
         self._uncommitted: list[str] = []  # the addresses that were stepped since the last commit
         self._recorded_at = 0.0
         self._clock_offset = time.time() - time.monotonic()
+        self._custody = custody_of(session)
         self.world = store.world()
         self.queue.add(wakeups.unfinished(self.world))
 
@@ -92,7 +93,7 @@ class Driver:
         return self.observations.has_refreshed and (self.queue.has_ready or may_grant)
 
     def turn(self) -> None:
-        self._custody = custody_of(self._session)
+        self._custody = replace(self._custody, driven_at=time.time())
         self.observations.refresh_if_due(self.world, self._store.lease.confirm)
         pause = min(self.observations.pause, self.queue.next_timer - time.time(), _LONGEST_WAIT)
         news = self._executor.news(0 if self.has_work else pause)
@@ -128,6 +129,7 @@ class Driver:
     # What wakes resources.
 
     def _reload(self) -> None:
+        self._custody = custody_of(self._session)
         old, new = self.world, self._store.world()
         self.world, self._may_have_capacity = new, True
         self.queue.add((*self._uncommitted, *wakeups.affected_by_reload(old, new)))

@@ -86,8 +86,8 @@ def unfinished(world: World) -> Iterator[str]:
 
 
 def _as_a_dependency(job: Resource) -> tuple[object, ...]:
-    """What a dependent reads of a Job. A sweep's count of trials, which changes all the time, is no part of it."""
-    return job.status, job.wait, job.outcome
+    """What a dependent reads of a Job. How far it has got is no part of that."""
+    return job.outcome, job.has_failed and job.status
 
 
 def _itself_and_owners(address: str) -> Iterator[str]:
