@@ -19,8 +19,7 @@ from sqlalchemy import Connection, select, update
 from sqlmodel import col
 
 from skyctl.model.codec import decode, encode
-from skyctl.state.actor import actor as actor
-from skyctl.state.actor import user_of as user_of
+from skyctl.state.actor import actor
 from skyctl.state.database import Database, StateError, lease_seconds
 from skyctl.state.statements import OWN
 from skyctl.state.tables import WorkspaceRow

@@ -24,18 +24,18 @@ class Lineage:
 
 
 def lineage_of(store: Store) -> Lineage:
-    found = store.note(_KEY, Lineage) or Lineage()
+    found = store.value(_KEY, Lineage) or Lineage()
     return found if found.heir == storage_id(store.database) else Lineage(found.backed_up_at)
 
 
-def note_backup(store: Store) -> None:
+def record_backup(store: Store) -> None:
     with store.reading() as db:
         names = db.scalars(select(col(WorkspaceRow.name))).all()
     now = time.time()
     _put(store, {name: replace(lineage_of(Store(store.database, name)), backed_up_at=now) for name in names})
 
 
-def note_restore(store: Store, backup: Store) -> None:
+def record_restore(store: Store, backup: Store) -> None:
     with backup.reading() as db:
         rows = db.execute(
             select(col(WorkspaceRow.name), col(WorkspaceRow.observed_at), col(WorkspaceRow.lease_holder))

@@ -165,13 +165,13 @@ class Store:
                 shortages=values.get(db, self.workspace, SHORTAGES, tuple[Shortage, ...]) or (),
             )
 
-    def note(self, name: str, kind: type[T]) -> T | None:
+    def value(self, name: str, kind: type[T]) -> T | None:
         with self.reading() as db:
             return values.get(db, self.workspace, name, kind)
 
     def sync(self) -> Sync | None:
         """What a syncing `watch` last found, if there ever was one."""
-        return self.note(SYNC, Sync)
+        return self.value(SYNC, Sync)
 
     def accepted(self, address: str) -> Accepted | None:
         with self.reading() as db:

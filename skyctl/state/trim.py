@@ -74,7 +74,7 @@ def _trim_by_age(
 
 
 def _trim_tombstones(store: Writer, now: float) -> None:
-    known, world = (store.note(_KEY, _Buried) or _Buried()).since, store.world()
+    known, world = (store.value(_KEY, _Buried) or _Buried()).since, store.world()
     since = {key: known.get(key, now) for key, unit in world.tombstones.items() if unit.phase is Phase.GONE}
     old = [key for key, at in since.items() if at <= now - TOMBSTONE_SECONDS and not world.runs_on(key)]
     for ids in batches(old):
@@ -86,7 +86,7 @@ def _trim_tombstones(store: Writer, now: float) -> None:
     for key in old:
         del since[key]
     if since != known:
-        store.put_note(_KEY, _Buried(since))
+        store.put_value(_KEY, _Buried(since))
 
 
 def _trim_sealed(store: Writer, before: float) -> None:

@@ -120,7 +120,7 @@ class Writer(Store):
         records.add_resources(db, self.workspace, new)
         records.update_resources(db, self.workspace, changed)
 
-    def order(self, actions: Mapping[str, ManualActions], revision: int, verb: str) -> None:
+    def put_actions(self, actions: Mapping[str, ManualActions], revision: int, verb: str) -> None:
         with self._amending(revision=revision) as (db, moved):
             rows = {address: {"revision": moved, "orders": encode(value)} for address, value in actions.items()}
             records.update_resources(db, self.workspace, rows)
@@ -143,7 +143,7 @@ class Writer(Store):
     def _by(self) -> str:
         return self.user or actor()
 
-    def put_note(self, name: str, value: object, events: Iterable[Event] = ()) -> None:
+    def put_value(self, name: str, value: object, events: Iterable[Event] = ()) -> None:
         with self.writing_in_charge() as db:
             values.put(db, self.workspace, {name: value})
             add_events(db, self.workspace, events)

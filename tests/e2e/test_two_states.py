@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from skyctl.state.lease import actor
+from skyctl.state.actor import actor
 from tests.e2e.support import assert_nothing_is_left, cluster, declare, files_holding, homes, job, note, statuses
 from tests.e2e.watching import Watch
 from tests.harness import wait_until

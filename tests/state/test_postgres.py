@@ -128,7 +128,7 @@ def test_a_wait_for_the_lock_ends(store, connect, monkeypatch):
     monkeypatch.setenv("SKYCTL_LEASE_SECONDS", "1")
     rival = connect()
     with store.database.writing(), pytest.raises(StateUnreachable, match="statement timeout"):
-        rival.put_note("n", 0, saying("hello").events)
+        rival.put_value("n", 0, saying("hello").events)
 
 
 def test_a_refusal_is_neither_an_outage_nor_an_absence(store, postgres, postgres_url):

@@ -82,7 +82,7 @@ def test_a_process_that_comes_and_goes_leaves_the_log_of_one_that_has_opened_sta
 
 
 @pytest.mark.real_start
-@pytest.mark.parametrize("command", ["validate", "status"])
+@pytest.mark.parametrize("command", ["validate", "plan", "status"])
 def test_with_no_state_a_command_does_not_import_sqlalchemy(project, command):
     declare(project, job("a", workdir="."))
     imports = project.run(command, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr

@@ -105,7 +105,7 @@ def test_a_read_sees_one_moment(store, connect):
 def test_a_cursor_misses_no_event_of_writers_that_overlap(store, connect):
     def write(writer):
         for _ in range(15):
-            writer.put_note("n", 0, saying("hello").events * 3)
+            writer.put_value("n", 0, saying("hello").events * 3)
 
     with ThreadPoolExecutor(3) as pool:
         writing, seen = [pool.submit(write, writer) for writer in [connect() for _ in range(3)]], store.events()

@@ -69,7 +69,7 @@ def test_old_events_and_history_go_but_never_the_newest_nor_another_workspaces(c
     applied(other, "2")
     for version in "123":
         applied(session, version)
-    store.put_note("test", 0, [Event(0, "job/a", "OLD", "")] * 1200 + [Event(time.time(), "job/a", "NEW", "")])
+    store.put_value("test", 0, [Event(0, "job/a", "OLD", "")] * 1200 + [Event(time.time(), "job/a", "NEW", "")])
     trim(store, Retention(), time.time())
     assert [event.status for event in store.events()] == ["ACCEPTED"] * 3 + ["NEW"]
     trim(store, Retention(history="1d"), time.time() + 31 * DAY)

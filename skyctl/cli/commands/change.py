@@ -233,7 +233,7 @@ def down(
     from skyctl.reconcile.ops.operate import downstream
     from skyctl.reconcile.request.addresses import resolve_address
     from skyctl.reconcile.request.targets import pipelines_in
-    from skyctl.state.lease import actor, user_of
+    from skyctl.state.actor import actor, user_of
 
     with open_session(context) as session:
         world = session.world()

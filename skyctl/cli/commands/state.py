@@ -130,7 +130,7 @@ def backup(
     import time
 
     from skyctl.spec.settings.project import DEFAULT_STATE
-    from skyctl.state.lineage import note_backup
+    from skyctl.state.lineage import record_backup
     from skyctl.state.sqlite import SqliteFile
 
     with open_session(context) as session:
@@ -146,7 +146,7 @@ def backup(
         # A backup must not migrate an older format, and a login that may only read can still make one.
         if not (isinstance(database, SqliteFile) and database.is_scratch):
             with suppress(SkyctlError):
-                note_backup(session.writer())
+                record_backup(session.writer())
     if style is Format.JSON:
         output.print_json({"format_version": 1, "path": str(target)})
     else:
@@ -161,7 +161,7 @@ def restore(
 ) -> None:
     """Replace all of state, in every workspace, with a backup."""
     from skyctl.state import restore as restoring
-    from skyctl.state.lineage import note_restore
+    from skyctl.state.lineage import record_restore
     from skyctl.state.store import Store
 
     with open_session(context) as session:
@@ -175,7 +175,7 @@ def restore(
         restoring.restore(file.resolve(), location, session.project.name, confirm)
         if restored_from := Store.open(file.resolve(), session.project.name, ""):
             with closing(restored_from):
-                note_restore(session.writer(), restored_from)
+                record_restore(session.writer(), restored_from)
     output.note(f"Restored {file} to {location}. Read `skyctl plan` before you apply.")
 
 

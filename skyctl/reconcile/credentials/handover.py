@@ -22,7 +22,7 @@ _TAKE_UP_SECONDS = 30  # how long a driver may need to notice what it was handed
 
 def readers(store: Store) -> set[str]:
     """The public keys of the driver, and of the watches that may take over from it."""
-    holder, watches = store.lease.claimant(), store.note(WATCH_KEYS, WatchKeys) or WatchKeys()
+    holder, watches = store.lease.claimant(), store.value(WATCH_KEYS, WatchKeys) or WatchKeys()
     known = {key for key, at in watches.seen.items() if time.time() - at < _KEY_LASTS}
     return known | ({holder.key} if holder and holder.key else set())
 
@@ -92,7 +92,7 @@ class Handover:
         self._tended_at = time.monotonic()
 
     def _publish_key(self) -> None:
-        seen = (self._store.note(WATCH_KEYS, WatchKeys) or WatchKeys()).seen
+        seen = (self._store.value(WATCH_KEYS, WatchKeys) or WatchKeys()).seen
         if abs(time.time() - seen.get(public_key(), 0)) > _DAY:
             self._store.add_watch_key(public_key(), time.time() - _KEY_LASTS)
 

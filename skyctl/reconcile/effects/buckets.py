@@ -27,8 +27,8 @@ def on_bucket(
         provider.upload(spec.store, spec.name, read_tree(store.blobs, accepted.content.files["source"]), store.blobs)
         return None, replace(unit, bucket=replace(spec, uploaded=accepted.generation))
     provider.delete(unit)
-    if spec.delete_data and store.note(note := _used_note(session, spec.store, spec.name), bool):
-        store.put_note(note, False)
+    if spec.delete_data and store.value(note := _used_note(session, spec.store, spec.name), bool):
+        store.put_value(note, False)
     return (Phase.GONE if unit.is_buried else Phase.DELETED), None
 
 
@@ -44,7 +44,7 @@ def prepare_buckets(session: Session, store: Writer, accepted: Accepted, unit: U
 def _ensure(session: Session, store: Writer, accepted: Accepted, unit: Unit, store_name: str, name: str) -> None:
     """A bucket is made only once. An empty one would pass for the data that earlier runs have left in it."""
     note = _used_note(session, store_name, name)
-    was_used = store.note(note, bool)
+    was_used = store.value(note, bool)
     if store.accepted(f"bucket/{name}") is None:
         if not (was_used or (was_used is None and _has_run(store, accepted))):
             session.buckets.ensure(store_name, name, unit.marks)
@@ -52,7 +52,7 @@ def _ensure(session: Session, store: Writer, accepted: Accepted, unit: Unit, sto
             fix = f"Restore it, or to start again with an empty one, apply `{{kind: Bucket, name: {name}}}`"
             raise CannotStart(f"the bucket {name} is gone, with what earlier runs left in it. {fix}")
     if not was_used:
-        store.put_note(note, True)
+        store.put_value(note, True)
 
 
 def _has_run(store: Store, accepted: Accepted) -> bool:

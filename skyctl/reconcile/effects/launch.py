@@ -24,7 +24,7 @@ from skyctl.spec.models.infra import LOCAL, split_infra
 from skyctl.spec.models.manifest import Job, Task
 from skyctl.spec.models.mounts import WORKDIR, GitSource, place_on_node
 from skyctl.spec.values import seconds_in
-from skyctl.state.lease import actor, user_of
+from skyctl.state.actor import actor, user_of
 from skyctl.state.store import Store
 
 

@@ -64,4 +64,4 @@ class Renewal:
                 if self._troubles.get(node.id) != error.cause:
                     self._troubles[node.id] = error.cause
                     event = Event(time.time(), unit.address, "NOT_RENEWED", error.told)
-                    self._store.put_note("last failed renewal", event, [event])
+                    self._store.put_value("last failed renewal", event, [event])

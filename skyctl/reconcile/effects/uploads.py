@@ -15,7 +15,7 @@ from skyctl.node.buckets import STUCK, mounter_script
 from skyctl.node.operator import Operator, in_parallel, operator_of
 from skyctl.reconcile.credentials.bucket_keys import NotRenewed, renew_keys
 from skyctl.reconcile.session import Session
-from skyctl.state.lease import actor
+from skyctl.state.actor import actor
 from skyctl.state.store import Store
 from skyctl.state.writer import Writer
 from skyctl.templates import render
@@ -27,14 +27,14 @@ def uploads_secured(session: Session, store: Writer, unit: Unit, keeps_disks: bo
     if not _may_have_uploads(store, unit):
         yield
         return
-    operator, is_approved = operator_of(session.providers[unit.provider]), store.note(_approval(unit), bool)
+    operator, is_approved = operator_of(session.providers[unit.provider]), store.value(_approval(unit), bool)
     if is_approved:
         in_parallel(partial(_discard, operator), unit.nodes)
     elif not (keeps_disks and unit.halted_at):  # a machine that is off is not started just to be stopped
         in_parallel(partial(_send, session, store, operator, unit), unit.nodes)
     yield
     if is_approved:  # it does not cover what a Cluster writes after its next start
-        store.put_note(_approval(unit), False)
+        store.put_value(_approval(unit), False)
 
 
 def _may_have_uploads(store: Store, unit: Unit) -> bool:
@@ -93,4 +93,4 @@ def held_units(store: Store, address: str) -> list[Unit]:
 
 
 def approve_loss(store: Writer, unit: Unit) -> None:
-    store.put_note(_approval(unit), True, [Event(time.time(), unit.address, "ORDERED", f"discard, by {actor()}")])
+    store.put_value(_approval(unit), True, [Event(time.time(), unit.address, "ORDERED", f"discard, by {actor()}")])

@@ -33,7 +33,7 @@ class Standing:
 
 def custody_of(session: Session) -> Custody:
     """What a unit would say if this session's state made it now. That state may not exist yet."""
-    from skyctl.state.lease import actor  # a plan with no state imports nothing that reads one
+    from skyctl.state.actor import actor  # a plan with no state imports nothing that reads one
     from skyctl.state.place import place_of, storage_id
 
     store, user = session.store(), actor()

@@ -29,7 +29,7 @@ def take_action(session: Session, text: str, verb: str, rule: Rule) -> tuple[str
         if resource.accepted.deleting:
             raise SkyctlError(f"{resource.address} is being deleted", "Run `skyctl apply` to finish that.")
         try:
-            store.order(rule(resource, world), world.revision, verb)
+            store.put_actions(rule(resource, world), world.revision, verb)
         except Conflict:
             continue
         return resource.address, world

@@ -21,7 +21,7 @@ from skyctl.reconcile.plan.planning import Proposal
 from skyctl.reconcile.secrets.sealing import own_origin
 from skyctl.reconcile.secrets.values import needs_values, salted_digest
 from skyctl.reconcile.session import Session
-from skyctl.state.lease import actor
+from skyctl.state.actor import actor
 from skyctl.state.sealed import WATCH_KEYS, Sealed, WatchKeys
 from skyctl.state.snapshots import Trimmed
 from skyctl.state.writer import Conflict, Writer
@@ -111,7 +111,7 @@ def _sealed_with(session: Session, store: Writer, changes: Iterable[Change]) -> 
     if store.lease.me.is_watch:
         is_wanted = is_following and holder is not None and holder.is_watch
     else:
-        is_wanted = is_following or store.note(WATCH_KEYS, WatchKeys) is not None
+        is_wanted = is_following or store.value(WATCH_KEYS, WatchKeys) is not None
     found: dict[str, Sealed | None] = {}
     for change in changes:
         address, after = change.address, change.after

@@ -212,7 +212,7 @@ class Secrets:
 
     def _find_origin(self, store: "Store", address: str, _revision: int) -> _Origin:
         from skyctl.reconcile.secrets.sealing import unseal
-        from skyctl.state.lease import actor, user_of
+        from skyctl.state.actor import actor, user_of
 
         accepted, sealed = store.accepted(address), store.sealed(address)
         unsealed = unseal(store.database, sealed) if sealed else None

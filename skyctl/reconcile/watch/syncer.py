@@ -207,7 +207,7 @@ class Syncer:
         if self._store.lease.is_in_charge():
             before = self._store.sync() or Sync()
             after = replace(change(before), place=self._follower.place, checked_at=time.time())
-            self._store.put_note(SYNC, after, _events(before, after))
+            self._store.put_value(SYNC, after, _events(before, after))
 
 
 def _news(proposal: Proposal) -> Proposal:

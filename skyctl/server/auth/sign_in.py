@@ -17,7 +17,7 @@ from skyctl.spec.models.secrets import SecretSource
 from skyctl.spec.settings.project import Project
 from skyctl.spec.settings.server import ANYONE, OPERATOR, Proxy, SignIn
 from skyctl.state import tokens
-from skyctl.state.lease import actor
+from skyctl.state.actor import actor
 
 _HOW_TO_SIGN_IN = (
     "Open the link that `watch` printed when it last started. A command finds the token if it has the same user, "

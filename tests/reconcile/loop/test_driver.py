@@ -24,7 +24,7 @@ def test_an_effect_follows_its_intent_and_its_result_survives_another_write(proj
         if effect.subject not in {*store.units(), *(run.id for run in store.runs())}:
             unrecorded.append(effect)
         result = carry_out(session, store, accepted, effect)
-        store.order({}, store.revision(), "nothing")
+        store.put_actions({}, store.revision(), "nothing")
         return result
 
     monkeypatch.setenv("SKYCTL_HOME", str(project.home))

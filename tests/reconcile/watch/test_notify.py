@@ -102,7 +102,7 @@ class Bench:
         self.notifier.deliver()
 
     def happen(self, script):
-        self.store.put_note("test", 0, events(script))
+        self.store.put_value("test", 0, events(script))
 
     def until(self, condition):
         wait_until(lambda: self.notifier.deliver() or condition())
@@ -149,7 +149,7 @@ def test_a_restart_neither_loses_nor_repeats_and_a_new_webhook_starts_from_now(b
 def test_a_new_webhook_hears_of_what_its_own_revision_caused(bench, monkeypatch):
     monkeypatch.setattr("skyctl.reconcile.watch.notify.notifier._RECENT", 600)
     bench.start()
-    bench.store.put_note("test", 0, [Event(0, "job/old", "HELD", ""), Event(time.time(), "job/new", "HELD", "")])
+    bench.store.put_value("test", 0, [Event(0, "job/old", "HELD", ""), Event(time.time(), "job/new", "HELD", "")])
     bench.project.write("skyctl.yaml", json.dumps({"project": "test", "notifications": [{"url": bench.url("a")}]}))
     bench.sessions[0].project = load_project(bench.project.root)
     bench.settle()

@@ -40,7 +40,7 @@ def test_a_commit_that_cannot_be_read_prunes_nothing(project, monkeypatch, spoil
     def sync():
         """What stays, the commit in force, and the error."""
         syncer._sync()
-        note = session.writer().note(SYNC, Sync)
+        note = session.writer().value(SYNC, Sync)
         kept = sorted(key for key, item in session.world().tops.items() if not item.accepted.deleting)
         return kept, note.in_force.commit, note.error
 

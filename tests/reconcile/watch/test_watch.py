@@ -107,7 +107,7 @@ def test_a_suspended_workspace_takes_new_settings_and_no_change_to_a_resource(pr
     assert "still takes new settings" in give(session, "suspend", None).notes[-1]
     project.write("skyctl.yaml", "project: test\nbudget: {max_gpus: 1}\ndefaults: {envs: {A: b}}\n")
     assert (watch.sync(), session.project.budget.max_gpus) == (1, 1)
-    assert session.writer().note(SYNC, Sync).held_changes == ("job/a",)
+    assert session.writer().value(SYNC, Sync).held_changes == ("job/a",)
 
 
 def test_a_revision_that_state_cannot_take_is_refused_aloud(project, session, watch, monkeypatch):
@@ -117,7 +117,7 @@ def test_a_revision_that_state_cannot_take_is_refused_aloud(project, session, wa
     declare(project, job("a"))
     monkeypatch.setattr(syncer, "accept", fail)
     watch.sync()
-    assert session.writer().note(SYNC, Sync).error == "a snapshot is corrupt"
+    assert session.writer().value(SYNC, Sync).error == "a snapshot is corrupt"
 
 
 def test_no_failure_ends_a_thread_or_goes_untold(session, watch, monkeypatch):

@@ -191,7 +191,7 @@ def test_metrics_count_a_held_delete_only_until_it_is_applied(project, monkeypat
     monkeypatch.setenv("SKYCTL_STATE", str(project.state))
     with Session(load_project(project.root)) as session:
         session.writer().accept(creating("job/kept"), serial=0)
-        session.writer().put_note(SYNC, Sync(held_deletes=("job/deleted", "job/kept")))
+        session.writer().put_value(SYNC, Sync(held_deletes=("job/deleted", "job/kept")))
         [held] = (family for family in _of_state(session) if family.name == "skyctl_held_deletes")
     assert [sample.value for sample in held.samples] == [1]
 

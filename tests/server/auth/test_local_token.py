@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import psutil
 import pytest
 
-from skyctl.state.lease import actor
+from skyctl.state.actor import actor
 from tests.e2e.support import await_text, declare, files_holding, job
 from tests.harness import wait_until
 from tests.server.browser import chromium

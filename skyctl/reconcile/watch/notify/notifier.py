@@ -63,7 +63,7 @@ class Notifier:
             return
         store = self._session.writer()
         hooks = {_key(hook, store.salt): (f"notifications[{index}]", hook) for index, hook in enumerate(configured)}
-        saved = (store.note(_NOTE, _Cursors) or _Cursors()).by_hook
+        saved = (store.value(_NOTE, _Cursors) or _Cursors()).by_hook
         # An edit may be what mends a webhook, so it takes over from the one that it replaces, with what is unsent.
         heirs = zip(
             [key for key in hooks if key not in saved], [key for key in saved if key not in hooks], strict=False
@@ -74,14 +74,14 @@ class Notifier:
         self._batches = {key: batch for key, batch in self._batches.items() if cursors.get(key) == batch.start}
         due = [key for key in hooks if self._prepare(store, key, hooks[key][1], cursors)]
         if due or cursors != saved:
-            store.put_note(_NOTE, _Cursors(cursors))  # before any request, so that a displaced watch makes none
+            store.put_value(_NOTE, _Cursors(cursors))  # before any request, so that a displaced watch makes none
         self._had_hooks = bool(hooks)
         requests = [self._send(hooks[key][1], self._batches[key]) for key in due]
         deadline = time.monotonic() + _BRIEF_WAIT
         for request in requests:
             request.join(max(deadline - time.monotonic(), 0))
         if done := {key: batch.end for key, batch in self._batches.items() if self._is_done(key, hooks[key][0])}:
-            store.put_note(_NOTE, _Cursors(cursors | done))
+            store.put_value(_NOTE, _Cursors(cursors | done))
             self._batches = {key: batch for key, batch in self._batches.items() if key not in done}
 
     def _prepare(self, store: Writer, key: str, hook: Webhook, cursors: dict[str, Cursor]) -> bool:
