@@ -2,7 +2,9 @@
 
 import pytest
 
+from skyctl.errors import Rejected
 from skyctl.spec import limits
+from skyctl.spec.loading.ignore import Ignored
 from tests.spec.helpers import canonical
 
 CLEAN = "kind: Job\nname: a\nworkdir: mes données\nresources: {gpus: [A100:8]}\nrun: |\n  echo 日本 🚀\n  ls\n"
@@ -98,3 +100,11 @@ def test_a_refusal_names_the_limit(folder, name):
 )
 def test_a_template_is_bounded(folder, template, limit):
     assert limit in folder.problems({"a.yaml.j2": template})[0].cause
+
+
+def test_an_ignore_file_in_utf16_is_refused_rather_than_matching_nothing(tmp_path):
+    (tmp_path / ".skyignore").write_bytes("# café\n.env\n".encode("cp1252"))
+    assert Ignored.in_snapshot(tmp_path, None, set()).verdict(".env")
+    (tmp_path / ".skyignore").write_bytes(".env\n".encode("utf-16"))
+    with pytest.raises(Rejected, match="Save it as UTF-8"):
+        Ignored.in_snapshot(tmp_path, None, set()).verdict(".env")

@@ -1,4 +1,4 @@
-"""Which files under a folder are ignored. Patterns mean what they mean to git, so a tracked file never is."""
+"""Which files under a folder are ignored. Patterns mean what they mean to git, so a tracked file is kept."""
 
 import os
 import re
@@ -26,8 +26,8 @@ class _Pattern(NamedTuple):
 @dataclass(frozen=True)
 class _Rules:
     patterns: tuple[_Pattern, ...]  # the last line first
-    strip: int = 0  # a path from the top, less this many characters…
-    prefix: str = ""  # …and after this, is the path from the rules' own folder
+    strip: int = 0  # how many characters to cut from a path, to make it relative to the rules' folder
+    prefix: str = ""  # what to put before a path, for rules from a folder above the top
 
     def verdict(self, path: str) -> bool | None:
         is_folder, name = path.endswith("/"), (self.prefix + path[self.strip :]).removesuffix("/")
@@ -43,7 +43,7 @@ class _Rules:
 
     @property
     def ignores_all(self) -> bool:
-        """The top, or any name in it, as `top/*` does."""
+        """Whether the rules match the top folder, or every name in it as `top/*` does."""
         return self.ignores_top or bool(self.prefix and self.verdict(_ANY_NAME))
 
 
@@ -64,7 +64,7 @@ class _Scope:
 
 
 class Ignored:
-    """Paths start at `top`, and a folder's ends in `/`."""
+    """The ignore rules of a tree. Paths are relative to `top`, and a folder's path ends in `/`."""
 
     def __init__(self, top: Path, file_name: str, outer: Sequence[_Rules] = (), tracked: Set[str] = frozenset()):
         self._top = top
@@ -75,12 +75,12 @@ class Ignored:
 
     @classmethod
     def in_snapshot(cls, top: Path, repository: Path | None, tracked: Set[str]) -> "Ignored":
-        """A `.skyignore` at the top rules alone. Otherwise git's rules apply, from `repository` down if it is given."""
+        """A `.skyignore` at the top replaces git's rules. Those apply from `repository` down, if it is given."""
         if (top / ".skyignore").is_file():
             return cls(top, ".skyignore")
         start = repository if repository and top.is_relative_to(repository) else top
         # A folder that was asked for by name is wanted, even where git ignores it.
-        is_in_git = any(not path.startswith(".") for path in tracked)  # by more than a `.gitkeep`
+        is_in_git = any(not path.startswith(".") for path in tracked)  # a `.gitkeep` alone does not count
         outer = _rules_above(top, start, [start / ".git/info/exclude"])
         kept = [rules for rules in outer if not (rules.ignores_top if is_in_git else rules.ignores_all)]
         return cls(top, ".gitignore", kept, tracked)
@@ -105,7 +105,7 @@ class Ignored:
         if folder not in self._scopes:
             scope = self._scope(_parent_of(folder)) if folder else self._outer
             if scope.is_excluded:
-                return scope  # not remembered, as an ignored tree may grow without end
+                return scope  # not cached, as an ignored tree may grow without end
             if folder and scope.verdict(folder):
                 scope = _Scope(is_excluded=True)
             elif patterns := _read(self._top / folder / self._file_name):
@@ -133,10 +133,11 @@ def _read(file: Path) -> tuple[_Pattern, ...]:
         return ()
     try:
         text = read_text(file, str(file))
-    except Rejected:  # git takes any bytes, so a comment in another encoding must not matter
-        if not os.access(file, os.R_OK):
+    except Rejected:
+        # git takes any bytes, so a comment in another encoding must not matter. But no pattern of a UTF-16 file would
+        # match, and what it was meant to keep out would be uploaded.
+        if not os.access(file, os.R_OK) or "\0" in (text := file.read_text("utf-8-sig", "surrogateescape")):
             raise
-        text = file.read_text("utf-8", "surrogateescape")
     return _compiled(text)
 
 
