@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 
 
 class Session:
+    """What one command works with: the project, and its state, providers, buckets and secrets.
+
+    Each is opened on first use and closed with the session, so a command pays only for what it needs. `store` reads
+    state and never creates it; `writer` creates or migrates it.
+    """
+
     def __init__(self, project: Project) -> None:
         self.project = project
         self.secrets = Secrets(project, lambda name: self.providers.get(name), lambda: self.buckets.stores, self.store)

@@ -76,7 +76,7 @@ class Model(BaseModel):
 
 
 class Spelling:
-    """Unlike pydantic's `BeforeValidator`, it builds the schema of `written_as` only for an editor."""
+    """A validator like pydantic's `BeforeValidator`, but it builds the schema of `written_as` only for an editor."""
 
     def __init__(self, read: Callable[[Any], Any], written_as: Any) -> None:
         self.read, self.written_as = read, written_as
@@ -129,7 +129,7 @@ def shown(value: Any) -> str:
     return f"`{text[:60]}…`" if len(text) > 60 else f"`{text}`"
 
 
-# Picks a union's member by the value's shape, so that an error speaks of that member alone.
+# Picks a union's member by the value's shape, so that an error describes only that member.
 TEXT, MAP, LIST = "<text>", "<map>", "<list>"
 ByShape = Discriminator(lambda value: MAP if isinstance(value, dict | BaseModel) else TEXT)
 

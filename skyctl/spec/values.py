@@ -16,7 +16,7 @@ _NAME = re.compile(r"[A-Za-z0-9]+(?:[._-]{1,2}[A-Za-z0-9]+)*")
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 NAME_LENGTH = 128
-STORED = "stored"  # the context in which a spec is read that was accepted before
+STORED = "stored"  # the validation context for a spec that is read back from state
 _BASH_OWNS = re.compile(
     r"_|BASH|BASHOPTS|BASHPID|DIRSTACK|EPOCHREALTIME|EPOCHSECONDS|E?UID|FUNCNAME|GROUPS|HISTCMD|IFS|LINENO|(OLD)?PWD"
     r"|OPTERR|OPTIND|PIPESTATUS|PPID|S?RANDOM|SECONDS|SHELLOPTS|SHLVL"

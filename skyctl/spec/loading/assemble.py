@@ -32,7 +32,7 @@ def manifest_drafts(document: Document, folder: str, read: Callable[[str], list[
         return [own]
     drafts = _task_drafts(own, from_root(folder, task), read)
     for draft in drafts:
-        # One SkyPilot file is often both served and launched: the command decides there, and `kind` here.
+        # One SkyPilot file is often both served and launched: there the command decides which, and here `kind`.
         for key in ("service", "pool") if str(own.data["kind"]).lower() in ("job", "cluster") else ():
             if draft.data.pop(key, None) is not None:
                 draft.notes.append(draft.problem((key,), f"`{key}` is not honoured, as it is run as another kind"))
@@ -48,7 +48,7 @@ def manifest_drafts(document: Document, folder: str, read: Callable[[str], list[
 
 
 def _rename_member(draft: Draft, whole: str) -> None:
-    """When a pipeline is renamed, each of its Jobs is."""
+    """Passes a pipeline's `renamed_from` on to each of its Jobs."""
     lifecycle = draft.data.get("lifecycle")
     if isinstance(lifecycle, dict) and isinstance(old := lifecycle.get("renamed_from"), str):
         draft.data["lifecycle"] = lifecycle | {"renamed_from": old + draft.data["name"].removeprefix(whole)}
@@ -102,7 +102,7 @@ def finish(draft: Draft, project: Project | None, inputs: Inputs) -> Declared:
         raise Rejected([draft.problem(("kind",), f"unknown kind {shown(written)}", fix), *draft.flaws])
     model = KINDS[kind]
     if project and project.settings.defaults:
-        # A Volume's `config` is another thing than a task's.
+        # A Volume's `config` has other keys than a task's.
         keys = model.model_fields.keys() - (() if issubclass(model, Task) else ("config",))
         defaults = {key: value for key, value in project.settings.defaults.items() if key in keys}
         draft.data = overlay(defaults, draft.data)

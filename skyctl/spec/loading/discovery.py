@@ -23,7 +23,7 @@ def discover(root: Path, include: Sequence[str], exclude: Sequence[str] = ()) ->
 
 
 class Search:
-    """Paths start at `root`."""
+    """Walks a project's folders. Its paths are relative to `root`."""
 
     def __init__(self, root: Path, include: Sequence[str], exclude: Sequence[str] = ()) -> None:
         self._root = root
@@ -39,7 +39,7 @@ class Search:
         return Ignored.in_project(self._root, self.index.tracked)
 
     def files(self) -> list[str]:
-        """Sorted. A folder that cannot be listed is an error, or its manifests would look removed."""
+        """The files, sorted. A folder that cannot be listed is an error, or its manifests would seem removed."""
         found: list[str] = []
         pending = [""]
         while pending:
@@ -68,7 +68,7 @@ class Search:
                 yield Problem(path, 0, "is read though git ignores it, so no clone can plan this project", "Commit it.")
 
     def ignored_files(self) -> Iterator[str]:
-        """Those that only git's rules keep out, the nearest first. Ignored trees can be vast, so it gives up early."""
+        """The files that only git's rules exclude, nearest first. The search is bounded, as ignored trees are vast."""
         pending = deque([""])
         for _ in range(_MOST_IGNORED_FOLDERS):
             try:
@@ -79,7 +79,7 @@ class Search:
             yield from (path for path in paths if not path.endswith("/") and path in self.ignored)
 
     def _candidates(self, folder: str) -> Iterator[str]:
-        """Its files that may hold manifests, and its folders, which end in `/`."""
+        """A folder's files that may hold manifests, and its subfolders, which end in `/`."""
         entries = list(os.scandir(self._root / folder))
         if folder and any(entry.name in (PROJECT_FILE, "pyvenv.cfg", "conda-meta") for entry in entries):
             return

@@ -22,7 +22,7 @@ class Draft:
     layers: list[Layer]  # topmost first
     notes: list[Problem] = field(default_factory=list)
     flaws: list[Problem] = field(default_factory=list)  # errors that do not stop the search for more
-    pipeline: str = ""  # the address of the pipeline or the group that it is a Job of
+    pipeline: str = ""  # the address of the pipeline or group that this Job belongs to
 
     def problem(self, path: KeyPath, cause: str, fix: str = "") -> Problem:
         return _locate(self.layers, path, cause, fix)

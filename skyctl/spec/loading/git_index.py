@@ -10,7 +10,7 @@ _SUBMODULE_MODE = "160000"
 
 @dataclass
 class Index:
-    """Paths start at the folder that was asked about."""
+    """What git tracks in a folder, as paths relative to it."""
 
     tracked: set[str] = field(default_factory=set)  # files, and the folders above them with a final `/`
     sparse: list[str] = field(default_factory=list)  # files that a sparse checkout has left out
@@ -24,7 +24,7 @@ def checkout_of(folder: Path) -> Path | None:
 
 
 def git_environment() -> dict[str, str]:
-    """Without the variables that, inside a git hook, point at the user's own checkout."""
+    """The environment, without the variables that point at the user's own checkout inside a git hook."""
     return {
         key: value for key, value in os.environ.items() if key not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     }
@@ -58,7 +58,7 @@ def _add(index: Index, top: Path, prefix: str) -> None:
         path = prefix + name
         if tag == "S" and not os.path.lexists(top / path):
             index.sparse.append(path)
-        elif mode == _SUBMODULE_MODE and name.startswith(("./", "../")):  # the folder is one, or lies in one
+        elif mode == _SUBMODULE_MODE and name.startswith(("./", "../")):  # the folder is in a submodule
             index.empty_submodules += [] if os.listdir(top) else [""]
         elif mode == _SUBMODULE_MODE and os.path.exists(top / path / ".git"):
             _add(index, top, f"{path}/")

@@ -1,4 +1,9 @@
-"""Loads a revision: every manifest of a project, or of some files. Any error rejects all of it (P6)."""
+"""Loads a revision: every manifest of a project, or of some files. Any error rejects all of it (P6).
+
+Each file is discovered, rendered if it is a template, and parsed into documents that remember their lines. A document
+becomes a `Draft`, which `assemble` lays over its `task:` file and the defaults, and validates into a `Declared`. Then
+`references` checks the manifests against each other. Problems are collected throughout, and raised together.
+"""
 
 import os
 import posixpath
@@ -29,9 +34,9 @@ _DEFAULTABLE = {key for model in KINDS.values() for key in model.model_fields} -
 class Revision:
     declared: dict[str, Declared] = field(default_factory=dict)
     warnings: list[Problem] = field(default_factory=list)
-    manifest_files: set[str] = field(default_factory=set)  # from the root; no snapshot holds them
-    folder: str = "."  # of the one file that it was loaded from
-    pipeline_of: dict[str, str] = field(default_factory=dict)  # by the address of each of their Jobs
+    manifest_files: set[str] = field(default_factory=set)  # relative to the root; left out of snapshots
+    folder: str = "."  # the file's folder, for a revision loaded from one file
+    pipeline_of: dict[str, str] = field(default_factory=dict)  # each Job's pipeline or group, by address
     is_whole: bool = False  # it has every manifest of the project
 
 
@@ -58,7 +63,7 @@ def load_revision(project: Project, inputs: Inputs) -> Revision:
 def load_file(
     file: Path, project: Project | None, inputs: Inputs, overrides: dict[str, object] | None = None
 ) -> Revision:
-    """One file by itself. It may be a bare SkyPilot file, and what it depends on is not looked for."""
+    """Loads one file, which may be a bare SkyPilot file. Its dependencies need not exist."""
     root = project.root if project else file.absolute().parent.resolve()
     path = os.path.relpath(file.absolute().parent.resolve() / file.name, root)
     loader = _Loader(root, project, inputs, labels={path: str(file)})
@@ -228,7 +233,7 @@ class _Loader:
                 self.problems.append(replace(problem, fix=problem.fix + hint))
 
     def check_strays(self) -> None:
-        """Documents with no `kind` never run. One that was meant to would be deleted, so say so."""
+        """Warns of a task with no `kind`: it never runs, and a resource that lost its `kind` would be deleted."""
         warned = set()
         for path, document in self.strays:
             if path in self.task_files or not isinstance(document.data, dict) or "apiVersion" in document.data:

@@ -42,7 +42,7 @@ def resolve_paths(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def seen_from(data: dict[str, Any], folder: str) -> dict[str, Any]:
-    """With paths as a manifest in `folder` would write them."""
+    """The normal form, with its paths made relative to `folder`."""
 
     def move(path: str) -> str:
         return (

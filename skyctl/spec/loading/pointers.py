@@ -1,9 +1,9 @@
-"""Files that a git filter has left in place of the real ones, told by their first bytes."""
+"""Recognizes, by their first bytes, the placeholders that a git filter leaves in place of real files."""
 
 import re
 from dataclasses import dataclass
 
-LONGEST = 1024  # of an LFS pointer, by its specification
+LONGEST = 1024  # the most bytes that an LFS pointer may have
 _LFS = re.compile(
     rb"version https://(?:git-lfs|hawser)\.github\.com/spec/v1\r?\n"
     rb"(?:ext-.*\n)*oid sha256:[0-9a-f]{64}\r?\nsize (\d+)\s*"

@@ -11,7 +11,7 @@ from skyctl.spec.models.manifest import Job
 def check_references(declared: Mapping[str, Declared], broken: set[str]) -> Iterator[Problem]:
     """`broken` holds addresses that have errors of their own, so naming one is no further error."""
     renamed: dict[str, str] = {}
-    suggestions = 50  # each one searches every name
+    suggestions = 50  # limited, since each suggestion searches every name
     for address, item in declared.items():
         for target in item.manifest.needs:
             # A SkyPilot file may mount a volume that has no manifest yet. It still reads, and `plan` says so.
@@ -34,7 +34,7 @@ def check_references(declared: Mapping[str, Declared], broken: set[str]) -> Iter
 
 
 def _cycles(declared: Mapping[str, Declared]) -> Iterator[Problem]:
-    # A group starts as one, so it counts as one node.
+    # A group's Jobs start together, so the group is one node of the dependency graph.
     node = {address: _group_of(item) or address for address, item in declared.items()}
     member = {name: address for address, name in node.items()}
     edges: dict[str, list[str]] = {}

@@ -14,7 +14,7 @@ from skyctl.spec.models.overlay import overlay
 from skyctl.spec.models.resources import JobRecovery
 from skyctl.spec.models.secrets import references_as_map
 from skyctl.spec.values import Duration, name_from
-from skyctl.spec.yaml.reader import DUPLICATE, FALSE, TRUE, Document, Unquoted
+from skyctl.spec.yaml.reader import FALSE, TRUE, Document, DuplicateKey, Unquoted
 
 _INTERNAL_KEYS = ("file_mounts_mapping", "volume_mounts", "_metadata")
 _TASK_KEYS = frozenset({"resources", "run", "setup", "workdir", "file_mounts", "num_nodes", "envs", "service", "pool"})
@@ -89,7 +89,7 @@ def _modern_resources(draft: Draft, resources: dict[str, Any]) -> dict[str, Any]
         cause = "`spot_recovery` is an old spelling, read as `job_recovery`"
         draft.notes.append(draft.problem(("resources", "spot_recovery"), cause, "Rename it."))
     if isinstance(recovery := resources.get("job_recovery"), dict):
-        # SkyPilot leaves other keys to its plug-ins. One that is nearly ours stays, to be reported as misspelt.
+        # SkyPilot leaves other keys to its plug-ins. A near miss of one of ours is kept, and reported.
         known = JobRecovery.model_fields
         foreign = {key for key in recovery if key not in known and not did_you_mean(key, known)}
         for key in foreign:
@@ -119,7 +119,7 @@ def read_tasks(documents: list[Document], stem: str, name: str | None = None) ->
     header = _read_header(first, drafts[0]) if has_header else _Header(name=stem)
     for flaw in flaws:
         # SkyPilot lets the last of two equal keys win in a job group, and only there.
-        is_allowed = header.execution == "parallel" and flaw.cause.startswith(DUPLICATE)
+        is_allowed = header.execution == "parallel" and isinstance(flaw, DuplicateKey)
         (drafts[0].notes if is_allowed else drafts[0].flaws).append(flaw)
     if len(drafts) == 1 and header.execution == "serial":
         own = header.name if has_header else drafts[0].data.get("name") or stem
@@ -131,7 +131,7 @@ def read_tasks(documents: list[Document], stem: str, name: str | None = None) ->
     tasks = [str(draft.data.get("name") or index) for index, draft in enumerate(drafts)]
     uses = Counter(tasks)
     for index, (draft, task) in enumerate(zip(drafts, tasks, strict=True)):
-        # A pipeline may use a name twice; its place tells them apart.
+        # A pipeline may use a name twice; the position in the file tells them apart.
         part = f"{task}-{index}" if uses[task] > 1 and header.execution == "serial" else task
         keeps_name = not name and draft.data.get("name")
         draft.data |= {"kind": "Job", "name": name_from(part if keeps_name else f"{whole}-{part}")}

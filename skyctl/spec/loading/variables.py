@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from skyctl.diagnostics.masking import hide
 from skyctl.errors import Problem
 from skyctl.spec.base import Unresolved
 from skyctl.spec.loading.draft import Draft
@@ -23,7 +24,7 @@ class Inputs:
 
     envs: Mapping[str, str] = field(default_factory=dict)
     vars: Mapping[str, Any] = field(default_factory=dict)
-    # The rest is set only when planning. Without `accepted`, a required env stays null.
+    # The fields below are set only when planning. Without `accepted`, a required env stays null.
     accepted: AcceptedSpecs | None = None
     environment: Container[str] = ()
 
@@ -33,7 +34,7 @@ def take_inline_secrets(draft: Draft) -> dict[str, str]:
     secrets = references_as_map(draft.data.get("secrets"))
     if not isinstance(secrets, dict):
         return {}
-    values = {name: str(value) for name, value in secrets.items() if isinstance(value, str)}
+    values = {name: hide(str(value)) for name, value in secrets.items() if isinstance(value, str)}
     draft.data["secrets"] = secrets | dict.fromkeys(values)
     if isinstance(envs := draft.data.get("envs"), dict):
         draft.data["envs"] = {name: value for name, value in envs.items() if name not in secrets}

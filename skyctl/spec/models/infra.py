@@ -31,7 +31,7 @@ class Infra(NamedTuple):
         return all(wanted in (None, actual) for wanted, actual in zip(self, place, strict=True))
 
     def under(self, upper: "Infra") -> "Infra":
-        """`upper` laid over this. Another cloud has other regions, so it keeps nothing."""
+        """Lays `upper` over this place. If the cloud changes, the region and the zone are dropped."""
         if upper.cloud and self.cloud not in (None, upper.cloud):
             return upper
         return Infra(*(top or bottom for top, bottom in zip(upper, self, strict=True)))

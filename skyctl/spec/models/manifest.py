@@ -1,4 +1,9 @@
-"""The kinds of manifest: a SkyPilot task, plus `kind`, `name` and each kind's own keys."""
+"""The kinds of manifest: a SkyPilot task, plus `kind`, `name` and each kind's own keys.
+
+A manifest is frozen once it is validated, and each of a field's spellings has been read into one form. It has two
+serializations: the *normal form*, with defaults filled in, is for people; the *canonical* JSON, with defaults left out,
+is what state stores and plans compare.
+"""
 
 import json
 import math
@@ -176,7 +181,7 @@ class Task(Manifest):
 
     @property
     def bucket_addresses(self) -> list[str]:
-        """A bucket needs no manifest, so these are waited for only if they are there."""
+        """The addresses of the mounted buckets. A bucket needs no manifest, so only declared ones are waited for."""
         return [f"bucket/{mount.bucket}" for mount in self.bucket_mounts.values() if is_name(mount.bucket)]
 
     @property
@@ -265,7 +270,7 @@ class Service(Task):
 
     @property
     def declared_port(self) -> int | None:
-        """That of `service.ports`, or else the only one under `resources`."""
+        """The port that a replica listens on: that of `service.ports`, or else the only one under `resources`."""
         opened = {port for candidate in self.resources.candidates for port in candidate.ports or ()}
         return self.service.ports or (int(port) if len(opened) == 1 and (port := opened.pop()).isdigit() else None)
 
@@ -300,7 +305,7 @@ KINDS: dict[str, type[Manifest]] = {model.__name__: model for model in (Cluster,
 
 
 def kind_named(value: object) -> str | None:
-    """In any case."""
+    """The kind with this name, in upper or lower case."""
     return value.capitalize() if isinstance(value, str) and value.capitalize() in KINDS else None
 
 

@@ -145,7 +145,7 @@ class BucketMount(Model):
 
 
 def as_bucket(source: str | BucketMount) -> BucketMount | None:
-    """A URL by itself is copied."""
+    """Reads a mount of a bucket. A bare URL means that its contents are copied."""
     if isinstance(source, BucketMount):
         return source
     url = _URL.match(source)

@@ -54,7 +54,7 @@ def _resources(lower: Data, upper: Data) -> Data:
     if any(upper.get(key) for key in _LISTS):
         lower = _without(lower, *_LISTS)
     result = _merge(_make_way(lower, upper), upper)
-    # An entry beats the keys beside its list, so those that `upper` sets must leave the entries below.
+    # An entry overrides the keys beside its list, so keys that `upper` sets are removed from the lower entries.
     for key in _LISTS:
         if isinstance(lower.get(key), list):
             result[key] = [

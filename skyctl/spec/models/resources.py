@@ -41,7 +41,7 @@ class Autostop(Model):
 
     @property
     def signature(self) -> str:
-        """One word that differs when the settings do."""
+        """A short fingerprint of these settings."""
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
 
 
@@ -191,7 +191,7 @@ _ANYTHING = Candidate.model_construct()
 NO_RESOURCES = Resources.model_construct(any_of=[_ANYTHING])
 _NO_ENTRY = _Entry.model_construct()
 
-# By the text of what was written. Most manifests of a large project share a few, and models never change.
+# A cache, keyed by the text that was written. The manifests of a large project share a few, and models are frozen.
 _READ: dict[str, Resources] = {}
 
 

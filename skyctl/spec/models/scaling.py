@@ -21,7 +21,7 @@ def _read_post_data(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return json.loads(value, parse_constant=int)  # which refuses NaN
+        return json.loads(value, parse_constant=int)  # `int` refuses NaN and Infinity
     except (ValueError, RecursionError):
         raise invalid("it is not JSON", "Write it as a map, or as JSON text.") from None
 
@@ -179,7 +179,7 @@ class ServiceSettings(Model):
 
     @property
     def gateway_kind(self) -> str:
-        """Empty where the provider's own endpoint can do all that is asked."""
+        """The type of gateway that is needed. It is empty if the provider's own endpoint is enough."""
         needs_one = (
             not self.is_in_cluster
             or self.replica_policy.autoscales

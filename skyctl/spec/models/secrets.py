@@ -16,7 +16,7 @@ class SecretSource(Model):
 
     @property
     def stored(self) -> tuple[str, str] | None:
-        """The provider that keeps it, and its name there."""
+        """The provider that stores the secret, and the secret's name there."""
         return next(((key, name) for key in ("aws", "kubernetes") if (name := getattr(self, key))), None)
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""The trials that `matrix` and `num_jobs` make. Each is known by its values, whatever others there are."""
+"""The trials that `matrix` and `num_jobs` make. A trial is named by its values, not by its position."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ class Trial(NamedTuple):
 
 
 def trials_of(job: Job) -> dict[str, Trial]:
-    """By name, in the order that they start."""
+    """A sweep's trials by name, in the order that they start."""
     if not job.is_sweep:
         return {}
     names = sorted(job.matrix)

@@ -37,6 +37,6 @@ Prices = dict[
 
 
 def price_at(prices: Mapping[str, Price], place: str) -> Price | None:
-    """That of the narrowest place which holds this one."""
+    """The price that is set for the narrowest place which contains this one."""
     holding = [outer for outer in prices if is_within(place, outer)]
     return prices[max(holding, key=len)] if holding else None

@@ -1,4 +1,4 @@
-"""`policy`: what a project's resources must be like."""
+"""`policy`: the rules that a project's resources must follow."""
 
 import re
 from typing import Annotated, Any
@@ -47,7 +47,7 @@ class Policy(Model):
         return [source] if source.endswith(".py") and not source.startswith("~") else []
 
     def under(self, upper: "Policy") -> "Policy":
-        """Key by key, so that a workspace with one rule of its own does not shed the others."""
+        """Merges key by key, so that a workspace with one rule of its own keeps the project's others."""
         return self.model_copy(update=upper.model_dump(exclude_none=True))
 
 

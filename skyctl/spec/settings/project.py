@@ -95,12 +95,12 @@ class Project:
         return self._own.stores or self.settings.stores or Stores.model_construct()
 
     def connects_like(self, other: "Project") -> bool:
-        """Whether what was set up for one of them serves the other."""
+        """Whether connections to providers and stores that were opened for one project serve the other."""
         return (self.providers, self.stores) == (other.providers, other.stores)
 
     @property
     def store_files(self) -> set[str]:
-        """Those that hold a secret of any workspace's stores."""
+        """The files that hold a secret of any workspace's stores."""
         blocks = filter(None, (self.settings, *self.settings.workspaces.values()))
         return {file for block in blocks if block.stores for file in block.stores.secret_files}
 
@@ -110,7 +110,7 @@ class Project:
 
     @property
     def webhook_files(self) -> set[str]:
-        """Those that hold a URL or a secret of any workspace's webhooks."""
+        """The files that hold a URL or a secret of any workspace's webhooks."""
         blocks = filter(None, (self.settings, *self.settings.workspaces.values()))
         sources = (part for block in blocks for hook in block.notifications or () for part in (hook.url, hook.secret))
         return {source.file for source in sources if source and not isinstance(source, str) and source.file}
@@ -142,7 +142,7 @@ class Project:
         if has_password(self.settings.state or ""):
             fix = "Move it to $PGPASSWORD or ~/.pgpass, and change it if the file was ever committed."
             yield self.problem(("state",), "`state` has a password in it", fix)
-        # No error, as that would stop the `destroy` of a workspace that has just been removed.
+        # Only a warning, as an error would stop the `destroy` of a workspace that has just been removed.
         for index, grant in enumerate(self.settings.server.roles if self.settings.server else ()):
             for name in set(grant.workspaces or ()) - self.workspaces:
                 cause = f"server.roles[{index}]: there is no workspace `{name}`, so this gives nobody a role in it"

@@ -1,4 +1,4 @@
-"""`retention`: how long state keeps what is over."""
+"""`retention`: how long state keeps the records of what has ended."""
 
 from skyctl.spec.base import Model
 from skyctl.spec.values import Duration

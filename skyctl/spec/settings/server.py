@@ -15,7 +15,7 @@ ANYONE = "*"
 
 
 def _read_source(value: Any) -> Any:
-    # These are read for each request, which must not become a call to a cloud.
+    # These secrets are read for each request, so they may not come from a cloud's store.
     if not (isinstance(value, dict) and value.keys() <= {"env", "file"}):
         raise invalid("it must name where the secret is", "Write `{env: NAME}` or `{file: PATH}`.")
     return value
@@ -56,7 +56,7 @@ class Grant(Model):
     role: Annotated[str, one_of(VIEWER, OPERATOR)]
     users: list[Text] = Field(default=[])
     groups: list[Text] = Field(default=[])
-    workspaces: list[Name] | None = None  # all
+    workspaces: list[Name] | None = None  # None means every workspace
 
     @model_validator(mode="after")
     def _check(self) -> "Grant":

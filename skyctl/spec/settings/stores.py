@@ -41,7 +41,7 @@ class StoreSettings(Model):
         return bool(self.profile or self.access_key_id or self.anonymous)
 
     def is_sent_to(self, node_has_identity: bool) -> bool:
-        """Whether a node gets credentials. A login that was named is meant to be used."""
+        """Whether a node gets credentials. By default it does if the store names a login."""
         is_named = self.has_login or bool(self.node_role or self.node_access_key_id)
         return (is_named or not node_has_identity) if self.send_credentials is None else self.send_credentials
 
@@ -79,7 +79,7 @@ class Stores(Model):
 
     @property
     def default(self) -> str:
-        """For a bucket that names no store."""
+        """The store of a bucket that names none."""
         return next(iter(self.named)) if len(self.named) == 1 else "s3"
 
     @property

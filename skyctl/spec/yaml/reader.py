@@ -28,7 +28,12 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?(e[-+][0-9]{2})?"
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _MERGE = object()
 _PLAIN_TAGS = tuple(f"{mark}{name}" for mark in ":!" for name in ("str", "int", "float", "bool", "map", "seq", "set"))
-DUPLICATE = "duplicate key"
+
+
+class DuplicateKey(Problem):
+    """A key that a map has twice."""
+
+    __slots__ = ()
 
 
 class Unquoted(str):
@@ -52,7 +57,7 @@ class Document:
     file: str
     line: int
     data: Any
-    flaws: tuple[Problem, ...] = ()  # errors, but only if the document turns out to be ours
+    flaws: tuple[Problem, ...] = ()  # errors that count only if the document is a manifest
 
     def find(self, path: KeyPath) -> tuple[int, int]:
         """How many steps of `path` this document holds, and the line of the last of them."""
@@ -215,8 +220,8 @@ class _Builder:
                 fix = "Quote a value that starts with `{{`, or name the file *.yaml.j2 if it is a template."
                 raise self.refuse(event, "has a key that is not text", fix)
             if key in result:
-                cause = f"{DUPLICATE} `{key}` (also on line {lines[key]})"
-                self.flaws.append(Problem(self.file, line, cause, "Keep one of them."))
+                cause = f"duplicate key `{key}` (also on line {lines[key]})"
+                self.flaws.append(DuplicateKey(self.file, line, cause, "Keep one of them."))
             result[key] = value
             lines[key] = line
         for source in merged:

@@ -15,7 +15,7 @@ from skyctl.spec.yaml.reader import Unquoted, typed
 
 
 def render_templates(sources: Mapping[str, str], variables: Mapping[str, Any]) -> dict[str, str | Problem]:
-    """Each file's text, or what is wrong with it."""
+    """Each file's rendered text, or its problem."""
     if not sources:
         return {}
     request = json.dumps({"sources": sources, "vars": _exactly_typed(variables)})
