@@ -10,12 +10,12 @@ import pytest
 # Each is a program of its own, as a fault would hang it for good.
 PAST_THE_TIMEOUT = """
 import signal, time
-from skyctl.reconcile.loop.executor import Workers
+from skyctl.reconcile.loop.executor import Executor
 
 signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.6))  # as slow as on a busy machine
-workers = Workers()
+executor = Executor()
 signal.setitimer(signal.ITIMER_REAL, 0.1)
-assert workers.news(0.5) == []
+assert executor.news(0.5) == []
 """
 WITH_THE_LOCK_HELD = """
 import signal
