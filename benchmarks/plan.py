@@ -52,5 +52,5 @@ def bench_plan(folder: Path) -> Reports:
     theirs = once(["tofu", "plan", "-detailed-exitcode"], peer)
     ours = median([*before, plan(), plan()])
     yield compare(what, ours, "OpenTofu, terraform_data", theirs)
-    yield faster(work, theirs.wall / ours.wall, least=4)
+    yield faster(work, theirs.wall / ours.wall, least=8)
     yield at_most(work, ours.over(theirs).megabytes, "memory", most=0.5)

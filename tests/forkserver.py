@@ -110,10 +110,13 @@ def _preload(name):
 
 def _warm():
     """What each command would otherwise build on first use."""
+    from sqlalchemy.orm import configure_mappers
+
     from skyctl import templates
     from skyctl.model import codec, resource, sync, unit
     from skyctl.spec.base import Model
 
+    configure_mappers()
     for model in _descendants(Model):
         model.model_rebuild()
     for kind in (resource.Accepted, resource.ManualActions, resource.Progress, sync.Source, unit.Unit, unit.Run):

@@ -17,6 +17,7 @@ from skyctl.model.spend import Span
 from skyctl.model.sync import Source, Sync
 from skyctl.model.unit import AnyUnit, Run, decode_unit
 from skyctl.model.world import Event, LogEnd, World
+from skyctl.responses.history import AcceptedChangeInfo
 from skyctl.spec.settings.state_location import StateLocation
 from skyctl.state import values
 from skyctl.state.blobs import BlobStore
@@ -87,7 +88,7 @@ class Acceptance:
     time: float
     actor: str
     digest: str
-    changes: list[dict[str, Any]]
+    changes: list[AcceptedChangeInfo]
     source: Source | None
 
 

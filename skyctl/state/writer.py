@@ -23,6 +23,7 @@ from skyctl.model.resource import Accepted, ManualActions, Progress, Resource
 from skyctl.model.sync import Source
 from skyctl.model.unit import AnyUnit, Run
 from skyctl.model.world import WHOLE, Event, Writes
+from skyctl.responses.history import AcceptedChangeInfo
 from skyctl.spec.settings.state_location import StateLocation
 from skyctl.state import records, values
 from skyctl.state.actor import actor
@@ -32,7 +33,7 @@ from skyctl.state.events import add_events
 from skyctl.state.renaming import rename
 from skyctl.state.sealed import WATCH_KEYS, Sealed, WatchKeys, put_sealed
 from skyctl.state.snapshots import require_blobs
-from skyctl.state.statements import KEYS, OWN, Values, batches, execute_many, storable
+from skyctl.state.statements import KEYS, OWN, batches, execute_many, storable
 from skyctl.state.store import SHORTAGES, SUSPENDED, Counters, Store, counters_in, secret_files_in
 from skyctl.state.tables import HistoryRow, ResourceRow, SecretFileRow, WorkspaceRow
 
@@ -98,11 +99,9 @@ class Writer(Store):
             rename(db, self.workspace, [(c.moved_from, c.address) for c in plan.changes if c.moved_from])
             self._put_accepted(db, plan.changes, revision)
             put_sealed(db, self.workspace, sealed or {})
-            changes = [c.to_json() | ({"one_off": True} if c.after.one_off else {}) for c in plan.changes]
-            self._add_history(db, serial + 1, plan.digest, changes, source)
-            add_events(
-                db, self.workspace, (_event(c.address, "ACCEPTED", f"{c.action}: {c.reason}") for c in plan.changes)
-            )
+            self._add_history(db, serial + 1, plan.digest, list(map(_in_history, plan.changes)), source)
+            events = (_event(c.address, "ACCEPTED", f"{c.action}: {c.reason}") for c in plan.changes)
+            add_events(db, self.workspace, events)
 
     def _put_accepted(self, db: Connection, changes: Sequence[Change], revision: int) -> None:
         before = {
@@ -124,9 +123,8 @@ class Writer(Store):
         with self._amending(revision=revision) as (db, moved):
             rows = {address: {"revision": moved, "orders": encode(value)} for address, value in actions.items()}
             records.update_resources(db, self.workspace, rows)
-            add_events(
-                db, self.workspace, (_event(address, "ORDERED", f"{verb}, by {self._by}") for address in actions)
-            )
+            message = f"{verb}, by {self._by}"
+            add_events(db, self.workspace, (_event(address, "ORDERED", message) for address in actions))
 
     def suspend_all(self, is_suspended: bool) -> None:
         with self._amending() as (db, revision):
@@ -236,11 +234,23 @@ class Writer(Store):
             db.execute(_UPDATE_WORKSPACE, {**self._own, "observed_at": time.time()})
 
     def _add_history(
-        self, db: Connection, serial: int, digest: str, changes: Sequence[Values], source: Source | None = None
+        self,
+        db: Connection,
+        serial: int,
+        digest: str,
+        changes: Sequence[AcceptedChangeInfo],
+        source: Source | None = None,
     ) -> None:
         row = {"workspace": self.workspace, "serial": serial, "time": time.time(), "actor": storable(actor())}
         row |= {"digest": digest, "changes": json.dumps(changes), "source": source and encode(source)}
         db.execute(insert(HistoryRow), row)
+
+
+def _in_history(change: Change) -> AcceptedChangeInfo:
+    info: AcceptedChangeInfo = {**change.to_json(), "one_off": True}
+    if not change.after.one_off:
+        del info["one_off"]
+    return info
 
 
 def _event(address: str, status: str, message: str) -> Event:
