@@ -18,7 +18,10 @@ from hypothesis import strategies as st
 from skyctl.model.provider import ProviderError
 from skyctl.model.resource import Wait
 from skyctl.model.unit import Marks
+from skyctl.placement.waiters import Waiters
 from skyctl.reconcile.kinds.shared.step import Verb
+from skyctl.reconcile.loop import observations, wakeups
+from skyctl.reconcile.loop.work_queue import WorkQueue
 from skyctl.state.writer import Writer
 from tests.simulation.cloud import MISHAPS
 from tests.simulation.history import History, play
@@ -289,6 +292,21 @@ def test_the_checks_notice_a_missing_intent_record(stage):
 
     with mock.patch.object(Writer, "record", without_intent), pytest.raises(Broken, match="intent"):
         play(stage, [("edit", "cluster", "small")])
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (wakeups, "affected_by_resource"),
+        (observations, "affected_by_view"),
+        (Waiters, "to_wake"),
+        (WorkQueue, "add_at"),
+    ],
+)
+def test_the_checks_notice_a_missing_wake_up(stage, owner, name):
+    steps = [("cap", GPU_CAP), ("declare", {"job": "gang", "next": "sweep_of_two", "timer": "gpu"})]
+    with mock.patch.object(owner, name, lambda *_: []), pytest.raises(Broken, match="no wake-up is missed"):
+        play(stage, steps)
 
 
 def test_the_checks_notice_a_missing_ownership_check(stage):
