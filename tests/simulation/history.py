@@ -53,10 +53,11 @@ def at_rest(stage, *steps):
     return history
 
 
-def _has_had_three_losses(progress):
-    return progress.losses >= 3 or (
-        progress.fleet and progress.restarts >= 3 and "cut short" in progress.outcome_message
-    )
+def _has_had_three_losses(resource):
+    progress = resource.progress
+    if resource.replica_set:
+        return progress.restarts >= 3 and "cut short" in progress.outcome_message
+    return getattr(progress, "losses", 0) >= 3
 
 
 class History:
@@ -357,7 +358,7 @@ class History:
         unlucky = {
             top_of(address)
             for address, item in world.resources.items()
-            if (item.is_result_unknown or (item.outcome is Status.FAILED and _has_had_three_losses(item.progress)))
+            if (item.is_result_unknown or (item.outcome is Status.FAILED and _has_had_three_losses(item)))
             and item.role in (None, Role.TRIAL)
             and address.count("/") == 1 + bool(item.role)
             and not (item.role and item.is_due_in(world.resources[item.owner]))

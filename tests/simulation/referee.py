@@ -170,9 +170,11 @@ class Referee:
             self._tally[f"status: {resource.role or resource.kind} {resource.status}"] += 1
             self._tally["reached: result unknown"] += resource.is_result_unknown
             self._tally["reached: over budget"] += resource.progress.is_over_budget
-            if fleet := resource.progress.fleet:
-                self._tally["reached: canary"] += fleet.canary is not None
-                self._tally["reached: rollout"] += bool(fleet.stable and fleet.stable.version != fleet.admitted)
+            if replica_set := resource.replica_set:
+                self._tally["reached: canary"] += replica_set.canary is not None
+                self._tally["reached: rollout"] += bool(
+                    replica_set.stable and replica_set.stable.version != replica_set.admitted
+                )
 
     def _check_runs(self, world):
         for run in world.runs.values():
@@ -192,5 +194,5 @@ class Referee:
         before = self._outcomes.get(task, now)
         require(before == now or before[0] != now[0], "P8: an outcome changes only by `retry`")
         self._outcomes[task] = now
-        if job.outcome is Status.SUCCEEDED and (job.role is Role.TRIAL or not job.progress.tally):
+        if job.outcome is Status.SUCCEEDED and (job.role is Role.TRIAL or not job.tally):
             require(task in self.succeeded, "P8: a Job that is said to have succeeded did")

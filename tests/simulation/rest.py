@@ -38,7 +38,7 @@ def _has_troubled_need(resource, world):
 
 
 def _waits_through_a_tick(resource, world):
-    return resource.progress.calendar and resource.wait is not Wait.NOTHING and _has_troubled_need(resource, world)
+    return resource.calendar and resource.wait is not Wait.NOTHING and _has_troubled_need(resource, world)
 
 
 def _is_meant_to_fail(resource, entry):
@@ -63,7 +63,7 @@ def _cluster(resource, entry, held, cloud):
 
 def _job(resource, entry, held, cloud):
     if entry.keys.get("schedule"):
-        return resource.status is Status.SCHEDULED and resource.progress.calendar.next > cloud.clock.now and not held
+        return resource.status is Status.SCHEDULED and resource.calendar.next > cloud.clock.now and not held
     slot = resource.accepted.content.task.envs["SLOT"]
     if resource.status is Status.CANCELLED:
         return slot in cloud.referee.cancelled and not held

@@ -122,7 +122,7 @@ def test_replicas_that_can_no_longer_start_are_not_rented_for_ever(stage):
     with mock.patch.object(history.cloud.operator, "deliver", side_effect=CannotStart("no such image")):
         history.take(("preempt", 1, True), ("run", 200, 20))
     service = resource(stage, "service/service")
-    assert (service.wait, service.progress.fleet.made) == (Wait.PERSON, 12)
+    assert (service.wait, service.replica_set.made) == (Wait.PERSON, 12)
     assert service.message.endswith("no such image; no more are started until `skyctl retry`")
     history.order("service", "retry")
     history.settle()
@@ -139,7 +139,7 @@ def test_schedules_and_pauses_follow_a_clock_that_is_put_back(stage):
     history.clock.now -= 30 * 86_400
     history.kill(after_effects=True)
     assert until_running(history)
-    assert resource(stage, "job/timer").progress.calendar.next <= history.clock.now + TICK_SECONDS
+    assert resource(stage, "job/timer").calendar.next <= history.clock.now + TICK_SECONDS
     history.take(("next_tick", 0), ("run", 20))
     assert stage.tally["reached: tick"]
 
@@ -158,7 +158,7 @@ def test_a_new_replica_that_is_lost_while_no_driver_observes_is_not_blamed_for_b
     history.edit("service", "one")
     with mock.patch.object(history.cloud, "is_serving", lambda _: False):
         history.run(30)
-    assert history.referee.world.resources["service/service"].progress.fleet.posts[1].started_at
+    assert history.referee.world.resources["service/service"].replica_set.members[1].started_at
     [machine] = (each for each in history.cloud.ours if each.unit.address == "service/service/1")
     if loss == "machine":
         del history.cloud.machines[machine.unit.id]

@@ -48,7 +48,7 @@ def test_an_update_ends_on_fallbacks_if_spot_is_sold_out_and_rents_none_otherwis
         assert len(serving(history)) >= 2
         assert is_sold_out or all(serving(history))
     service = stage.store.world().resources["service/service"]
-    assert (service.status, service.progress.fleet.stable.version) == (Status.READY, service.accepted.version)
+    assert (service.status, service.replica_set.stable.version) == (Status.READY, service.accepted.version)
     assert serving(history) == [not is_sold_out] * 2
 
 
@@ -60,6 +60,6 @@ def test_an_update_under_a_budget_is_short_of_no_more_than_it_may_be(stage, surg
     history.take(("drought", is_sold_out), ("edit", "service", spec))
     for _ in range(110):
         history.take(("run", 1, 10))
-        fleet = (service := stage.store.world().resources["service/service"]).progress.fleet
-        assert sum(post.is_ready for post in fleet.posts.values()) >= 3
-    assert fleet.stable.version == service.accepted.version
+        replica_set = (service := stage.store.world().resources["service/service"]).replica_set
+        assert sum(post.is_ready for post in replica_set.members.values()) >= 3
+    assert replica_set.stable.version == service.accepted.version
