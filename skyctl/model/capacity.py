@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from skyctl.spec.models.infra import split_infra
+
 SHORTAGE_SECONDS = 300
 
 
@@ -51,9 +53,10 @@ def count_gpus(shares: Iterable[Capacity]) -> int:
     return sum(len(share.gpus) for share in shares)
 
 
-def without_zone(infra: str) -> str:
-    """`aws/us-east-1` for `aws/us-east-1/us-east-1a`. Only a rented place ends in a zone."""
-    return infra.rpartition("/")[0]
+def region_of(infra: str) -> str:
+    """`aws/us-east-1` for `aws/us-east-1/us-east-1a`. A place that names no zone is its own region."""
+    zone = split_infra(infra).zone
+    return infra.removesuffix(f"/{zone}") if zone else infra
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +92,7 @@ class Offer:
     @property
     def region(self) -> str:
         """What fails or runs short as one: a rented offer's region, or else its place."""
-        return without_zone(self.infra) if self.instance_type else self.place
+        return region_of(self.infra) if self.instance_type else self.place
 
     def without(self, share: Capacity) -> "Offer":
         return self if self.schedules_itself else replace(self, free=self.free.without([share]), load=self.load + 1)

@@ -7,8 +7,28 @@ from skyctl.model.capacity import Market, Offer
 from skyctl.model.traffic import Traffic
 from skyctl.model.unit import AnyUnit, Node, Unit
 
-# `NodeReport.halted` of a Cluster's node that has its disk but none of its processes, as after a reboot.
-INTERRUPTED = "interrupted"
+
+class Halt(StrEnum):
+    """Why a node is halted: none of its processes runs, and no run may start there until the node is started again.
+
+    The values are the words in a node's `.skyctl/halted` file and in providers' tags.
+    """
+
+    NONE = ""
+    STOPPED = "stopped"  # by the driver
+    FINISHED = "finished"  # its one run has ended
+    INTERRUPTED = "interrupted"  # it has kept its disk but lost its processes, as after a reboot
+    AUTOSTOP = "autostop"
+    AUTODOWN = "autodown"  # as AUTOSTOP, and it asks to be deleted
+    UNSENT = "unsent"  # its run has ended, and it is kept for data that could not be uploaded
+
+    @classmethod
+    def read(cls, word: str) -> "Halt":
+        """A word that is not known still says that the node is halted."""
+        return cls(word) if word in tuple(cls) else cls.STOPPED
+
+
+INTERRUPTED = Halt.INTERRUPTED  # plug-ins know it by this name
 
 
 class Stage(IntEnum):
@@ -45,7 +65,7 @@ class Rank:
 
 @dataclass(frozen=True, slots=True)
 class NodeReport:
-    halted: str = ""  # why, if it is
+    halted: Halt = Halt.NONE
     autostop: str = ""  # the settings that its live idle watcher enforces
     ranks: dict[str, Rank] = field(default_factory=dict)
     is_bare: bool = False  # it has no pod or container now, so nothing runs there
@@ -82,7 +102,7 @@ class Present:
 
     @property
     def is_interrupted(self) -> bool:
-        return any(report and report.halted == INTERRUPTED for report in self.reports)
+        return any(report and report.halted == Halt.INTERRUPTED for report in self.reports)
 
     @property
     def gone(self) -> list[int]:
@@ -102,8 +122,8 @@ class Present:
         return self.details.traffic or next((report.traffic for report in self.reports if report), None)
 
     @property
-    def halted(self) -> str:
-        return next((report.halted for report in self.reports if report and report.halted), "")
+    def halted(self) -> Halt:
+        return next((report.halted for report in self.reports if report and report.halted), Halt.NONE)
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ class ProviderError(SkyctlError):
     @property
     def told(self) -> str:
         """The cause and the fix on one line, for a status."""
-        return f"{self.cause}. {self.fix}" if self.fix else self.cause
+        return self.in_full
 
 
 class NoCapacity(ProviderError):
@@ -39,6 +39,18 @@ class Busy(ProviderError):
 
 class CannotStart(ProviderError):
     """A run did not start, and would not on other nodes either, as with a missing image. Its setup fails."""
+
+
+class ScriptFailed(ProviderError):
+    """A runner reached its host, and the script exited with a code other than 0."""
+
+    def __init__(self, cause: str, exit_code: int) -> None:
+        super().__init__(cause)
+        self.exit_code = exit_code
+
+
+class UploadsStuck(ProviderError):
+    """A node has data for a bucket that cannot be uploaded, so it must keep its disk."""
 
 
 class NotSetUp(ProviderError):

@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json
 
-from skyctl.model.capacity import Capacity, count_gpus, without_zone
+from skyctl.model.capacity import Capacity, count_gpus, region_of
 from skyctl.model.codec import decode
-from skyctl.model.member import Role
 from skyctl.model.reason import Reason
 from skyctl.model.resource import Status
+from skyctl.model.usage import Usage, usage_at
 
 BUCKETS = "buckets"  # the built-in provider of their units
 PORT_IN_USE = 98  # the exit code of a setup that found the run's port taken
@@ -154,6 +154,7 @@ class Unit(BaseUnit):
     room: tuple[Capacity, ...]  # what the Jobs on each node may share
     _: KW_ONLY
     nodes: tuple[Node, ...] = ()
+    stated_usage: Usage | None = None  # read `usage`
     image: str = ""
     rental: Rental | None = None
     labels: dict[str, str] = field(default_factory=dict)
@@ -175,16 +176,16 @@ class Unit(BaseUnit):
     @property
     def region(self) -> str:
         """As `Offer.region`."""
-        return without_zone(self.infra) if self.rental else self.infra
+        return region_of(self.infra) if self.rental else self.infra
 
     @property
-    def is_gateway(self) -> bool:
-        return self.address.startswith("service/") and self.address.split("/")[2:] == [Role.GATEWAY]
+    def usage(self) -> Usage:
+        return self.stated_usage or usage_at(self.address)
 
     @property
     def is_billed(self) -> bool:
         """A gateway costs nothing on hardware that is owned."""
-        return bool(self.rental) or not self.is_gateway
+        return bool(self.rental) or not self.usage.is_gateway
 
     @property
     def is_costing(self) -> bool:

@@ -8,7 +8,6 @@ from skyctl.spec.models.mounts import BucketMount, CacheOptions
 from skyctl.templates import render
 
 SECRET_PREFIX = "SKYCTL_STORE_"  # then the store or the login's own name, and the end of the name of an AWS variable
-STUCK = " could not be uploaded to the bucket "  # in what a node's halt says of uploads that do not move
 PATIENCE_SECONDS = 60  # for which no byte may move before uploads count as stuck
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "": 1}
 

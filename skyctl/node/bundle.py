@@ -104,7 +104,9 @@ def own_part(bundle: Bundle, rank: int, top: str = ".") -> Iterator[bytes]:
         "installed": _installed(bundle.mounts),
         "private": _installed(mount for mount in bundle.mounts if mount.is_private),
         "autostop.sh": None if rank else bundle.autostop_script,
-        "halt.sh": None if bundle.is_job else render("node/halt.sh", node=node),  # for a provider's own watchdog
+        "halt.sh": None
+        if bundle.is_job
+        else render("node/halt.sh", node=node, for_driver=False),  # for a provider's own watchdog
         "receipt": bundle.receipt,
         "buckets.sh": mounter_script() if bundle.buckets else None,
         "controller.sh": controller,

@@ -5,7 +5,7 @@ import secrets
 import shlex
 from collections.abc import Sequence
 
-from skyctl.model.provider import Busy, ProviderError, Runner
+from skyctl.model.provider import Busy, Runner, UploadsStuck
 from skyctl.model.unit import Node
 from skyctl.node.bundle import Bundle, Cache, stream
 from skyctl.spec.models.infra import LOCAL
@@ -14,7 +14,6 @@ from skyctl.templates import render
 
 # Even `autostop: 0` leaves a Job that has just woken its Cluster the time to start there.
 _LEAST_IDLE_SECONDS = 2
-_NOT_YET = ("waiting for ", "uploading ")  # how the scripts say that their work goes on
 INTERACTIVE_SHELL = "exec bash -i"
 STOP_MARKS = ("halted", "stopping", "booted")  # the files in a node's `.skyctl` that a provider's `start` removes
 
@@ -42,12 +41,16 @@ def stop(runner: Runner, node: Node, run_id: str, was_delivered: bool) -> None:
 
 
 def halt(runner: Runner, node: Node) -> None:
-    """Raises Busy while the node's tasks are in their grace, or its uploads go on."""
-    try:
-        runner.run(render("node/halt.sh", node=node))
-    except ProviderError as error:
-        said = (error.cause, error.cause.partition(": ")[2])  # a runner may put its host's name first
-        raise Busy(error.cause) if any(text.startswith(_NOT_YET) for text in said) else error from None
+    """Ends every process of the node, and lets no run start there.
+
+    Raises Busy while its tasks are in their grace or its uploads go on, and UploadsStuck if those do not move.
+    """
+    reply = runner.run(render("node/halt.sh", node=node, for_driver=True)).decode(errors="replace")
+    match reply.strip().partition(" "):
+        case ("busy", _, message):
+            raise Busy(message)
+        case ("stuck", _, message):
+            raise UploadsStuck(message)
 
 
 def autostop_script(nodes: Sequence[Node], autostop: Autostop | None) -> str:

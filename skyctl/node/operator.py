@@ -72,7 +72,10 @@ class Operator:
         """Brings back those that are asleep, far enough to be read."""
 
     def deliver(self, unit: Unit, bundle: Bundle) -> bool:
-        """Whether every rank has now claimed the run. If not, this is called again once they can."""
+        """Whether every rank has now claimed the run. If not, this is called again once they can.
+
+        It must not wait for slow work, like a boot or an image pull: it starts that, and gives False or raises Busy.
+        """
         if bundle.tenant and self._needs_holding(unit):
             hold = _hold(unit, bundle.run_id)
             self.runner(unit.nodes[0]).run(f"mkdir -p {hold.rpartition('/')[0]} && : >{hold}")
@@ -105,10 +108,11 @@ class Operator:
         return control.read_log(self.runner(node), node, run_id, offset, limit, from_end)
 
     def log_end(self, node: Node, run_id: str, limit: int) -> tuple[int, bytes]:
-        """For keeping, once the run is over."""
+        """The end of a finished run's log, for state to keep. May raise Busy while the node is started for that."""
         return self.read_log(node, run_id, 0, limit, from_end=True)
 
     def receipts(self, node: Node) -> list[bytes]:
+        """May raise Busy, as `log_end` does."""
         return control.read_receipts(self.runner(node), node)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from skyctl.model.observed import INTERRUPTED, Ending, NodeReport, Rank, Stage, Unknown
+from skyctl.model.observed import Ending, Halt, NodeReport, Rank, Stage, Unknown
 from skyctl.model.provider import ProviderError, Runner
 from skyctl.model.traffic import Load, Traffic
 from skyctl.model.unit import Node
@@ -52,16 +52,17 @@ def read_node(node: Node, lines: list[str]) -> Finding:
     if "unreadable" in lines:
         return Unknown(f"{node.home} cannot be read")
     facts = {words[0]: words[1] for words in map(str.split, lines) if len(words) > 1}
-    halted, autostop, disk, boot = (facts.get(word, "") for word in ("halted", "autostop", "disk", "boot"))
+    autostop, disk, boot = (facts.get(word, "") for word in ("autostop", "disk", "boot"))
+    halted = Halt.read(facts.get("halted", ""))
     ranks = {section[0].removeprefix("run "): read_rank(section[1:], boot) for section in _split(lines, "run")}
     if "missing" in lines:
         known = {run_id: rank for run_id, rank in ranks.items() if rank.stage}
         ranks = dict.fromkeys(ranks, Rank(ending=Ending.UNKNOWN, over=True)) | known
         if "cluster" in lines:  # only skyctl's own folder has gone from its disk
-            return NodeReport(INTERRUPTED, ranks=ranks)
+            return NodeReport(Halt.INTERRUPTED, ranks=ranks)
         return NodeReport(ranks=ranks, is_gone=True) if known else None
     if not halted and facts.get("booted", boot) != boot:
-        halted = INTERRUPTED
+        halted = Halt.INTERRUPTED
     return NodeReport(halted, autostop, ranks, traffic=read_traffic(lines), disk=disk)
 
 

@@ -4,7 +4,7 @@ import base64
 import os
 from collections.abc import Iterable, Iterator
 
-from skyctl.model.provider import ProviderError
+from skyctl.model.provider import ScriptFailed
 
 # One line with no quote or `!` in it, so that any login shell passes it on as it is.
 LOADER = 'IFS= read -r -d "" skyctl_script && eval "$skyctl_script"'
@@ -24,9 +24,9 @@ def unframed(code: int, output: bytes, errors: bytes) -> bytes:
     return output
 
 
-def failure(code: int, errors: str) -> ProviderError:
+def failure(code: int, errors: str) -> ScriptFailed:
     lines = errors.strip().splitlines()
-    return ProviderError(lines[0] if lines else f"a script on the node exited with {code}")
+    return ScriptFailed(lines[0] if lines else f"a script on the node exited with {code}", code)
 
 
 def in_arguments(script: str) -> str:

@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from time import monotonic
 
 from skyctl.model.capacity import Offer
-from skyctl.model.provider import Check, ProviderError
+from skyctl.model.provider import Check, ProviderError, ScriptFailed
 
 FIX = "Free some space there, or repair the disk."
 PROBE_BYTES = 16384  # written to try a disk, as only a write shows a quota
 _MB = 1024**2
 _FRESH_SECONDS, _FRESH_SECONDS_IF_FULL, _REFUSAL_SECONDS = 15, 2, 300
-# The system's words, tar's for a short write, and the node scripts' own.
-_OUT_OF_ROOM = re.compile("no space left|quota exceeded|read-only file system|wrote only|is the disk full", re.I)
+_CANNOT_WRITE = 28  # the exit code of a node's script that finds a file of its own missing after the write
+# The system's words, and tar's for a short write.
+_OUT_OF_ROOM = re.compile("no space left|quota exceeded|read-only file system|wrote only", re.I)
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class Space:
         if self.free < _MB:
             return "is full"
         return f"has {self.free / _MB:,.0f} MB free, for {needed / _MB:,.0f} MB of files" if self.free < needed else ""
+
+
+def _blames_the_disk(failure: ProviderError) -> bool:
+    could_not_write = isinstance(failure, ScriptFailed) and failure.exit_code == _CANNOT_WRITE
+    return could_not_write or bool(_OUT_OF_ROOM.search(failure.cause))
 
 
 class Disk:
@@ -60,7 +66,7 @@ class Disk:
         if failure or self._space.lack(needed):
             with suppress(ProviderError):
                 self.refresh()
-        is_blamed = failure and _OUT_OF_ROOM.search(failure.cause)
+        is_blamed = failure is not None and _blames_the_disk(failure)
         return self._told(self._space.lack(needed) or ("has too little room" if is_blamed else ""))
 
     def refuse(self, address: str, needed: int = 0) -> None:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from skyctl.errors import Problem, Rejected, SkyctlError, did_you_mean
 from skyctl.model.provider import NotSetUp, Provider, ProviderOf
 from skyctl.model.unit import AnyUnit, Unit
+from skyctl.providers.calls import explained
 from skyctl.spec.base import explain
 from skyctl.spec.models.infra import CLOUDS, LOCAL, PROVIDER_GROUP
 from skyctl.spec.settings.project import Project
@@ -31,7 +32,8 @@ def _entry_for(name: str) -> EntryPoint | None:
 
 def _not_loaded(entry: EntryPoint, error: Exception) -> tuple[str, str]:
     package = f" (package {entry.dist.name})" if entry.dist else ""
-    cause = f"the plug-in `{entry.name}`{package} could not be loaded: {type(error).__name__}: {error}"
+    why = f"{type(error).__name__}: {error}" if isinstance(error, ImportError) else explained(error)
+    cause = f"the plug-in `{entry.name}`{package} could not be loaded: {why}"
     return cause, "Reinstall it, or remove it."
 
 
@@ -76,7 +78,7 @@ class Providers(Mapping[str, Provider]):
 
     def for_unit(self, unit: AnyUnit) -> Provider:
         """Raises NotSetUp if the settings no longer name its provider."""
-        if unit.provider == LOCAL and isinstance(unit, Unit) and unit.is_gateway:
+        if unit.provider == LOCAL and isinstance(unit, Unit) and unit.usage.is_gateway:
             self.include_local()
         if unit.provider not in self._loaded:
             raise NotSetUp(unit.provider)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from skyctl.model.observed import Ending, NodeReport, Rank
-from skyctl.model.provider import ProviderError, Runner
+from skyctl.model.provider import Busy, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node.bundle import Bundle
 from skyctl.node.operator import Operator
@@ -41,6 +41,8 @@ class SharedOperator(Operator):
         if not (short := self._short_of_room(bundle.nodes, bundle.run_id, size)):
             try:
                 return self._send(unit, bundle)
+            except Busy:
+                raise
             except ProviderError as failure:
                 if not (short := self._short_of_room(bundle.nodes, bundle.run_id, size, failure)):
                     raise

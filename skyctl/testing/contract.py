@@ -4,6 +4,7 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,10 +12,10 @@ import pytest
 
 from skyctl.model.capacity import Capacity
 from skyctl.model.observed import Ending, NodeReport, Rank, Stage
-from skyctl.model.provider import Provider, ProviderError, Repairable, Stoppable
+from skyctl.model.provider import Busy, Provider, ProviderError, Repairable, Stoppable
 from skyctl.model.unit import Marks, Node, Rental, Unit, machines_in
 from skyctl.node.bundle import Bundle, Mount
-from skyctl.node.operator import operator_of
+from skyctl.node.operator import Operator, operator_of
 from skyctl.reconcile.files.snapshot import LocalFiles
 from skyctl.testing import wait_until
 
@@ -39,12 +40,18 @@ def log_of(provider: Provider, node: Node, run_id: str) -> bytes:
     return operator_of(provider).read_log(node, run_id, 0, 1 << 24, from_end=False)[1]
 
 
+def _delivered(operator: Operator, unit: Unit, bundle: Bundle) -> bool:
+    with suppress(Busy):
+        return operator.deliver(unit, bundle)
+    return False
+
+
 def run_to_end(provider: Provider, unit: Unit, bundle: Bundle) -> list[Rank]:
     def ranks() -> list[Rank]:
         return [rank_of(provider, node, bundle.run_id) for node in bundle.nodes]
 
     operator = operator_of(provider)
-    wait_until(lambda: operator.deliver(unit, bundle))
+    wait_until(lambda: _delivered(operator, unit, bundle))
     wait_until(lambda: all(rank.stage >= Stage.READY or rank.ending for rank in ranks()))
     operator.release(bundle.nodes, bundle.run_id)
     wait_until(lambda: all(rank.over for rank in ranks()))

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
-from skyctl.model.capacity import without_zone
+from skyctl.model.capacity import region_of
 from skyctl.model.provider import Declined, NoCapacity, ProviderError
 
 Json = dict[str, Any]
@@ -64,7 +64,7 @@ def verdict(error: AwsError, infra: str) -> ProviderError:
     if error.code in _ZONE_IS_FULL:
         return NoCapacity(error.cause, place=infra)
     if error.code in _QUOTA_IS_USED:
-        return NoCapacity(error.cause, "Ask for more in Service Quotas.", place=without_zone(infra))
+        return NoCapacity(error.cause, "Ask for more in Service Quotas.", place=region_of(infra))
     return Declined(error.cause, error.fix) if error.is_refusal else error
 
 

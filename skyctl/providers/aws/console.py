@@ -11,7 +11,7 @@ import time
 import zlib
 from dataclasses import dataclass, replace
 
-from skyctl.model.observed import Rank
+from skyctl.model.observed import Halt, Rank
 from skyctl.node.probe import read_rank
 from skyctl.providers.aws import tags
 from skyctl.providers.aws.api import AwsError, ignoring
@@ -29,7 +29,7 @@ class Note:
     ranks: dict[str, Rank]
     logs: dict[str, tuple[int, bytes]]  # each one's size, and its end
     is_encrypted: bool  # the logs are, unless an earlier release made the instance
-    halted: str  # why the node had stopped, if it had
+    halted: Halt  # why the node had stopped, if it had
     is_sent: bool  # it had nothing left to upload to a bucket
 
     def log_end(self, run_id: str, key: str) -> tuple[int, bytes] | None:
@@ -107,7 +107,7 @@ def read_note(text: str) -> Note | None:
                 case [word, value]:
                     facts[word] = value
         ranks = {run_id: read_rank(journal) for run_id, journal in journals.items()}
-        if halted := facts.get("halted", ""):  # the power went next, and with it all that still ran
+        if halted := Halt.read(facts.get("halted", "")):  # the power went next, and with it all that still ran
             ranks = {run_id: replace(rank, over=True) for run_id, rank in ranks.items() if rank.stage}
         return Note(float(first), ranks, logs, "encrypted-log" in facts, halted, facts.get("uploads") == "sent")
     except (ValueError, EOFError, OSError, zlib.error):

@@ -13,7 +13,7 @@ from skyctl.providers.aws.api import Json
 from skyctl.providers.aws.instance import Instance, region_of
 from skyctl.providers.aws.network import groups_of
 from skyctl.providers.aws.region import Listing, Region
-from skyctl.providers.aws.rules import Rule, change_rules, is_replica, port_rules, rules_for, rules_in
+from skyctl.providers.aws.rules import Rule, change_rules, port_rules, rules_for, rules_in
 from skyctl.providers.aws.settings import ANYWHERE, AwsSettings
 
 OWN_UNITS = "this project's units on aws"
@@ -97,7 +97,7 @@ def pending_changes(settings: AwsSettings, unit: Unit, group: Json, peers: Peers
     if unit.is_leaving or not (rules := port_rules(settings, group)):
         return
     has, wanted = outside_ranges(settings, rules, peers), set(settings.ports_from or ())
-    if is_replica(unit):  # its gateway may be admitted by these
+    if unit.usage.is_behind_gateway:  # its gateway may be admitted by these
         wanted = has & {*wanted, *settings.outside_gateways}
     if closing := ", ".join(in_words(settings, has - wanted)):
         yield (
@@ -152,7 +152,7 @@ class Firewall:
         for unit in units:
             group, wanted = groups.get(unit.marks.token), partial(_wanted, self._settings, peers, serving.get(unit.id))
             # Only a replica's run tells its serving port from its others.
-            if not group or unit.is_leaving or (is_replica(unit) and unit.id not in serving):
+            if not group or unit.is_leaving or (unit.usage.is_behind_gateway and unit.id not in serving):
                 continue
             if rules_in(group) == (rules := wanted(group)):
                 continue

@@ -3,10 +3,12 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Self
 
-from skyctl.model.observed import INTERRUPTED
+from skyctl.model.observed import Halt
 from skyctl.model.unit import AnyUnit, Node, Unit
+from skyctl.model.usage import Usage, usage_at
 from skyctl.providers.aws import tags
 from skyctl.providers.aws.api import Json
 from skyctl.providers.aws.settings import AwsSettings
@@ -74,8 +76,8 @@ class Instance:
 
     @property
     def is_lost(self) -> bool:
-        """A Cluster's reclaimed instance starts again with its disk, and so does one that was only being read."""
-        return self.is_ended or (self.is_reclaimed and not (self.is_of_a_cluster or self.tags.get(tags.HALTED)))
+        """A reclaimed instance starts again if its unit keeps its disks, or if it was only being read."""
+        return self.is_ended or (self.is_reclaimed and not (self.usage.keeps_disks or self.tags.get(tags.HALTED)))
 
     @property
     def was_taken(self) -> bool:
@@ -91,7 +93,7 @@ class Instance:
     def was_ended_from_outside(self) -> bool:
         """Whether EC2 or a person cut its work short, and not a task's own `shutdown` or `reboot`."""
         if why := self.tags.get(tags.HALTED):
-            return why in ("stopped", INTERRUPTED)
+            return why in (Halt.STOPPED, Halt.INTERRUPTED)
         return self.was_restarted or not (self.is_up or self.stopped_itself or self.reason.startswith(_LAUNCH_FAULTS))
 
     @property
@@ -102,22 +104,19 @@ class Instance:
     def is_used(self) -> bool:
         return tags.HOST_KEY in self.tags
 
-    @property
-    def is_for_one_run(self) -> bool:
-        return runs_once(self.tags.get("skyctl:address", ""))
+    @cached_property
+    def usage(self) -> Usage:
+        record = tags.unit_in(self.tags)
+        return record.usage if isinstance(record, Unit) else usage_at(self.tags.get(tags.ADDRESS, ""))
 
     @property
-    def is_of_a_cluster(self) -> bool:
-        return self.tags.get("skyctl:address", "").startswith("cluster/")
-
-    @property
-    def halted(self) -> str:
+    def halted(self) -> Halt:
         """Why it is not at work, if it is not."""
         if self.is_up or self.tags.get(tags.HALTED):
-            return self.tags.get(tags.HALTED, "")
+            return Halt.read(self.tags.get(tags.HALTED, ""))
         if self.was_ended_from_outside:
-            return "stopped" if self.is_for_one_run else INTERRUPTED
-        return "autodown" if self.tags.get(tags.AUTOSTOP, "").endswith("down") else "autostop"
+            return Halt.STOPPED if self.usage.runs_once else Halt.INTERRUPTED
+        return Halt.AUTODOWN if self.tags.get(tags.AUTOSTOP, "").endswith("down") else Halt.AUTOSTOP
 
     @property
     def fate(self) -> str:
@@ -131,11 +130,6 @@ class Instance:
     def address(self, settings: AwsSettings) -> str:
         """Where this machine reaches it."""
         return self.private_address if settings.use_internal_ips else self.public_address
-
-
-def runs_once(address: str) -> bool:
-    """Whether the unit at this address is given one run, and then deleted."""
-    return address.startswith(("job/", "service/"))
 
 
 def region_of(unit: AnyUnit) -> str:

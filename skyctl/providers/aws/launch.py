@@ -9,7 +9,7 @@ from skyctl.model.unit import Rental, Unit
 from skyctl.providers.aws import network, tags
 from skyctl.providers.aws.api import GROUP_IS_LATE, AwsError, Json, ignoring, verdict
 from skyctl.providers.aws.images import image_for
-from skyctl.providers.aws.instance import Instance, node_for, runs_once
+from skyctl.providers.aws.instance import Instance, node_for
 from skyctl.providers.aws.region import Region
 from skyctl.providers.aws.removal import remove
 from skyctl.providers.aws.rules import declare_ports
@@ -56,7 +56,7 @@ def launch_replacement(region: Region, settings: AwsSettings, unit: Unit, rank: 
         raise (outcome if isinstance(outcome, NoCapacity) else error) from None
     if made and made[0].is_ended:
         outcome = _died_young(made[0], unit)
-        raise outcome if isinstance(outcome, NoCapacity) else ProviderError(outcome.cause)
+        raise outcome if isinstance(outcome, NoCapacity) else ProviderError(outcome.cause, outcome.fix)
 
 
 def _run(region: Region, settings: AwsSettings, unit: Unit, token: str, count: int, more: tags.Tags) -> list[Instance]:
@@ -110,7 +110,7 @@ def _market(unit: Unit, rental: Rental) -> Json:
     """A spot instance can stop only if its request is persistent. Any other ends with its disk when it powers off."""
     if not rental.is_spot:
         return {"InstanceInitiatedShutdownBehavior": "stop"}
-    if rental.stops_itself or unit.address.startswith("cluster/"):
+    if rental.stops_itself or unit.usage.keeps_disks:
         options = {"SpotInstanceType": "persistent", "InstanceInterruptionBehavior": "stop"}
     else:
         options = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
@@ -128,7 +128,7 @@ def _user_data(settings: AwsSettings, unit: Unit) -> str:
         "aws/warden.sh",
         home=head.home,
         container=bool(unit.image),
-        runs_once=runs_once(unit.marks.address),
+        runs_once=unit.usage.runs_once,
         linger=max(1, seconds_in(settings.stop_after)),
     )
     return render("aws/user_data.yaml", warden=json.dumps(warden), user=settings.ssh_user)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from skyctl.backoff import Backoff
 from skyctl.home import skyctl_home
 from skyctl.model.provider import ProviderError
 from skyctl.model.unit import Node
@@ -18,10 +19,10 @@ from skyctl.providers.aws.instance import Instance, parts_of
 from skyctl.providers.aws.region import Region
 from skyctl.providers.aws.settings import AwsSettings
 from skyctl.providers.ssh.link import Link
-from skyctl.providers.ssh.target import Target, Unreachable, WrongHost
+from skyctl.providers.ssh.target import LoginRefused, Target, Unreachable, WrongHost
 
 _ADMITTED_SECONDS = 40  # of the 60
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15  # between tries
+_RECONNECT = Backoff(0.25, 15)
 
 
 def own_key() -> Path:
@@ -109,7 +110,7 @@ class InstanceLink(Link):
         super().__init__(_target(settings, instance_id, user, address, host_key, settings.ssh_proxy_command))
         self._region = region
         self._admitted_at = self._next_try = float("-inf")
-        self._pause = _FIRST_PAUSE
+        self._failures = 0
         self._error = ProviderError("")
 
     def _admit(self) -> None:
@@ -127,9 +128,10 @@ class InstanceLink(Link):
             transport = super().transport()
         except ProviderError as error:
             self._error = self._explained(error)
-            self._next_try, self._pause = time.monotonic() + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+            self._failures += 1
+            self._next_try = time.monotonic() + _RECONNECT.delay(self._failures, self.target.name)
             raise self._error from None
-        self._pause = _FIRST_PAUSE
+        self._failures = 0
         return transport
 
     def _explained(self, error: ProviderError) -> ProviderError:
@@ -138,7 +140,7 @@ class InstanceLink(Link):
             return ProviderError(f"the machine at {address} is not {name}: it has another host key")
         if isinstance(error, Unreachable):
             return Unreachable(error.cause, f"Check `ssh_from`, and this machine's route to {address}.")
-        if "none of your keys" in error.cause:
+        if isinstance(error, LoginRefused):
             self._admitted_at = float("-inf")
             return ProviderError(f"{name} refused the login", "Check `ssh_user`, and that it has EC2 Instance Connect.")
         return error

@@ -5,13 +5,13 @@ import time
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from skyctl.model.observed import INTERRUPTED
-from skyctl.model.provider import ProviderError
+from skyctl.model.observed import Halt
+from skyctl.model.provider import Busy, ProviderError
 from skyctl.model.unit import Node, Phase, Unit
 from skyctl.providers.aws import tags
 from skyctl.providers.aws.api import Api, AwsError, ignoring
 from skyctl.providers.aws.console import Console
-from skyctl.providers.aws.instance import Instance, parts_of
+from skyctl.providers.aws.instance import BOOT_SECONDS, Instance, parts_of
 from skyctl.providers.aws.region import Region
 from skyctl.providers.aws.settings import AwsSettings
 
@@ -28,6 +28,7 @@ class Machines:
         self._regions: dict[str, Region] = {}
         self._consoles: dict[tuple[str, str], Console] = {}
         self._links: dict[tuple[str, str], tuple[tuple[str, float], InstanceLink]] = {}
+        self._readable_by: dict[str, float] = {}  # deadlines, for the instances that were started to be read
 
     def region(self, name: str) -> Region:
         with self._lock:
@@ -52,18 +53,18 @@ class Machines:
         written_at = console.heard.written_at if console.heard else 0
         return instance.ended_at or (written_at if written_at > instance.started_at else console.first_seen)
 
-    def halted(self, node: Node, instance: Instance, marked: str = "") -> str:
+    def halted(self, node: Node, instance: Instance, marked: Halt = Halt.NONE) -> Halt:
         """Why the node is not at work, if it is not. `marked` is what its disk says of that."""
         why, unit = instance.halted or marked, self.units.get(node.id)
-        if instance.is_for_one_run:
-            return "stopped" if why == INTERRUPTED else why
-        if why == INTERRUPTED and unit and unit.phase is Phase.STOPPED and tags.STARTED not in instance.tags:
-            return instance.tags.get(tags.HALTED) or "stopped"  # an earlier release's stop left no tag
-        if why in ("autostop", "autodown") and unit and unit.nodes and node.id != unit.nodes[0].id:
+        if instance.usage.runs_once:
+            return Halt.STOPPED if why == Halt.INTERRUPTED else why
+        if why == Halt.INTERRUPTED and unit and unit.phase is Phase.STOPPED and tags.STARTED not in instance.tags:
+            return Halt.read(instance.tags.get(tags.HALTED) or Halt.STOPPED)  # an earlier release's stop left no tag
+        if why in (Halt.AUTOSTOP, Halt.AUTODOWN) and unit and unit.nodes and node.id != unit.nodes[0].id:
             # It has only followed its head, which may have been lost rather than idle.
             head = self.instance(unit.nodes[0], however_old=True)
-            return (head and not head.is_lost and self.halted(unit.nodes[0], head)) or INTERRUPTED
-        return "autostop" if why == "autodown" and marked not in ("", why) else why
+            return (self.halted(unit.nodes[0], head) if head and not head.is_lost else None) or Halt.INTERRUPTED
+        return Halt.AUTOSTOP if why == Halt.AUTODOWN and marked not in (Halt.NONE, why) else why
 
     def running(self, node: Node) -> tuple[Instance, str]:
         """The node's instance and its host key."""
@@ -123,7 +124,7 @@ class Machines:
         if instance is None or instance.is_lost or instance.state != "stopped":
             return
         small = ["t4g.small", "m6g.medium"] if instance.is_arm else ["t3.small", "m5.large"]
-        for kind in small if instance.is_for_one_run and not instance.is_spot else ():
+        for kind in small if instance.usage.runs_once and not instance.is_spot else ():
             with ignoring("InsufficientInstanceCapacity", "InvalidInstanceAttributeValue", "Unsupported"):
                 region.write("ec2:ModifyInstanceAttribute", InstanceId=instance.id, InstanceType={"Value": kind})
                 self.power_on(region, [instance])
@@ -132,13 +133,16 @@ class Machines:
             with ignoring("IncorrectSpotRequestState"):  # only EC2 starts one that it has reclaimed
                 self.power_on(region, [instance])
         except AwsError as error:
-            raise ProviderError(f"{instance.id} must be started to be read, but {error.cause}") from None
+            raise ProviderError(f"{instance.id} must be started to be read, but {error.cause}", error.fix) from None
 
-    def await_reading(self, node: Node, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while (instance := self.instance(node)) and not instance.is_lost and time.monotonic() < deadline:
-            self.power_on_to_read(node)
-            if self.is_reachable(node):
-                return
+    def require_readable(self, node: Node) -> None:
+        """Starts the node's instance if it is stopped, and raises Busy until it answers or has had time enough to."""
+        if (instance := self.instance(node)) is None or instance.is_lost:
+            return
+        if time.monotonic() > self._readable_by.setdefault(instance.id, time.monotonic() + BOOT_SECONDS / 2):
+            return
+        self.power_on_to_read(node)
+        if not self.is_reachable(node):
             self.region_of(node).doubt()
-            time.sleep(0.25)
+            raise Busy(f"waiting for {instance.id} to start, so that its disk can be read")
+        self._readable_by.pop(instance.id, None)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from skyctl.model.observed import INTERRUPTED, Ending, NodeReport, Rank, Stage, Unknown
+from skyctl.model.observed import Ending, Halt, NodeReport, Rank, Stage, Unknown
 from skyctl.model.provider import Busy, CannotStart, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node.bundle import Bundle
@@ -41,6 +41,8 @@ class AwsOperator(Operator):
         self._unfinished: dict[tuple[str, str], float] = {}  # by instance and run: when it was last seen so
         self._failures: Counter[str] = Counter()  # to deliver, by run
         self._next_upload: dict[str, float] = {}  # by instance: when it may next be started for its uploads
+        # By node and run: what the note had of a log, in case the instance that is started for the rest never answers.
+        self._partial_logs: dict[tuple[str, str], tuple[int, bytes] | None] = {}
 
     def _runner(self, node: Node) -> Runner:
         self._idle.pop(node.id, None)
@@ -72,7 +74,7 @@ class AwsOperator(Operator):
                 found = self._ask(node, instance, ids) if instance.is_up else self._stopped(node, instance, ids)
             if not isinstance(found, NodeReport):
                 return found
-            halted = "" if found.is_gone else self._machines.halted(node, instance, found.halted)
+            halted = Halt.NONE if found.is_gone else self._machines.halted(node, instance, found.halted)
             return replace(
                 found, halted=halted, ranks={key: _judged(rank, instance) for key, rank in found.ranks.items()}
             )
@@ -107,7 +109,7 @@ class AwsOperator(Operator):
             self._machines.region_of(node).doubt()
             return self._silent(node, instance, ids, found)
         if found is None:  # a task has removed skyctl's folder, which does not make the disk gone
-            return NodeReport(INTERRUPTED, ranks=dict.fromkeys(ids, Rank(ending=Ending.UNKNOWN, over=True)))
+            return NodeReport(Halt.INTERRUPTED, ranks=dict.fromkeys(ids, Rank(ending=Ending.UNKNOWN, over=True)))
         # The tag tells, once it has stopped, whether that was meant to delete it. A mismatch has it armed again.
         is_agreed = found.autostop == instance.tags.get(tags.AUTOSTOP, "").partition(" ")[0]
         found = replace(found, autostop=found.autostop if is_agreed else "?")
@@ -145,12 +147,12 @@ class AwsOperator(Operator):
             return NodeReport(instance.halted, ranks=dict.fromkeys(ids, _NEVER_RAN), is_bare=True)
         region = self._machines.region_of(node)
         lacks_time = not (instance.ended_at or self._machines.console(region, instance).was_read)
-        note = self._note(node, instance) if ids or lacks_time or instance.halted == "autodown" else None
+        note = self._note(node, instance) if ids or lacks_time or instance.halted == Halt.AUTODOWN else None
         # A note may be from an earlier stop, so only a run that it shows to be over is taken from it.
         told = {key: rank for key, rank in (note.ranks if note else {}).items() if rank.over}
         ranks = {key: told.get(key, _AT_WORK) for key in ids}
         halted_at = self._machines.ended_at(region, instance)
-        marked = note.halted if note and note.written_at >= int(instance.started_at) else ""
+        marked = note.halted if note and note.written_at >= int(instance.started_at) else Halt.NONE
         return NodeReport(marked, ranks=ranks, halted_at=halted_at, is_asleep=not told.keys() >= set(ids))
 
     def disk_runner(self, node: Node) -> Runner | None:
@@ -165,7 +167,9 @@ class AwsOperator(Operator):
                 return super().disk_runner(node)
             return None if (container := self._container(node)).state() == UNBORN else container.shell()
         note = self._note(node, instance)
-        was_drained = instance.tags.get(tags.HALTED) == "stopped" and not instance.is_for_one_run  # by `skyctl stop`
+        was_drained = (
+            instance.tags.get(tags.HALTED) == Halt.STOPPED and not instance.usage.runs_once
+        )  # by `skyctl stop`
         if was_drained or (note and note.is_sent and note.written_at >= int(instance.started_at)):
             return None
         # Its warden powers it off again while the uploads stay stuck.
@@ -205,7 +209,11 @@ class AwsOperator(Operator):
     def _count_failure(self, bundle: Bundle, error: ProviderError) -> None:
         """The instances are billed while it is tried again, and new ones would fail in the same way."""
         is_passing = isinstance(error, AwsError) and not error.is_refusal
-        if isinstance(error, CannotStart) or is_passing or not all(map(self._machines.is_reachable, bundle.nodes)):
+        if (
+            isinstance(error, Busy | CannotStart)
+            or is_passing
+            or not all(map(self._machines.is_reachable, bundle.nodes))
+        ):
             return
         self._failures[bundle.run_id] += 1
         if self._failures[bundle.run_id] >= _DELIVERY_TRIES:
@@ -240,15 +248,20 @@ class AwsOperator(Operator):
 
     def log_end(self, node: Node, run_id: str, limit: int) -> tuple[int, bytes]:
         """A disk that is about to be deleted is read for what the note had no room for."""
-        instance, known = self._machines.instance(node), None
-        if instance is None or instance.is_lost or not instance.is_for_one_run:
+        instance, key = self._machines.instance(node), (node.id, run_id)
+        known = self._partial_logs.pop(key, None)
+        if instance is None or not instance.usage.runs_once:
             return super().log_end(node, run_id, limit)
-        with suppress(ProviderError):  # it may have powered off just now
-            if (known := super().log_end(node, run_id, limit))[0] == 0 or instance.is_up:
-                return known
+        if known is None:
+            with suppress(ProviderError):  # it may have powered off just now
+                if (known := super().log_end(node, run_id, limit))[0] == 0 or instance.is_up:
+                    return known
         try:
-            self._machines.await_reading(node, BOOT_SECONDS / 2)
+            self._machines.require_readable(node)
             return super().log_end(node, run_id, limit)
+        except Busy:
+            self._partial_logs[key] = known
+            raise
         except ProviderError:
             if known is None:
                 raise
@@ -259,7 +272,7 @@ class AwsOperator(Operator):
         if instance is None or instance.is_lost or not instance.is_used:
             return []
         if instance.halted:
-            self._machines.await_reading(node, BOOT_SECONDS / 2)
+            self._machines.require_readable(node)
         return super().receipts(node)
 
 

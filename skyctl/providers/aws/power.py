@@ -4,7 +4,7 @@ import shlex
 import time
 from collections.abc import Sequence
 
-from skyctl.model.observed import INTERRUPTED, NodeReport
+from skyctl.model.observed import Halt, NodeReport
 from skyctl.model.provider import Busy, NoCapacity, ProviderError
 from skyctl.model.unit import Node, Unit
 from skyctl.node import control
@@ -27,11 +27,11 @@ def _instances(region: Region, unit: Unit) -> list[Instance]:
 
 
 def _power_off(region: Region, unit: Unit) -> None:
-    deadline = time.monotonic() + _PENDING_SECONDS
-    # EC2 does not stop an instance that is still starting.
-    while any(each.state == "pending" for each in _instances(region, unit)) and time.monotonic() < deadline:
-        time.sleep(0.25)
-    if up := [instance.id for instance in _instances(region, unit) if instance.is_up]:
+    instances = _instances(region, unit)
+    for instance in instances:  # EC2 does not stop one that is still starting
+        if instance.state == "pending" and time.time() - instance.started_at < _PENDING_SECONDS:
+            raise Busy(f"waiting for {instance.id} to finish starting, so that it can be stopped")
+    if up := [instance.id for instance in instances if instance.is_up]:
         region.write("ec2:StopInstances", InstanceIds=up)
 
 
@@ -40,9 +40,9 @@ def stop(machines: Machines, region: Region, unit: Unit, operator: Operator) -> 
     found = operator.probe(dict.fromkeys(unit.nodes, ()))
     reports = {parts_of(node)[2]: report for node, report in found.items() if isinstance(report, NodeReport)}
     instances = _instances(region, unit)
-    reasons = {each.id: (reports[each.id].halted if each.id in reports else "") or "stopped" for each in instances}
+    reasons = {each.id: (reports[each.id].halted if each.id in reports else None) or Halt.STOPPED for each in instances}
     # A driver stops one that asked to be deleted only if it has found a reason to keep the disk.
-    reasons |= {key: "autostop" for key, why in reasons.items() if why == "autodown"}
+    reasons |= {key: Halt.AUTOSTOP for key, why in reasons.items() if why == Halt.AUTODOWN}
     for why in set(reasons.values()):
         if outdated := [each.id for each in instances if reasons[each.id] == why != each.tags.get(tags.HALTED)]:
             region.tag(outdated, {tags.HALTED: why})
@@ -61,7 +61,7 @@ def stop(machines: Machines, region: Region, unit: Unit, operator: Operator) -> 
     in_parallel(halt, unit.nodes)
     # One that has only rebooted is started again at once, and a real stop would erase its instance store. If no start
     # follows, its warden powers it off.
-    if not (INTERRUPTED in reasons.values() and all(is_halted.values())):
+    if not (Halt.INTERRUPTED in reasons.values() and all(is_halted.values())):
         _power_off(region, unit)
 
 

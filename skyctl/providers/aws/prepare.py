@@ -4,7 +4,7 @@ import posixpath
 import zlib
 from dataclasses import replace
 
-from skyctl.model.provider import ProviderError
+from skyctl.model.provider import Busy, ProviderError
 from skyctl.model.unit import Node, Unit
 from skyctl.node.bundle import Bundle, Mount
 from skyctl.node.operator import in_parallel
@@ -20,11 +20,11 @@ _ELSEWHERE = ".skyctl/mounts"
 
 def prepared(machines: Machines, unit: Unit, bundle: Bundle) -> Bundle | None:
     """The bundle as these instances need it, or None while they are not ready."""
-    region, wishes = machines.region_of(bundle.nodes[0]), bundle.options
+    region, options = machines.region_of(bundle.nodes[0]), bundle.options
     running = [machines.running(node) for node in bundle.nodes]
     if not bundle.tenant:
-        redeclare_ports(region, machines.settings, unit, wishes.ports, wishes.serves)
-    claims = list(dict.fromkeys(use.claim for use in wishes.volumes if use.claim))
+        redeclare_ports(region, machines.settings, unit, options.ports, options.serves)
+    claims = list(dict.fromkeys(use.claim for use in options.volumes if use.claim))
     if claims and len(running) > 1:
         raise ProviderError("an EBS volume attaches to one instance only", "Use a bucket, or one node.")
     disks = {claim: volumes.attach(region, unit, claim, running[0][0].id) for claim in claims}
@@ -52,15 +52,16 @@ def prepared(machines: Machines, unit: Unit, bundle: Bundle) -> Bundle | None:
             "aws/prepare.sh",
             home=node.home,
             facts=facts,
-            volumes=[(use, _place(node, use.path), disks.get(use.claim)) for use in wishes.volumes],
+            volumes=[(use, _place(node, use.path), disks.get(use.claim)) for use in options.volumes],
             own=[] if bundle.tenant else [".skyctl", "sky_logs", *[bundle.workdir] * bundle.is_job],
             folders=[mount.path for mount in outside if mount.path not in files],
             files=files,
             elsewhere=_ELSEWHERE,
         )
-        link.run(script, [node.log_key.encode()], silence=None)
+        if link.run(script, [node.log_key.encode()], silence=None).endswith(b"attaching\n"):
+            raise Busy("waiting for a volume to appear on its instance")
         if unit.image:
-            shared = [f"--volume={use.path}:{use.path}" for use in wishes.volumes if use.path.startswith("/")]
+            shared = [f"--volume={use.path}:{use.path}" for use in options.volumes if use.path.startswith("/")]
             Container(link, node).start(unit.image, unit.gpu_count > 0, bundle, shared)
 
     def moved(mount: Mount) -> Mount:

@@ -26,6 +26,7 @@ from skyctl.providers.aws.repair import repair
 from skyctl.providers.aws.secrets import SecretsManager
 from skyctl.providers.aws.settings import AwsSettings
 from skyctl.providers.aws.survey import Survey, loss_of
+from skyctl.providers.calls import explained
 
 _RENTAL_KEYS = ("instance_type", "use_spot", "disk_size", "disk_tier", "local_disk", "max_hourly_cost")
 _MARKET_PAUSE = 15  # after it could not be read
@@ -139,7 +140,7 @@ class AwsProvider:
             with api.translating():
                 return market_for(self._settings.catalog, self._root, scopes, lambda name: api.client("ec2", name))
         except Exception as error:
-            why = error.told if isinstance(error, ProviderError) else f"the catalog cannot be read: {error!r}"
+            why = error.told if isinstance(error, ProviderError) else f"the catalog cannot be read: {explained(error)}"
             empty = Market((), "AWS prices are unknown", (("aws", why),))
             self._market_trouble = time.monotonic() + _MARKET_PAUSE, empty
             return empty

@@ -61,10 +61,6 @@ def rules_for(settings: AwsSettings, group: Json, spans: Collection[Span], peers
     }
 
 
-def is_replica(unit: Unit) -> bool:
-    return unit.address.startswith("service/") and not unit.is_gateway
-
-
 def _spans(ports: Iterable[str], apart_from: int) -> Iterator[Span]:
     for text in ports:
         first, last = int(text.partition("-")[0]), int(text.rpartition("-")[2])
@@ -79,7 +75,7 @@ def declare_ports(
 
     The port that a replica `serves` on is left to that too. Until its run says which that is, none is opened.
     """
-    if is_replica(unit):
+    if unit.usage.is_behind_gateway:
         spans = set(_spans(ports, apart_from=serves) if serves else ())
     else:
         spans = {*_spans(ports, apart_from=0), *([(serves, serves)] if serves else ())}

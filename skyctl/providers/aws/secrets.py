@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 
+from skyctl.diagnostics.masking import hide
 from skyctl.model.provider import ProviderError
 from skyctl.providers.aws.api import Api, ignoring
 from skyctl.providers.remembered import Remembered
@@ -25,5 +26,5 @@ class SecretsManager:
                 value: str = reply["SecretString"] if "SecretString" in reply else os.fsdecode(reply["SecretBinary"])
                 if "\0" in value:
                     raise ProviderError(f"`{name}` is binary, which a variable cannot hold")
-                return value
+                return hide(value)
         raise ProviderError(f"Secrets Manager has no `{name}` in {' or '.join(regions)}")

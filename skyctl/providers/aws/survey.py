@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from skyctl.model.observed import INTERRUPTED, Details
+from skyctl.model.observed import Details, Halt
 from skyctl.model.unit import Node, Phase, Unit
 from skyctl.providers.aws import tags
 from skyctl.providers.aws.api import Json
 from skyctl.providers.aws.firewall import OWN_UNITS, PORT_FORWARD, Peers, in_words, outside_ranges
 from skyctl.providers.aws.instance import BOOT_SECONDS, Instance, node_for, parts_of
 from skyctl.providers.aws.region import Listing
-from skyctl.providers.aws.rules import is_replica, port_rules
+from skyctl.providers.aws.rules import port_rules
 from skyctl.providers.aws.settings import AwsSettings
 
 UNSEEN_SECONDS = 30  # for which a unit that was deleted before anything of it was seen may yet appear
@@ -83,7 +83,7 @@ class Survey:
 
     def _ports(self, unit: Unit, listing: Listing, group: Json, peers: Peers) -> Details:
         rules, head = port_rules(self._settings, group), listing.instances.get(parts_of(unit.nodes[0])[2])
-        if is_replica(unit):  # its serving port is for its gateway alone
+        if unit.usage.is_behind_gateway:  # its serving port is for its gateway alone
             spans = {rule.span for rule in rules if rule.source == group["GroupId"]}
             rules = {rule for rule in rules if rule.span in spans}
         if not (rules and head and head.is_up):
@@ -114,9 +114,9 @@ def loss_of(unit: Unit, instances: Mapping[str, Instance]) -> str:
     for instance in filter(None, (instances.get(parts_of(node)[2]) for node in unit.nodes)):
         if instance.was_taken:
             return instance.fate
-        # That a Job's instance is gone does not show that its run was unfinished. Any other unit is meant to stay.
-        is_down = instance.is_ended or instance.halted == INTERRUPTED
-        if is_down and instance.was_ended_from_outside and not unit.address.startswith("job/"):
+        # If its run may finish, an instance that is gone does not show that the run was cut short.
+        is_down = instance.is_ended or instance.halted == Halt.INTERRUPTED
+        if is_down and instance.was_ended_from_outside and not unit.usage.may_finish:
             return instance.fate or f"the instance {instance.id} was stopped outside skyctl"
         if instance.state == "pending" and not instance.is_used and time.time() - instance.started_at >= BOOT_SECONDS:
             return f"the instance {instance.id} never left `pending`"

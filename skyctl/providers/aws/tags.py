@@ -13,6 +13,7 @@ from skyctl.providers.aws.api import Json
 
 PROJECT = "skyctl:project"
 WORKSPACE = "skyctl:workspace"
+ADDRESS = "skyctl:address"
 UNIT = "skyctl:unit"
 TOKEN = "skyctl:token"
 HOST_KEY = "skyctl:host-key"  # written before its first run, so that one without it has run nothing
@@ -46,7 +47,7 @@ def plain(unit: AnyUnit) -> Tags:
     labels = unit.labels if isinstance(unit, Unit) else unit.volume.labels if isinstance(unit, VolumeUnit) else {}
     if taken := [key for key in labels if key.startswith("skyctl:")]:
         raise Declined(f"the label `{taken[0]}` is skyctl's own", "Rename it.")
-    owner = {PROJECT: marks.project, WORKSPACE: marks.workspace, "skyctl:address": marks.address}
+    owner = {PROJECT: marks.project, WORKSPACE: marks.workspace, ADDRESS: marks.address}
     return {"Name": f"skyctl-{unit.id}"} | labels | owner
 
 

@@ -129,7 +129,7 @@ def attach(region: Region, unit: Unit, claim: str, instance_id: str) -> Disk | N
         if use["InstanceId"] == instance_id:
             return Disk(volume["VolumeId"], use["Device"]) if use["State"] == "attached" else None
         holder = region.listing().instances.get(use["InstanceId"])
-        if use["State"] == "attached" and not (holder and (holder.is_ended or holder.is_for_one_run)):
+        if use["State"] == "attached" and not (holder and (holder.is_ended or holder.usage.runs_once)):
             raise ProviderError(f"the volume {claim} is in use by {use['InstanceId']}, and EBS serves one at a time")
     if volume["State"] == "available":
         others = region.volumes({"attachment.instance-id": instance_id})

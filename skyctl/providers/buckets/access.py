@@ -13,6 +13,7 @@ from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from skyctl.diagnostics.masking import hide
 from skyctl.model.provider import ProviderError
 from skyctl.spec.models.secrets import SecretSource
 from skyctl.spec.settings.notifications import is_web_url
@@ -58,6 +59,8 @@ def read_values(store: str, settings: StoreSettings, read: Callable[[SecretSourc
 
     key = tuple(map(value, ("access_key_id", "secret_access_key", "session_token")))
     node_key = tuple(map(value, ("node_access_key_id", "node_secret_access_key")))
+    for secret in filter(None, (*key[1:], *node_key[1:])):
+        hide(secret)
     return Values(value("endpoint") or (_GCS if store == "gcs" else None), value("node_endpoint"), key, node_key)
 
 

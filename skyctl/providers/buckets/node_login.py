@@ -13,6 +13,7 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 
+from skyctl.diagnostics.masking import hide_temporary
 from skyctl.model.provider import CannotStart, ProviderError
 from skyctl.providers.buckets.access import Access
 from skyctl.providers.buckets.mark import MARK_KEY
@@ -51,8 +52,8 @@ def node_login(access: Access, remote: str, is_writable: bool) -> NodeLogin:
         made = _ask_sts(access, remote, is_writable)["Credentials"]
         secrets = {
             "ACCESS_KEY_ID": made["AccessKeyId"],
-            "SECRET_ACCESS_KEY": made["SecretAccessKey"],
-            "SESSION_TOKEN": made["SessionToken"],
+            "SECRET_ACCESS_KEY": hide_temporary(made["SecretAccessKey"]),
+            "SESSION_TOKEN": hide_temporary(made["SessionToken"]),
         }
         expires_at = int(made["Expiration"].timestamp())
     except ClientError as error:

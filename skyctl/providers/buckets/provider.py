@@ -44,7 +44,7 @@ class BucketProvider:
         for unit, sighting in zip(recorded, in_parallel(self._look, recorded), strict=True):
             spec = unit.bucket
             if isinstance(sighting, ProviderError):
-                unreachable[unit.infra] = sighting.cause
+                unreachable[unit.infra] = sighting.told
                 continue
             mark = read_mark(spec.name, sighting or b"")
             is_held = is_held_by(mark, unit.marks)

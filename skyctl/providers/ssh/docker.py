@@ -3,12 +3,13 @@
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from skyctl.model.observed import INTERRUPTED, NodeReport, Unknown
-from skyctl.model.provider import CannotStart, ProviderError, Runner, Stream
+from skyctl.backoff import Backoff
+from skyctl.model.observed import Halt, NodeReport, Unknown
+from skyctl.model.provider import Busy, CannotStart, ProviderError, Runner, Stream
 from skyctl.model.unit import Node
 from skyctl.node import control
 from skyctl.node.bundle import Bundle
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 UNBORN = "unborn"  # the state of a container before its first start
 ENDED = ("", "exited", "dead")  # the first, once it has been removed
-_PULL_PAUSES = (2, 8, 20)  # seconds, between tries
+_PULL_BACKOFF, _PULL_RETRIES = Backoff(2, 20), 4
 
 
 def container_of(node: Node) -> str:
@@ -37,7 +38,8 @@ class Container:
 
     def run(self, script: str, stdin: Iterable[bytes] = ()) -> bytes:
         command = shlex.join(["docker", "exec", "-i", self._name, "bash", "-c", LOADER])
-        return unframed(0, self._link.run(f"exec {command}", framed(script, stdin)), b"")
+        pieces = framed(script, stdin)  # the link limits only those calls whose stdin is a stream
+        return unframed(0, self._link.run(f"exec {command}", [*pieces] if isinstance(stdin, Sized) else pieces), b"")
 
     def attach(self, script: str) -> int:
         flags = "-it" if sys.stdin.isatty() and sys.stdout.isatty() else "-i"
@@ -62,7 +64,7 @@ class Container:
             return found
         ranks = {key: replace(rank, over=True) if rank.stage else rank for key, rank in found.ranks.items()}
         # One that was removed has lost what `setup` installed, even if it was stopped at the time.
-        halted = found.halted if state == UNBORN else (state and found.halted) or INTERRUPTED
+        halted = found.halted if state == UNBORN or (state and found.halted) else Halt.INTERRUPTED
         return replace(found, halted=halted, ranks=ranks, is_bare=True)
 
     def read_log(self, run_id: str, offset: int, limit: int, from_end: bool) -> tuple[int, bytes]:
@@ -74,7 +76,10 @@ class Container:
             return control.read_log(self._link, self._node, run_id, offset, limit, from_end)
 
     def start(self, image: str, has_gpus: bool, bundle: Bundle, flags: Sequence[str] = ()) -> None:
-        """Makes it, unless that has been done. Raises CannotStart if the image or its options are at fault."""
+        """Makes it, unless that has been done.
+
+        Raises Busy while its image is being pulled, and CannotStart if the image or its options are at fault.
+        """
         options = bundle.options.config.get("docker", {}).get("run_options") or []
         words = [word for text in ([options] if isinstance(options, str) else options) for word in shlex.split(text)]
         script = render(
@@ -86,11 +91,15 @@ class Container:
             options=[*flags, *words],
             platform=[f"--platform={name}" for name in re.findall(r"--platform[ =](\S+)", " ".join(words))],
             login=bundle.registry_login,
-            pauses=_PULL_PAUSES,
+            pauses=[f"{_PULL_BACKOFF.delay(tries + 1, self._name):.1f}" for tries in range(_PULL_RETRIES)],
         )
         password = bundle.registry_login.password if bundle.registry_login else ""
-        if refusal := self._link.run(script, [password.encode()], silence=None):  # a pull may be silent for long
-            cause = f"{self._link.target.name}: {refusal.decode(errors='replace').strip().rstrip('.')}"
+        reply = self._link.run(script, [password.encode()], silence=None).decode(errors="replace")
+        outcome, _, why = reply.strip().partition(" ")
+        if outcome == "pulling":
+            raise Busy(f"pulling the image {image}")
+        if outcome == "refused":
+            cause = f"{self._link.target.name}: {why.rstrip('.')}"
             raise CannotStart(cause, "Check `image_id`, the registry's login and `config.docker.run_options`.")
 
     def wake(self) -> None:

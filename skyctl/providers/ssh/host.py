@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from skyctl.backoff import Backoff
 from skyctl.model.provider import ProviderError
 from skyctl.providers.shared_host import Facts, Listing, SharedHost
 from skyctl.providers.ssh.target import Unreachable, resolve
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 _LOOK_SECONDS = 15
 # Between tries. A host that refuses us is asked less often, as it may ban those who keep failing.
-_FIRST_PAUSE, _PAUSE_IF_UNREACHABLE, _PAUSE_IF_REFUSED = 0.25, 4, 60
+_IF_UNREACHABLE, _IF_REFUSED = Backoff(0.25, 4), Backoff(0.25, 60)
 
 
 class Host(SharedHost):
@@ -24,7 +25,7 @@ class Host(SharedHost):
         super().__init__(name, lambda: self.link)
         self._config = config
         self._facts_from: object = None
-        self._pause = _FIRST_PAUSE
+        self._failures = 0  # to reconnect, in a row
         self._error: ProviderError | None = None
         self._redialling = threading.Lock()
 
@@ -70,11 +71,12 @@ class Host(SharedHost):
 
     def _redial(self) -> None:
         try:
-            time.sleep(self._pause)
+            backoff = _IF_UNREACHABLE if isinstance(self._error, Unreachable) else _IF_REFUSED
+            time.sleep(backoff.delay(self._failures + 1, self.name))
             self._listing()
-            self._error, self._pause = None, _FIRST_PAUSE
+            self._error, self._failures = None, 0
         except ProviderError as error:
-            longest = _PAUSE_IF_UNREACHABLE if isinstance(error, Unreachable) else _PAUSE_IF_REFUSED
-            self._error, self._pause = error, min(2 * self._pause, longest)
+            # An outage must not count against the first refusal after it, as when a host is still booting.
+            self._error, self._failures = error, self._failures + 1 if type(error) is type(self._error) else 1
         finally:
             self._redialling.release()

@@ -3,13 +3,14 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from typing import Any
 
 import paramiko
 
+from skyctl.backoff import Backoff
 from skyctl.model.provider import ProviderError, Stream
 from skyctl.node.remote import LOADER, framed, in_arguments, unframed
 from skyctl.providers.foreground import run_in_foreground
@@ -18,7 +19,9 @@ from skyctl.providers.ssh.login import CONNECT_SECONDS, FAILURES, log_in
 from skyctl.providers.ssh.target import LOGIN_MARK, Target, Unreachable
 
 _SILENCE_SECONDS = 90
+_REOPEN = Backoff(0.02, 0.5)
 _CHANNELS = 8  # sshd allows 10 on a connection
+_STREAMS = 6  # of those may send files, so that a probe or a stop always finds one free
 # It stays until our EOF. Paramiko can send that after it has answered a close, and sshd then drops the connection.
 _COMMAND = f"bash -c '({LOADER}); code=$?; cat >/dev/null; exit $code'"
 # What the user's config does for a login must not get in the way of a command.
@@ -32,6 +35,7 @@ class Link:
         self._held = ExitStack()
         self._connecting = threading.Lock()
         self._channels = threading.Semaphore(_CHANNELS)
+        self._streams = threading.Semaphore(_STREAMS)
 
     def transport(self) -> Any:
         """The open connection, which is a new one if the last has ended."""
@@ -44,7 +48,8 @@ class Link:
             return self._latest
 
     def run(self, script: str, stdin: Iterable[bytes] = (), silence: float | None = _SILENCE_SECONDS) -> bytes:
-        with self._channels, ThreadPoolExecutor(2) as helpers:
+        stream = nullcontext() if isinstance(stdin, Sized) else self._streams
+        with stream, self._channels, ThreadPoolExecutor(2) as helpers:
             transport = self.transport()
             try:
                 channel = _open_session(transport)
@@ -90,15 +95,15 @@ class Link:
 
 def _open_session(transport: Any) -> Any:
     """Asks again when refused: sshd counts a closed session a while longer, and may allow fewer than we use."""
-    deadline, pause = time.monotonic() + CONNECT_SECONDS, 0.02
+    deadline, refusals = time.monotonic() + CONNECT_SECONDS, 0
     while True:
         try:
             return transport.open_session(timeout=CONNECT_SECONDS)
         except paramiko.SSHException:  # of two refusals at once, Paramiko calls only one a ChannelException
             if not transport.is_active() or time.monotonic() > deadline:
                 raise
-        time.sleep(pause)
-        pause = min(pause * 2, 0.5)
+        refusals += 1
+        time.sleep(_REOPEN.delay(refusals, threading.current_thread().name))
 
 
 def _feed(channel: Any, stdin: Iterable[bytes]) -> None:

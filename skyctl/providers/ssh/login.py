@@ -14,7 +14,7 @@ import fabric
 import paramiko
 
 from skyctl.model.provider import ProviderError
-from skyctl.providers.ssh.target import Target, Unreachable, WrongHost
+from skyctl.providers.ssh.target import LoginRefused, Target, Unreachable, WrongHost
 
 CONNECT_SECONDS = 10
 FAILURES = (OSError, EOFError, paramiko.SSHException)
@@ -146,7 +146,7 @@ class _OwnKeys:
                 if transport.is_authenticated():
                     return
         fix = f"Check that `{target.by_hand}` works with no prompt. Add a key that has a passphrase to your agent."
-        raise ProviderError(f"{target.name} accepted none of your keys", fix)
+        raise LoginRefused(f"{target.name} accepted none of your keys", fix)
 
 
 def _public_half(path: str) -> bytes:

@@ -17,6 +17,10 @@ class Unreachable(ProviderError):
     """The host did not answer. One that answers and refuses us is still alive, and so are its tasks."""
 
 
+class LoginRefused(ProviderError):
+    """The host accepted none of the keys that it was offered."""
+
+
 class WrongHost(ProviderError):
     """What answered has another host key."""
 

@@ -24,6 +24,7 @@ from skyctl.model.traffic import Routes
 from skyctl.model.unit import AnyUnit, BucketUnit, EndpointUnit, Phase, Run, Unit
 from skyctl.model.world import LogEnd
 from skyctl.node.operator import Operator, in_parallel, operator_of
+from skyctl.providers.calls import explained, logged_call
 from skyctl.reconcile.effects.buckets import on_bucket, prepare_buckets
 from skyctl.reconcile.effects.firewalls import admit_gateway
 from skyctl.reconcile.effects.launch import bundle_for
@@ -72,26 +73,28 @@ def carry_out(session: Session, store: Writer, accepted: Accepted | None, effect
     try:
         # A driver that was paused past its lease must not act on what it decided before.
         store.lease.confirm()
-        return _dispatch(session, store, accepted, effect)
+        unit = effect.unit
+        with logged_call(unit.provider, f"{effect.verb.name.lower()} {effect.subject} of {unit.address}"):
+            return _dispatch(session, store, accepted, effect)
     except Busy as busy:
-        return Result(effect, busy.told, is_busy=True)
+        return Result(effect, busy.in_full, is_busy=True)
     except CannotStart as failure:
-        return Result(effect, cannot_start=failure.told)
+        return Result(effect, cannot_start=failure.in_full)
     except NoCapacity as refusal:
         if effect.verb not in (Verb.CREATE, Verb.WAKE):
-            return Result(effect, f"could not {effect.verb}: {refusal.cause}")
+            return Result(effect, f"could not {effect.verb}: {refusal.in_full}")
         unit, until = effect.unit, time.time() + SHORTAGE_SECONDS
         shortage = (
-            Shortage(refusal.place or unit.infra, unit.rental.instance_type, unit.rental.is_spot, until, refusal.cause)
+            Shortage(
+                refusal.place or unit.infra, unit.rental.instance_type, unit.rental.is_spot, until, refusal.in_full
+            )
             if isinstance(unit, Unit) and unit.rental
             else None
         )
         return Result(effect, phase=Phase.GONE if effect.verb is Verb.CREATE else Phase.STOPPED, shortage=shortage)
     except Exception as error:  # one resource's trouble must not end the driving of the others (P10)
-        cause = error.cause if isinstance(error, SkyctlError) else repr(error)
-        cause = error.told if isinstance(error, ProviderError) else cause
         never_was = isinstance(error, Declined) and effect.unit.phase is Phase.CREATING
-        return Result(effect, f"could not {effect.verb}: {cause}", phase=Phase.GONE if never_was else None)
+        return Result(effect, f"could not {effect.verb}: {explained(error)}", phase=Phase.GONE if never_was else None)
 
 
 def _dispatch(session: Session, store: Writer, accepted: Accepted | None, effect: Effect) -> Result:
@@ -117,7 +120,7 @@ def _route(
 ) -> None:
     service = store.accepted(top_of(unit.address))
     secrets = session.secrets.for_run(unit.address, service, store.salt)[0] if service else {}
-    # A front keeps the first value that it is given, so a probe must not go to it with a gap.
+    # An ingress keeps the first value that it is given, so a probe must not go to it with a gap.
     unread = service.content.task.secrets.keys() - secrets.keys() if service else set()
     for probe in (backend.probe for backend in routes.backends if backend.probe):
         if lacking := [name for name in unread if probe.filled({name: ""}) != probe]:
@@ -179,8 +182,10 @@ def _on_run(
     def log_end(rank: int) -> LogEnd:
         try:
             return LogEnd(run.id, rank, *operator.log_end(nodes[rank], run.id, KEPT_LOG_BYTES))
+        except Busy:
+            raise
         except ProviderError as error:  # waiting for a log that may never come would hold the nodes
-            return LogEnd(run.id, rank, 0, f"skyctl: this log could not be read: {error.cause}\n".encode())
+            return LogEnd(run.id, rank, 0, f"skyctl: this log could not be read: {error.in_full}\n".encode())
 
     match effect.verb:
         case Verb.DELIVER:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from skyctl.errors import SkyctlError
 from skyctl.model.member import Role, top_of
 from skyctl.model.observed import Observation
 from skyctl.model.provider import Firewalled, Guarded, Provider, ServingPort
 from skyctl.model.traffic import Routes
 from skyctl.model.unit import Unit, machines_in
 from skyctl.model.world import World
+from skyctl.providers.calls import explained, logged_call
 from skyctl.reconcile.observe.observe import Inventory, observe
 from skyctl.reconcile.session import Session
 from skyctl.state.store import Store
@@ -37,7 +37,7 @@ def guarded_refresh(
     serving = {
         run.unit: ServingPort(run.port, world.unit_of(f"{top_of(run.address)}/{Role.GATEWAY}"))
         for run in known.runs
-        if run.port and isinstance(unit := known.units.get(run.unit), Unit) and not unit.is_gateway
+        if run.port and isinstance(unit := known.units.get(run.unit), Unit) and not unit.usage.is_gateway
     }
 
     def look_and_guard() -> Observation:
@@ -45,9 +45,11 @@ def guarded_refresh(
         try:
             confirm_lease()
             taken = {unit.id for unit in seen.taken}
-            return look() if provider.guard([unit for unit in units if unit.id not in taken], serving) else seen
+            with logged_call(name, "guard"):
+                has_changed = provider.guard([unit for unit in units if unit.id not in taken], serving)
+            return look() if has_changed else seen
         except Exception as error:  # what was seen still holds, and the next look tries again
-            cause = error.cause if isinstance(error, SkyctlError) else repr(error)
+            cause = explained(error)
             return replace(seen, warnings=(*seen.warnings, f"the firewall on {name} could not be changed: {cause}"))
 
     return look_and_guard

@@ -7,11 +7,11 @@ from functools import partial
 
 from skyctl.errors import SkyctlError
 from skyctl.model.member import top_of
-from skyctl.model.provider import ProviderError
+from skyctl.model.provider import ProviderError, UploadsStuck
 from skyctl.model.unit import Node, Phase, Unit, machines_in
 from skyctl.model.world import Event
 from skyctl.node import control
-from skyctl.node.buckets import STUCK, mounter_script
+from skyctl.node.buckets import mounter_script
 from skyctl.node.operator import Operator, in_parallel, operator_of
 from skyctl.reconcile.credentials.bucket_keys import NotRenewed, renew_keys
 from skyctl.reconcile.session import Session
@@ -56,9 +56,7 @@ def _send(session: Session, store: Store, operator: Operator, unit: Unit, node: 
         no_keys = f", and {error.cause}"
     try:
         control.halt(runner, node)
-    except ProviderError as error:
-        if STUCK not in error.cause:
-            raise
+    except UploadsStuck as error:
         fix = (
             "Put that right and run the command again, or give the data up with "
             f"`skyctl discard {top_of(unit.address)}`."

@@ -7,13 +7,15 @@ leaves the unit alone. That covers a copy of a state, which knows the same token
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from skyctl.diagnostics.tracebacks import report_unexpected
+from skyctl.errors import SkyctlError
 from skyctl.model.observed import Observation, Present
 from skyctl.model.provider import Markable, Provider
 from skyctl.model.unit import AnyUnit, Custody, Phase, VolumeUnit
 from skyctl.node.operator import in_parallel
+from skyctl.providers.calls import logged_call
 from skyctl.reconcile.session import Session
 from skyctl.spec.models.infra import LOCAL
 
@@ -106,6 +108,7 @@ def renewing(
     units: Mapping[str, AnyUnit],
     here: Standing | None,
     tried: dict[str, float],
+    confirm_lease: Callable[[], None] = lambda: None,
 ) -> Observation:
     """Looks, and then notes on the units that this state drives them. `tried` is kept from one call to the next."""
     observation = look()
@@ -115,14 +118,21 @@ def renewing(
     for key in [key for key, at in tried.items() if now - at > _RETRY_SECONDS]:
         del tried[key]
     settled = (Phase.READY, Phase.STOPPED)
-    seen = (view.unit for key, view in views.items() if isinstance(view, Present) and units[key].phase in settled)
+    shown = (views.get(key) for key, unit in units.items() if unit.phase in settled)
+    seen = (view.unit for view in shown if isinstance(view, Present))
     due = [unit for unit in seen if unit.id not in tried and _is_due(unit, here) and can_mark(provider, unit)]
 
     def mark(unit: AnyUnit) -> None:
         assert isinstance(provider, Markable)
         tried[unit.id] = now
-        with suppress(Exception):  # it is tried again later, and must not end the driving (P10)
-            provider.mark(in_custody(unit, here.custody))
+        try:
+            confirm_lease()
+            with logged_call(unit.provider, f"mark {unit.id}"):
+                provider.mark(in_custody(unit, here.custody))
+        except SkyctlError:
+            pass  # it is tried again later
+        except Exception as error:  # which must not end the driving (P10)
+            report_unexpected(error)
 
     in_parallel(mark, due[:_MOST_AT_ONCE])
     return observation

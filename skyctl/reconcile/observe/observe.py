@@ -2,15 +2,16 @@
 
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from skyctl.errors import SkyctlError
 from skyctl.model.observed import Absent, Details, NodeReport, Observation, Present, Sweep, Unknown, View
-from skyctl.model.provider import NotSetUp, Provider, ProviderError, Stoppable
+from skyctl.model.provider import NotSetUp, Provider, Stoppable
 from skyctl.model.unit import BUCKETS, AnyUnit, Node, Phase, Run, Unit, machines_in
 from skyctl.model.world import World
 from skyctl.node.operator import in_parallel, operator_of
 from skyctl.node.probe import Finding
+from skyctl.providers.calls import explained, logged_call
 from skyctl.reconcile.observe.custody import Standing, is_taken, standing_of, with_latest_custody
 from skyctl.reconcile.observe.other_states import why_taken
 from skyctl.reconcile.session import Session
@@ -23,9 +24,11 @@ class Inventory:
 
     project: str
     workspace: str
-    units: Mapping[str, AnyUnit]  # with the tombstones
+    units: Mapping[str, AnyUnit]  # with the abandoned ones
     runs: Sequence[Run]
     here: Standing | None = None
+    # Every provider's tombstones. There may be very many, so these are the world's own, and are only looked up by id.
+    tombstones: Mapping[str, AnyUnit] = field(default_factory=dict)
 
 
 def inventories(session: Session, world: World) -> dict[str, Inventory]:
@@ -35,12 +38,18 @@ def inventories(session: Session, world: World) -> dict[str, Inventory]:
     if world.has_buckets:
         session.providers.include(BUCKETS, session.buckets)
     names = [*session.providers, *(unit.provider for unit in world.units.values())]
-    every_unit = world.tombstones | world.units
+    every_unit = world.abandoned | world.units
     runs = [run for run in world.runs.values() if run.is_live]
     owner = session.project.name, session.project.workspace
-    here = standing_of(session) if every_unit else None
+    here = standing_of(session) if every_unit or world.tombstones else None
     return {
-        name: Inventory(*owner, {key: unit for key, unit in every_unit.items() if unit.provider == name}, runs, here)
+        name: Inventory(
+            *owner,
+            {key: unit for key, unit in every_unit.items() if unit.provider == name},
+            runs,
+            here,
+            world.tombstones,
+        )
         for name in dict.fromkeys(names)
     }
 
@@ -71,27 +80,27 @@ def observe(name: str, provider: Provider | None, known: Inventory, quick_probe:
     try:
         if provider is None:
             raise NotSetUp(name)
-        return _observe(provider, known, quick_probe)
+        return _observe(name, provider, known, quick_probe)
     except Exception as error:  # whatever went wrong, it could not look (P4), and others go on (P10)
-        reason = error.cause if isinstance(error, SkyctlError) else f"{name} failed: {error!r}"
-        unknown = Unknown(error.told if isinstance(error, ProviderError) else reason)
+        unknown = Unknown(explained(error) if isinstance(error, SkyctlError) else f"{name} failed: {explained(error)}")
         live = [key for key, unit in known.units.items() if not unit.is_buried]
         return Observation(dict.fromkeys(live, unknown), unreachable={name: unknown.reason})
 
 
-def _observe(provider: Provider, known: Inventory, quick_probe: bool) -> Observation:
-    gone = Phase.GONE  # there may be very many, and one matters only if it is seen again
-    sought = {key: unit for key, unit in known.units.items() if unit.phase is not gone}
-    sweep = provider.sweep(list(sought.values()))
+def _observe(name: str, provider: Provider, known: Inventory, quick_probe: bool) -> Observation:
+    sought = dict(known.units)
+    with logged_call(name, f"sweep for {len(sought)} units"):
+        sweep = provider.sweep(list(sought.values()))
     found = {unit.id: unit for unit in sweep.units}
-    sought |= {key: known.units[key] for key in found.keys() - sought.keys() if key in known.units}
+    sought |= {key: known.tombstones[key] for key in found.keys() - sought.keys() if key in known.tombstones}
     ours = {key: found[key] for key, unit in sought.items() if key in found and found[key].marks == unit.marks}
     ours = {key: with_latest_custody(unit, sought[key]) for key, unit in ours.items()}
     taken = {key: unit for key, unit in ours.items() if is_taken(provider, unit, known.here)}
     taken |= {key: unit for key, unit in sought.items() if unit.is_taken and key not in found}
     whole = {key: unit for key, unit in ours.items() if key not in taken and _has_all_nodes(unit)}
-    live = machines_in(unit for key, unit in whole.items() if not known.units[key].is_buried)
-    findings = _probe(provider, live, known.runs, quick_probe)
+    live = machines_in(unit for key, unit in whole.items() if not sought[key].is_buried)
+    with logged_call(name, f"probe {len(live)} units"):
+        findings = _probe(provider, live, known.runs, quick_probe)
     views: dict[str, View] = {}
     can_stop = isinstance(provider, Stoppable)
     for key, unit in sought.items():
@@ -108,7 +117,7 @@ def _observe(provider: Provider, known: Inventory, quick_probe: bool) -> Observa
         else:
             views[key] = Absent(sweep.losses.get(key, "")) if is_covered else _out_of_sight(unit, sweep)
     owner = known.project, known.workspace
-    orphans = [u for u in sweep.units if u.id not in known.units and (u.marks.project, u.marks.workspace) == owner]
+    orphans = [u for u in sweep.units if u.id not in sought and (u.marks.project, u.marks.workspace) == owner]
     held = tuple(replace(unit, address=sought[key].address) for key, unit in taken.items() if key in views)
     return Observation(views, tuple(orphans), sweep.offers, sweep.unreachable, sweep.market, sweep.warnings, held)
 
@@ -124,7 +133,7 @@ def _out_of_sight(unit: AnyUnit, sweep: Sweep) -> Unknown:
     own = [
         why for place, why in errors.items() if not hosts or place == unit.infra or place.rpartition("/")[2] in hosts
     ]
-    own += (why for place, why in sweep.unreachable.items() if "/" in place and unit.infra.startswith(f"{place}/"))
+    own += (why for place, why in sweep.unreachable.items() if "/" in place and is_within(unit.infra, place))
     if own:
         return Unknown(own[0], sweep.grace.get(unit.id), may_move=unit.id in sweep.may_move)
     missing = next(scope for scope in unit.scopes if scope not in sweep.scopes)

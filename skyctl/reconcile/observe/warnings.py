@@ -3,7 +3,6 @@
 from collections.abc import Container, Iterable, Iterator
 
 from skyctl.model.observed import Observation
-from skyctl.model.unit import Phase
 from skyctl.model.world import World
 
 
@@ -15,12 +14,11 @@ def of_providers(observations: Iterable[Observation]) -> Iterator[str]:
 
 
 def of_abandoned(world: World) -> Iterator[str]:
-    for unit in world.tombstones.values():
-        if unit.phase is Phase.ABANDONED:
-            yield (
-                f"{unit.address} left the unit {unit.id} on {unit.infra} when its host stopped answering. "
-                "It may still be running, and the first `skyctl apply` that reaches the host ends it."
-            )
+    for unit in world.abandoned.values():
+        yield (
+            f"{unit.address} left the unit {unit.id} on {unit.infra} when its host stopped answering. "
+            "It may still be running, and the first `skyctl apply` that reaches the host ends it."
+        )
 
 
 def of_old_failures(world: World, renewed: Container[str] = ()) -> Iterator[str]:

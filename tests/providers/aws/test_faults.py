@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from skyctl.model.observed import Absent, Ending, Present, Unknown
-from skyctl.model.provider import Declined, NoCapacity, ProviderError
+from skyctl.model.provider import Busy, Declined, NoCapacity, ProviderError
 from skyctl.model.unit import Phase, Run, VolumeSpec
 from skyctl.providers.aws import operator
 from skyctl.reconcile.observe.observe import Inventory, observe
@@ -20,7 +20,9 @@ def _no_hosts(cloud):
 
 
 def look(provider, *units, runs=(), quick_probe=False):
-    return observe("aws", provider, Inventory("test", "default", {unit.id: unit for unit in units}, runs), quick_probe)
+    live = {unit.id: unit for unit in units if unit.phase is not Phase.GONE}
+    gone = {unit.id: unit for unit in units if unit.phase is Phase.GONE}
+    return observe("aws", provider, Inventory("test", "default", live, runs, tombstones=gone), quick_probe)
 
 
 def view(provider, unit, **options):
@@ -177,6 +179,19 @@ def test_an_instance_that_ends_as_it_starts_is_a_refusal(provider, cloud, unit_f
     with pytest.raises(NoCapacity):
         provider.create(unit)
     assert cloud.leftovers() == []
+
+
+def test_an_instance_that_is_starting_is_waited_for_between_calls(provider, connect, cloud, unit_for):
+    unit = made(provider, unit_for())
+    [instance] = cloud.instances()
+    cloud.set_state(instance, "pending")
+    with pytest.raises(Busy, match="to finish starting"):
+        connect().stop(unit)
+    cloud.set_state(instance, "running")
+    connect().stop(unit)
+    with pytest.raises(Busy, match="so that its disk can be read"):
+        connect()._machines.require_readable(unit.nodes[0])
+    assert cloud.count("StartInstances") == 1
 
 
 def test_booting_has_a_deadline(provider, unit_for, monkeypatch):

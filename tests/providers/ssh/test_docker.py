@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.support import applied, cluster, declare, job
+from tests.e2e.support import applied, await_text, cluster, declare, job
 from tests.harness import REPOSITORY, require, wait_until
 from tests.providers.ssh.lab import ON_LAB
 
@@ -39,6 +39,20 @@ def test_an_image_is_refused_without_docker_and_goes_to_the_host_that_has_it(pro
     assert "--gpus all" in calls and "--ulimit nofile=9" in calls and "sesame" not in calls
     assert (docker / "password").read_text() == "open sesame"
     assert list(docker.glob("skyctl-*")) == lab.units() == []
+
+
+def test_a_job_can_be_cancelled_while_its_image_is_pulled(project, lab):
+    lab.up(1, project)
+    docker = with_docker(lab, 1)
+    declare(project, job("a", resources=ON_LAB | {"image_id": "docker:slow"}))
+    driver = project.spawn("apply", "--yes")
+    await_text(driver.stderr, "pulling the image slow")
+    project.run("cancel", "a")
+    driver.communicate()
+    assert project.status("job/a")["status"] == "CANCELLED"
+    assert (docker / "calls").read_text().count("pull ") == 1
+    project.run("destroy", "--yes")
+    lab.assert_nothing_is_left()
 
 
 def test_a_pull_is_tried_again_only_for_an_error_that_may_pass(project, lab):
