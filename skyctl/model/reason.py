@@ -1,6 +1,7 @@
 """Reason codes: why a resource or a run is as it is. Decisions and scripts read these, and people read the messages."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class Reason(StrEnum):
@@ -70,3 +71,10 @@ _NEED_OWN_COMMAND = {
     Reason.MAY_STILL_RUN,
     Reason.DATA_LOST,
 }
+
+
+class Cause(NamedTuple):
+    """A reason, and the sentence that explains it to a person."""
+
+    reason: Reason
+    message: str

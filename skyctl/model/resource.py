@@ -1,18 +1,29 @@
-"""A resource in state. Each of its three parts has one writer: apply, an operator's command, or the driver."""
+"""A resource in state. Each of its three parts has one writer.
 
-from dataclasses import dataclass, field
+`apply` writes `Accepted`, an operator's command writes `ManualActions`, and the driver writes `Progress`. Progress has
+a type for each lifecycle: `Progress` itself is what all have in common, and its subclasses add what one of them keeps.
+"""
+
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Self, cast
+
+from pydantic import ConfigDict
+from pydantic_core import from_json
 
 from skyctl.model.codec import decode
 from skyctl.model.kind import Kind, Lifecycle, Traits, kind_of, traits_of
-from skyctl.model.member import Calendar, CanaryStep, Member, Post, Role, Scale
+from skyctl.model.member import Calendar, CanaryStep, Member, MemberStatus, Role, Scale
 from skyctl.model.reason import Reason
 from skyctl.model.traffic import Routes
 
 if TYPE_CHECKING:
     from skyctl.spec.models.manifest import Manifest, Task
+
+
+# For a type with a field whose stored key, its alias, differs from its name.
+_STORED_BY_ALIAS = ConfigDict(serialize_by_alias=True)
 
 
 class Status(StrEnum):
@@ -67,8 +78,8 @@ class Content:
     files: dict[str, str] = field(default_factory=dict)  # `workdir`, `source` or `file_mounts.TARGET` -> snapshot
     private_mounts: dict[str, str] = field(default_factory=dict)  # target -> a path read when a run starts
     inline_secrets: tuple[str, ...] = ()
-    commit: str = ""  # of a git workdir
-    reads: tuple[str, ...] = ()  # of the words that change how it is run, those that its scripts or files hold
+    commit: str = ""  # the commit of a git workdir
+    reads: tuple[str, ...] = ()  # the variables and ports that its scripts or files name, and that affect its launch
     asks_recovery: bool = False  # it states `job_recovery`, which `spec` omits where that equals the default
     file_rules: int = 1  # the edition of the rules that chose its manifest and its files
 
@@ -96,10 +107,12 @@ def _parse(spec: str) -> "Manifest":
 
 @dataclass(frozen=True, slots=True)
 class Accepted:
+    """A spec that a plan has accepted, with the counters that say what a change to it must cause."""
+
     content: Content
     needs: tuple[str, ...] = ()
-    identity: str = ""  # of the content and of the Jobs before it
-    upstream: dict[str, str] = field(default_factory=dict)  # their identities
+    identity: str = ""  # a digest of the content and of the Jobs before it
+    upstream: dict[str, str] = field(default_factory=dict)  # the identities of the Jobs before it, by address
     generation: int = 1  # a new one is a new outcome for a Job, and a new setup for a Cluster
     stop_before: int = 0  # runs of earlier generations are stopped, not waited for
     hardware: int = 1  # a new one is a new unit
@@ -110,7 +123,7 @@ class Accepted:
     secret_digests: dict[str, str] = field(default_factory=dict)
     one_off: bool = False
     deleting: bool = False
-    version: str = ""  # of what its members run, or of what it runs as one
+    version: str = ""  # a digest of what its members run; for a member, the owner's version that it runs
     retired: tuple[int, ...] = ()  # the replicas or workers that `--replace` has named
     member: Member | None = None
     pipeline: str = ""  # the address of the pipeline or the group of a SkyPilot file that it is a Job of
@@ -119,93 +132,163 @@ class Accepted:
 
 @dataclass(frozen=True, slots=True)
 class ManualActions:
+    """What operators have asked for by command. A counter makes a repeated command a new one."""
+
     retries: int = 0
-    starts: int = 0  # of a Cluster; for a trial, the retries that were asked for, which its sweep lets through
+    starts: int = 0  # `start` commands; for a trial, `retry` commands, which its sweep admits as it has room
     cancelled: bool = False
     stopped: bool = False
-    suspended_at: int = 0  # a revision
+    suspended_at: int = 0  # the revision at which it was suspended
 
 
 @dataclass(frozen=True, slots=True)
-class Fleet:
+class ReplicaSetStatus:
     """What a Service or a Pool remembers through every change of its spec."""
+
+    __pydantic_config__ = _STORED_BY_ALIAS
 
     stable: Accepted | None = None  # the last spec that worked, to fall back on
     admitted: str = ""  # the version whose dependencies have been met
     sold_out_for: str = ""  # the version that has found no spot capacity, until its rollout ends
-    made: int = 0  # numbers are never used again
-    posts: dict[int, Post] = field(default_factory=dict)
+    made: int = 0  # the highest number that a member has had; numbers are never used again
+    members: dict[int, MemberStatus] = field(default_factory=dict, metadata={"alias": "posts"})
     scale: Scale = field(default_factory=Scale)
     canary: CanaryStep | None = None
-    routes: Routes = field(default_factory=Routes)  # to the replicas
+    routes: Routes = field(default_factory=Routes)  # from the ingress to the replicas
     entry: Routes | None = None  # from the provider's endpoint to the gateway, where there are both
     bypassed_at: float = 0  # when the provider's endpoint stopped leading to a gateway that is still there
-    port: int = 0  # the gateway's
+    port: int = 0  # the port that the gateway listens on
     host: str = ""  # the scope of the gateway's latest unit
     endpoints: tuple[str, ...] = ()  # URLs: the first for people, the last for neighbours in its cluster
-
-    @property
-    def members(self) -> dict[int, Post]:
-        return self.posts
-
-
-ReplicaSetStatus = Fleet
 
 
 @dataclass(frozen=True, slots=True)
 class Progress:
+    """What the driver records of any resource. A Volume, a Bucket and an endpoint need no more."""
+
     status: Status = Status.PENDING
     message: str = ""
     reason: Reason = Reason.NONE
     wait: Wait = Wait.DRIVER
-    changed_at: float = 0
-    # What this status describes, so that an old one cannot vouch for a new spec.
+    changed_at: float = 0  # when `status` last changed
+
+    # The spec and the actions that this describes, so that an old status cannot vouch for a new spec.
     revision: int = 0
     generation: int = 0
     retries: int = 0
-    starts: int = 0
-
-    outcome: Status | None = None  # of a Job, or of a Cluster's setup. A Job's changes only by `retry`
-    outcome_message: str = ""
-    ended_at: float = 0
-    attempts: int = 0
-    restarts: int = 0
-    setbacks: int = 0
-    losses: int = 0  # of attempts or nodes, that no provider has confirmed
-    not_before: float = 0
-    wakes: tuple[str, ...] = ()  # the autostopped Clusters that this waits for
-    lacks_secret: bool = False  # in the driver; another skyctl may have it
-    avoid: tuple[str, ...] = ()  # the places where it lost nodes, the latest last
-    prefer: str = ""  # the region to try first
-    is_over_budget: bool = False
-    idle: bool = False  # a Cluster that stopped itself
-    remounts: str = ""  # the unit of a Cluster that was set up there, and has lost its mounts by a stop
-    ran: bool = False  # a Cluster whose `run` has had its one start, or a gateway that has listened
-    queued: int = 0  # how many seats in a Pool it waits for
-    misses: int = 0  # replicas or workers in a row that never became ready
-    tally: dict[Status, int] = field(default_factory=dict)  # of a sweep's trials
-    fleet: Fleet | None = None
-    calendar: Calendar | None = None
     rested: int = 0  # the last revision at which it waited for nothing
 
+    # How this generation and retry has turned out: a Job's result, a Cluster's setup, or a failed rollout.
+    outcome: Status | None = None
+    outcome_message: str = ""  # with no outcome yet, the latest failure that it is recovering from
+    outcome_reason: Reason = Reason.NONE
+    ended_at: float = 0
 
-ReplicaSetProgress = Progress
+    # What it, or a member, is waiting for. Other resources' steps and the reports read these.
+    wakes: tuple[str, ...] = ()  # the autostopped Clusters that must start for it
+    queued: int = 0  # how many slots in a Pool it waits for
+    lacks_secret: bool = False  # the driver has no value for a secret, though another skyctl may have
+    is_over_budget: bool = False
+
+    def restarted(self) -> Self:
+        """What outlasts a new generation or a `retry`."""
+        return type(self)()
+
+
+@dataclass(frozen=True, slots=True)
+class RecoveringProgress(Progress):
+    """The base for resources that start again after a failure, with a backoff."""
+
+    setbacks: int = 0  # failures in a row, which set the length of the backoff
+    not_before: float = 0  # when the backoff ends
+    avoid: tuple[str, ...] = ()  # the places where it lost nodes, the latest last
+
+
+@dataclass(frozen=True, slots=True)
+class TaskProgress(RecoveringProgress):
+    """The base for resources that have runs of their own."""
+
+    attempts: int = 0  # the runs of this generation; they count on through a `retry`, as they name the runs
+    losses: int = 0  # how many attempts or nodes were lost with no confirmation from a provider
+    ran: bool = False  # a Cluster's `run` has had its one start, or a gateway has listened
+
+
+@dataclass(frozen=True, slots=True)
+class JobProgress(TaskProgress):
+    """Of a single Job, a trial, a tick, a replica or a gateway."""
+
+    restarts: int = 0  # how many of `max_restarts_on_errors` are spent
+    prefer: str = ""  # the region to try first
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterProgress(TaskProgress):
+    """Of a Cluster or a worker."""
+
+    starts: int = 0  # how many `start` commands have been acted on
+    idle: bool = False  # it has autostopped
+    remounts: str = ""  # the id of its unit, once a stop has taken the mounts that its setup made
+
+
+@dataclass(frozen=True, slots=True)
+class SweepProgress(Progress):
+    tally: dict[Status, int] = field(default_factory=dict)  # how many trials have each status
+
+
+@dataclass(frozen=True, slots=True)
+class ScheduleProgress(Progress):
+    calendar: Calendar | None = None
+
+    def restarted(self) -> Self:
+        return type(self)(calendar=self.calendar)
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaSetProgress(RecoveringProgress):
+    """Of a Service or a Pool."""
+
+    __pydantic_config__ = _STORED_BY_ALIAS
+
+    restarts: int = 0  # how many members of an unproven version have failed
+    misses: int = 0  # how many members in a row never became ready
+    replica_set: ReplicaSetStatus | None = field(default=None, metadata={"alias": "fleet"})
+
+    def restarted(self) -> Self:
+        return type(self)(replica_set=self.replica_set and replace(self.replica_set, canary=None))
+
+
+_PROGRESS_TYPES: dict[Lifecycle, type[Progress]] = {
+    Lifecycle.JOB: JobProgress,
+    Lifecycle.CLUSTER: ClusterProgress,
+    Lifecycle.REPLICA_SET: ReplicaSetProgress,
+    Lifecycle.NODELESS: Progress,
+}
+
+
+def progress_type(address: str, accepted: Accepted) -> type[Progress]:
+    """The type that it starts with. A Job's step changes that if the Job is a sweep, or has a schedule."""
+    return _PROGRESS_TYPES[traits_of(address, accepted.member.role if accepted.member else None).lifecycle]
 
 
 def decode_progress(address: str, accepted: Accepted, text: str) -> Progress:
-    return decode(Progress, text)
+    """Progress is stored as one flat object with no tag. Only a sweep has a tally, and only a schedule a calendar."""
+    kind = progress_type(address, accepted)
+    if kind is JobProgress:
+        keys = from_json(text)
+        kind = ScheduleProgress if "calendar" in keys else SweepProgress if "tally" in keys else kind
+    return decode(kind, text)
 
 
 def stable_spec_in(progress: str) -> Accepted | None:
     """The spec that a Service or a Pool can fall back on, from the stored progress of a resource of any kind."""
-    replica_set = decode(Progress, progress).fleet
+    replica_set = decode(ReplicaSetProgress, progress).replica_set
     return replica_set.stable if replica_set else None
 
 
 @dataclass(frozen=True, slots=True)
 class Resource:
     address: str
-    revision: int  # moves when `accepted` or `orders` does
+    revision: int  # moves when `accepted` or `actions` does
     accepted: Accepted
     actions: ManualActions = ManualActions()
     progress: Progress = Progress()
@@ -231,31 +314,50 @@ class Resource:
         return self.traits.lifecycle is Lifecycle.JOB
 
     @property
-    def replica_set(self) -> Fleet | None:
-        return self.progress.fleet
-
-    @property
-    def calendar(self) -> Calendar | None:
-        return self.progress.calendar
-
-    @property
-    def tally(self) -> dict[Status, int]:
-        return self.progress.tally
+    def replica_set(self) -> ReplicaSetStatus | None:
+        return self.progress.replica_set if isinstance(self.progress, ReplicaSetProgress) else None
 
     @property
     def failed_starts(self) -> int:
-        return self.progress.misses
+        """How many of its replicas or workers in a row never became ready."""
+        return self.progress.misses if isinstance(self.progress, ReplicaSetProgress) else 0
+
+    @property
+    def calendar(self) -> Calendar | None:
+        return self.progress.calendar if isinstance(self.progress, ScheduleProgress) else None
+
+    @property
+    def tally(self) -> dict[Status, int]:
+        return self.progress.tally if isinstance(self.progress, SweepProgress) else {}
+
+    @property
+    def attempts(self) -> int:
+        return self.progress.attempts if isinstance(self.progress, TaskProgress) else 0
+
+    @property
+    def is_autostopped(self) -> bool:
+        is_idle = isinstance(self.progress, ClusterProgress) and self.progress.idle
+        return is_idle and self.is_current and self.status is Status.STOPPED
+
+    @property
+    def failure_reason(self) -> Reason:
+        """For a member that has ended: whether its owner ended it, or else its own reason."""
+        return Reason.UNHEALTHY if self.accepted.member and self.accepted.member.fault else self.progress.outcome_reason
 
     def blames(self, member: "Resource") -> bool:
-        cause = (member.accepted.member and member.accepted.member.fault) or member.progress.outcome_message
-        return bool(cause) and self.progress.outcome_message.endswith(cause)
+        """Whether that member failed in the way that this owner reports. With no reason recorded, any may have."""
+        reason = self.progress.outcome_reason
+        is_about_ingress = self.progress.outcome is Status.FAILED_SETUP
+        if self.replica_set and is_about_ingress != (member.role is Role.GATEWAY):
+            return False
+        return not reason or member.failure_reason is (Reason.UNHEALTHY if reason is Reason.CANARY_FAILED else reason)
 
     @property
     def has_failed(self) -> bool:
         """A Service whose new version has failed may well be serving."""
-        if self.progress.calendar and self.status is Status.SCHEDULED:
-            return self.is_current and self.progress.calendar.has_failed
-        return self.status.failed or self.is_result_unknown or bool(self.progress.fleet and self.outcome)
+        if (calendar := self.calendar) and self.status is Status.SCHEDULED:
+            return self.is_current and calendar.has_failed
+        return self.status.failed or self.is_result_unknown or bool(self.replica_set and self.outcome)
 
     @property
     def is_result_unknown(self) -> bool:
@@ -284,7 +386,7 @@ class Resource:
 
     @property
     def status(self) -> Status:
-        """The recorded status, unless something accepted since has overtaken it."""
+        """The recorded status, unless something accepted since has outdated it."""
         if self.is_current:
             return self.progress.status
         if self.accepted.deleting:
@@ -296,3 +398,8 @@ class Resource:
     def message(self) -> str:
         """The recorded message, if it is about `status`."""
         return self.progress.message if self.status is self.progress.status else ""
+
+    @property
+    def reason(self) -> Reason:
+        """The recorded reason, if it is about `status`."""
+        return self.progress.reason if self.status is self.progress.status else Reason.NONE

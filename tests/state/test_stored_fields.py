@@ -13,7 +13,16 @@ from typing import get_args, get_type_hints
 from pydantic_core import to_jsonable_python
 
 from skyctl.model.capacity import Shortage
-from skyctl.model.resource import Accepted, ManualActions, Progress
+from skyctl.model.resource import (
+    Accepted,
+    ClusterProgress,
+    JobProgress,
+    ManualActions,
+    Progress,
+    ReplicaSetProgress,
+    ScheduleProgress,
+    SweepProgress,
+)
 from skyctl.model.sync import Sync
 from skyctl.model.unit import AnyUnit, Run
 from skyctl.providers.buckets.mark import Mark
@@ -28,7 +37,11 @@ from skyctl.state.trim import _Buried
 IN_STATE = (
     Accepted,
     ManualActions,
-    Progress,
+    JobProgress,
+    ClusterProgress,
+    SweepProgress,
+    ScheduleProgress,
+    ReplicaSetProgress,
     AnyUnit,
     Run,
     Sync,
@@ -46,8 +59,9 @@ WITH_PROVIDERS = (Receipt, Mark, Routing)
 def lines_of(kind):
     if is_dataclass(kind):
         hints = get_type_hints(kind)
+        name = "Progress" if issubclass(kind, Progress) else kind.__name__  # all its types share one stored object
         for field in fields(kind):
-            yield f"{kind.__name__}.{field.name}{default_of(field)}"
+            yield f"{name}.{field.metadata.get('alias', field.name)}{default_of(field)}"
             yield from lines_of(hints[field.name])
     elif isinstance(kind, type) and issubclass(kind, Enum):
         yield from (f"{kind.__name__}: {member.value}" for member in kind)

@@ -19,11 +19,11 @@ def advance(step: Step) -> None:
     if unit and units.awaits_approval(step, unit):
         return
     if unit and (step.accepted.deleting or unit.is_leaving or _is_outdated(unit, step.accepted)):
-        _release(step, unit, step.accepted.deleting and bucket.deletes_data)
+        _delete(step, unit, step.accepted.deleting and bucket.deletes_data)
     elif unit and units.is_broken(step, unit):
         if unit.bucket.is_borrowed:
             step.drifted("it is gone")
-        _release(step, unit, deletes=False)
+        _delete(step, unit, deletes=False)
     elif step.accepted.deleting:
         step.forget = True
     elif unit and unit.phase is not Phase.CREATING:
@@ -31,7 +31,7 @@ def advance(step: Step) -> None:
     elif unit or preconditions.may_start(step, Status.PENDING):
         unit = step.put_unit(unit or unit_for(step.accepted, step.situation.marks, step.now))
         step.effect = Effect(Verb.MAKE_BUCKET, unit)
-        step.say(Status.PENDING, Wait.DRIVER)
+        step.set_status(Status.PENDING, Wait.DRIVER)
 
 
 def spec_in(accepted: Accepted) -> BucketSpec:
@@ -62,26 +62,28 @@ def unit_for(accepted: Accepted, marks: Marks, now: float) -> BucketUnit:
     )
 
 
-def _release(step: Step, unit: BucketUnit, deletes: bool) -> None:
+def _delete(step: Step, unit: BucketUnit, deletes: bool) -> None:
     if unit.phase is Phase.DELETED and not isinstance(step.view(unit.id), Present):
-        step.put_unit(unit, phase=Phase.GONE)
+        step.put_unit(replace(unit, phase=Phase.GONE))
     else:
         # Decided at each try, so that a manifest which comes back stops a delete that has not happened yet.
         phase = Phase.DELETED if unit.phase is Phase.DELETED else Phase.DELETING
-        unit = step.put_unit(unit, phase=phase, bucket=replace(unit.bucket, delete_data=deletes and unit.bucket.is_own))
+        unit = step.put_unit(
+            replace(unit, phase=phase, bucket=replace(unit.bucket, delete_data=deletes and unit.bucket.is_own))
+        )
         step.effect = Effect(Verb.DROP_BUCKET, unit)
-    step.say_releasing()
+    step.show_unit_leaving()
 
 
 def _keep(step: Step, unit: BucketUnit, bucket: Bucket) -> None:
     view = step.view(unit.id)
     assert isinstance(view, Present) and isinstance(view.unit, BucketUnit)
     spec = replace(unit.bucket, is_own=view.unit.bucket.is_own)
-    unit = step.put_unit(unit, bucket=spec, hardware=step.accepted.hardware)
+    unit = step.put_unit(replace(unit, bucket=spec, hardware=step.accepted.hardware))
     if bucket.source and spec.uploaded != step.accepted.generation:
         if preconditions.may_start(step, Status.PENDING):
             step.effect = Effect(Verb.UPLOAD, unit)
-            step.say(Status.PENDING, Wait.DRIVER, "uploading")
+            step.set_status(Status.PENDING, Wait.DRIVER, "uploading")
     else:
         whose = "" if spec.is_own or spec.is_borrowed else "it is not marked as made here, so it is never deleted"
-        step.say(Status.READY, Wait.NOTHING, whose)
+        step.set_status(Status.READY, Wait.NOTHING, whose)

@@ -2,35 +2,41 @@
 
 from dataclasses import replace
 
-from skyctl.model.member import Member, Post, Role
+from skyctl.model.member import Member, MemberStatus, Role
 from skyctl.model.resource import Status, Wait
-from skyctl.reconcile.kinds.shared import autoscale, members
-from skyctl.reconcile.kinds.shared.replica_set import ReplicaSet
-from skyctl.reconcile.kinds.shared.step import Step
+from skyctl.reconcile.kinds.shared import autoscale, specs
+from skyctl.reconcile.kinds.shared.replica_set import ReplicaSet, delete
+from skyctl.reconcile.kinds.shared.step_types import ReplicaSetStep
 from skyctl.spec.models.manifest import Pool
 
 
-def advance(step: Step) -> None:
+def advance(step: ReplicaSetStep) -> None:
     if step.accepted.deleting:
-        members.delete_owner(step)
+        delete(step)
         return
     replica_set = ReplicaSet(step, Role.WORKER)
-    replica_set.count_the_dead()
-    for number, post in replica_set.posts.items():
+    replica_set.drop_ended()
+    for number, member_status in replica_set.statuses.items():
         worker = replica_set.all[number]
         is_up = worker.status is Status.UP
-        replica_set.mark(number, is_ready=is_up and replica_set.is_new(number), was_ready=post.was_ready or is_up)
-        if is_up and not post.was_ready:
-            step.note(misses=0)
-    ready = [number for number, post in replica_set.posts.items() if post.is_ready]
+        replica_set.statuses[number] = replace(
+            replica_set.statuses[number],
+            is_ready=is_up and replica_set.is_new(number),
+            was_ready=member_status.was_ready or is_up,
+        )
+        if is_up and not member_status.was_ready:
+            step.progress = replace(step.progress, misses=0)
+    ready = [number for number, member_status in replica_set.statuses.items() if member_status.is_ready]
     if ready and replica_set.basis is step.accepted:
-        step.note_fleet(stable=step.accepted)
+        step.record = replace(step.record, stable=step.accepted)
     target = _target(replica_set) if replica_set.basis else 0
     _resize(replica_set, target)
     replica_set.save()
-    old = sum(not replica_set.is_new(number) for number in replica_set.posts)
-    doing = f"{old} to be replaced" + ("" if replica_set.is_on_trial else " when idle") if old else ""
-    replica_set.say(target, sum(post.is_ready for post in replica_set.posts.values()), doing)
+    old = sum(not replica_set.is_new(number) for number in replica_set.statuses)
+    doing = f"{old} to be replaced" + ("" if replica_set.is_unproven else " when idle") if old else ""
+    replica_set.show_status(
+        target, sum(member_status.is_ready for member_status in replica_set.statuses.values()), doing
+    )
 
 
 def _is_busy(replica_set: ReplicaSet, number: int) -> bool:
@@ -50,33 +56,39 @@ def _target(replica_set: ReplicaSet) -> int:
     queued = sum(
         user.progress.queued
         for user in users
-        if user.progress.queued and getattr(user.accepted.content.manifest, "runs_on", None) == step.resource.address
+        if user.progress.queued and specs.runs_on(user.accepted.content) == step.resource.address
     )
-    busy = sum(_is_busy(replica_set, number) for number in replica_set.posts)
-    scale = step.fleet.scale
-    if not queued and (unplaced := sum(_has_no_room(replica_set, number) for number in replica_set.posts)):
-        # The delay is for keeping workers that are set up. These would only keep an `apply` waiting.
-        scale = replace(scale, target=min(scale.target, len(replica_set.posts) - unplaced))
+    busy = sum(_is_busy(replica_set, number) for number in replica_set.statuses)
+    scale = step.record.scale
+    if not queued and (unplaced := sum(_has_no_room(replica_set, number) for number in replica_set.statuses)):
+        # The delay is for keeping workers that are set up. Workers with no machine would only keep an `apply` waiting.
+        scale = replace(scale, target=min(scale.target, len(replica_set.statuses) - unplaced))
     if not step.world.is_frozen(step.resource.address):
-        step.note_fleet(scale=autoscale.scale_pool(scale, step.manifest.pool, queued, busy, step.now))
-        if step.fleet.scale.leaning:
-            step.wake_at(autoscale.moves_at(step.fleet.scale, step.manifest.pool))
-    return step.fleet.scale.target
+        step.record = replace(
+            step.record, scale=autoscale.scale_pool(scale, step.manifest.pool, queued, busy, step.now)
+        )
+        if step.record.scale.leaning:
+            step.wake_at(autoscale.moves_at(step.record.scale, step.manifest.pool))
+    return step.record.scale.target
 
 
 def _resize(replica_set: ReplicaSet, target: int) -> None:
-    new = [number for number in replica_set.posts if replica_set.is_new(number)]
+    new = [number for number in replica_set.statuses if replica_set.is_new(number)]
     # Old workers take no Job. They are kept to fall back on, unless the new ones need their hardware.
     is_starved = not replica_set.leaving and any(replica_set.all[number].wait is Wait.QUEUE for number in new)
-    for number in [number for number in replica_set.posts if number not in new and not _is_busy(replica_set, number)]:
-        if is_starved or not (replica_set.is_on_trial and target and replica_set.posts[number].was_ready):
-            replica_set.dismiss(number)
+    for number in [
+        number for number in replica_set.statuses if number not in new and not _is_busy(replica_set, number)
+    ]:
+        if is_starved or not (replica_set.is_unproven and target and replica_set.statuses[number].was_ready):
+            replica_set.remove(number)
             is_starved = False
     idle = [number for number in new if not _is_busy(replica_set, number)]
-    idle.sort(key=lambda number: (replica_set.posts[number].is_ready, not _has_no_room(replica_set, number), -number))
+    idle.sort(
+        key=lambda number: (replica_set.statuses[number].is_ready, not _has_no_room(replica_set, number), -number)
+    )
     for number in idle[: max(0, len(new) - target)]:
-        replica_set.dismiss(number)
-    old = sum(not replica_set.is_new(number) for number in replica_set.posts)
+        replica_set.remove(number)
+    old = sum(not replica_set.is_new(number) for number in replica_set.statuses)
     if basis := replica_set.basis:
         for _ in range(min(target, max(1, target - old)) - len(new)):
-            replica_set.add(basis, Member(Role.WORKER), Post(replica_set.step.now))
+            replica_set.add(basis, Member(Role.WORKER), MemberStatus(replica_set.step.now))

@@ -31,13 +31,13 @@ def advance(step: Step) -> None:
     if unit and units.awaits_approval(step, unit):
         return
     if unit and (step.accepted.deleting or unit.is_leaving or units.is_broken(step, unit)):
-        _release(step, unit, deletes=step.accepted.deleting and volume.lifecycle.on_delete == "delete")
+        _delete(step, unit, deletes=step.accepted.deleting and volume.lifecycle.on_delete == "delete")
     elif step.accepted.deleting:
         step.forget = True
     elif unit:
         _keep(step, unit, wanted)
     elif step.progress.outcome:
-        step.say_outcome()
+        step.show_outcome()
     elif preconditions.may_start(step, Status.PENDING):
         units.request(step, request_for(volume), Status.PENDING, partial(_new_unit, wanted))
 
@@ -46,13 +46,13 @@ def _new_unit(wanted: VolumeSpec, step: Step, machine: Machine) -> VolumeUnit:
     return VolumeUnit(**units.base_fields(step, machine), volume=wanted)
 
 
-def _release(step: Step, unit: VolumeUnit, deletes: bool) -> None:
+def _delete(step: Step, unit: VolumeUnit, deletes: bool) -> None:
     if not unit.is_leaving:
         if unit.volume.is_borrowed and not step.accepted.deleting:
             step.drifted("it is gone")
         unit = replace(unit, volume=replace(unit.volume, delete_data=deletes))
-    units.release(step, unit)
-    step.say_releasing(units.note_on(step, unit.id))
+    units.delete(step, unit)
+    step.show_unit_leaving(units.note_on(step, unit.id))
 
 
 def _keep(step: Step, unit: VolumeUnit, wanted: VolumeSpec) -> None:
@@ -60,10 +60,10 @@ def _keep(step: Step, unit: VolumeUnit, wanted: VolumeSpec) -> None:
     seen = view.unit.volume if isinstance(view, Present) and isinstance(view.unit, VolumeUnit) else None
     wanted = replace(wanted, claim=wanted.claim or (seen.claim if seen else ""))
     # State keeps what is there, so that a change which the cluster refuses can be taken back.
-    unit = step.put_unit(units.refreshed(step, unit), volume=seen or wanted, hardware=step.accepted.hardware)
+    unit = step.put_unit(replace(units.refreshed(step, unit), volume=seen or wanted, hardware=step.accepted.hardware))
     arrived = units.arrived(step, unit)
     if arrived and seen == wanted:
-        step.say(Status.READY, Wait.NOTHING, units.note_on(step, unit.id) or f"claim {wanted.claim}")
+        step.set_status(Status.READY, Wait.NOTHING, units.note_on(step, unit.id) or f"claim {wanted.claim}")
     else:
         step.effect = Effect(Verb.CREATE, replace(arrived or unit, volume=wanted))
-        step.say(Status.PENDING, Wait.DRIVER)
+        step.set_status(Status.PENDING, Wait.DRIVER)

@@ -1,4 +1,4 @@
-"""An operator's command, whether it came from a terminal or over HTTP: the order, and what to wait for after it."""
+"""An operator's command, whether it came from a terminal or over HTTP: the action, and what to wait for after it."""
 
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ def give(
         address, only_lacks_secret = resource.address, has_secrets and resource.progress.lacks_secret
         if not only_lacks_secret:
             operate.retry(resource, world)  # it raises if there is nothing to retry
-        # Before the order, or a live driver would start with the old values.
+        # Before the action, or a live driver would start with the old values.
         notes = take_secrets_as_they_are(session, address) if has_secrets else ()
         with suppress(SkyctlError) if only_lacks_secret else nullcontext():
             address, world = operate.take_action(session, text, verb, operate.retry)

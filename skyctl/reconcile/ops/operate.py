@@ -1,9 +1,10 @@
-"""Operators' orders. Each is written to state, for whoever drives to carry out."""
+"""Operators' actions. Each is written to state, for whoever drives to carry out."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from skyctl.errors import SkyctlError
+from skyctl.model.kind import Kind
 from skyctl.model.member import Role, top_of
 from skyctl.model.provider import Provider, Stoppable
 from skyctl.model.resource import ManualActions, Resource, Status
@@ -20,7 +21,7 @@ Rule = Callable[[Resource, World], dict[str, ManualActions]]
 
 
 def take_action(session: Session, text: str, verb: str, rule: Rule) -> tuple[str, World]:
-    """The address that was meant, and the world as the order found it."""
+    """The address that was meant, and the world as the action found it."""
     session.existing_store()
     store = session.writer()
     while True:
@@ -37,7 +38,7 @@ def take_action(session: Session, text: str, verb: str, rule: Rule) -> tuple[str
 
 def retry(resource: Resource, world: World) -> dict[str, ManualActions]:
     address, manifest = resource.address, resource.accepted.content.manifest
-    _check_is_own_master(resource)
+    _check_is_not_managed(resource)
     if isinstance(manifest, Job) and resource.outcome is Status.SUCCEEDED:
         fix = f"To run it again: `skyctl apply --replace {top_of(address)}`."
         raise SkyctlError(f"{address} has succeeded", fix)
@@ -49,7 +50,7 @@ def retry(resource: Resource, world: World) -> dict[str, ManualActions]:
         # The sweep lets them through, as `max_parallel` allows.
         asked = {t.address: replace(t.actions, starts=t.actions.retries + 1, cancelled=False) for t in failed}
         return asked | {sweep.address: replace(sweep.actions, retries=sweep.actions.retries + 1, cancelled=False)}
-    run_failed = (resource.outcome is Status.UP and resource.progress.outcome_message) or resource.progress.misses
+    run_failed = (resource.outcome is Status.UP and resource.progress.outcome_message) or resource.failed_starts
     scheduled = isinstance(manifest, Job) and resource.actions.cancelled and not resource.outcome
     if not (run_failed or _may_retry(resource)):
         state = "is still being cancelled" if scheduled else f"had not failed when last seen: it was {resource.status}"
@@ -66,8 +67,8 @@ def _may_retry(resource: Resource) -> bool:
     return resource.is_result_unknown or (resource.outcome is not None and resource.outcome.failed)
 
 
-def _check_is_own_master(resource: Resource) -> None:
-    if resource.role not in (None, Role.TRIAL, Role.TICK):
+def _check_is_not_managed(resource: Resource) -> None:
+    if resource.traits.is_managed:
         fix = f"Name {resource.owner}, or use `skyctl apply --replace {resource.address}`."
         raise SkyctlError(
             f"{resource.owner} looks after its {resource.role}",
@@ -81,8 +82,8 @@ def _is_primary(resource: Resource) -> bool:
 
 
 def cancel(resource: Resource, world: World) -> dict[str, ManualActions]:
-    if resource.kind != "job":
-        fix = f"Use `skyctl stop {resource.address}`." if resource.kind == "cluster" else _RESIZE
+    if resource.kind is not Kind.JOB:
+        fix = f"Use `skyctl stop {resource.address}`." if resource.kind is Kind.CLUSTER else _RESIZE
         raise SkyctlError(f"{resource.address} is not a Job", fix)
     # For a scheduled Job that is what runs now, and not the ticks to come.
     meant = world.members_of(resource.address) if is_scheduled(resource.accepted.content) else [resource]
@@ -140,8 +141,8 @@ def start(resource: Resource, world: World) -> dict[str, ManualActions]:
 
 
 def _check_is_cluster(resource: Resource, instead: str) -> None:
-    if resource.kind != "cluster":
-        fix = f"Use `skyctl {instead} {resource.address}`." if resource.kind == "job" else _RESIZE
+    if resource.kind is not Kind.CLUSTER:
+        fix = f"Use `skyctl {instead} {resource.address}`." if resource.kind is Kind.JOB else _RESIZE
         raise SkyctlError(f"{resource.address} is not a Cluster", fix)
 
 

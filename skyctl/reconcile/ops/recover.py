@@ -8,10 +8,23 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from skyctl.errors import SkyctlError
-from skyctl.model.member import Member, Post, Role, top_of
+from skyctl.model.kind import Kind, Lifecycle, kind_of, traits_of
+from skyctl.model.member import Member, MemberStatus, Role, top_of
 from skyctl.model.observed import Absent
 from skyctl.model.provider import Markable, ProviderError
-from skyctl.model.resource import Accepted, Content, Fleet, ManualActions, Progress, Resource, Status
+from skyctl.model.resource import (
+    Accepted,
+    Content,
+    JobProgress,
+    ManualActions,
+    Progress,
+    ReplicaSetProgress,
+    ReplicaSetStatus,
+    Resource,
+    Status,
+    TaskProgress,
+    progress_type,
+)
 from skyctl.model.unit import AnyUnit, BucketUnit, EndpointUnit, Marks, Phase, Run, Unit, VolumeUnit, machines_in
 from skyctl.model.world import World
 from skyctl.node.operator import in_parallel
@@ -65,13 +78,12 @@ def find_lost(session: Session, fresh: Proposal | None, takes_over: bool = False
         if known and (known.accepted.generation > receipt.accepted.generation or world.runs_of(address)):
             del latest[address]
             continue
-        progress = Progress(generation=receipt.run.generation, attempts=receipt.run.attempt, ran=receipt.run.setup_only)
-        resources[address] = Resource(address, 0, receipt.accepted, ManualActions(), progress)
+        resources[address] = _from_receipt(address, receipt)
         notes[address] = f"attempt {receipt.run.attempt}, on the unit {receipt.run.unit}"
     units += buckets
     for owner in _owners(latest):
         # A sweep's ended trials have left no trace, so that running them again is for a plan to propose.
-        if owner.address not in world.resources and not (owner.kind == "job" and owner.address in planned):
+        if owner.address not in world.resources and not (owner.kind is Kind.JOB and owner.address in planned):
             resources[owner.address] = owner
             notes[owner.address] = "its spec when it last started something"
     for unit in units:
@@ -103,6 +115,13 @@ def find_lost(session: Session, fresh: Proposal | None, takes_over: bool = False
     return Lost(world.serial, list(resources.values()), units, runs, notes, others, recorded)
 
 
+def _from_receipt(address: str, receipt: Receipt) -> Resource:
+    progress = progress_type(address, receipt.accepted)(generation=receipt.run.generation)
+    assert isinstance(progress, TaskProgress)  # only what has runs leaves receipts
+    progress = replace(progress, attempts=receipt.run.attempt, ran=receipt.run.setup_only)
+    return Resource(address, 0, receipt.accepted, ManualActions(), progress)
+
+
 def take_in(session: Session, lost: Lost, fresh: Proposal | None) -> None:
     store, blobs = session.writer(), set[str]()
     for resource in lost.resources:
@@ -127,7 +146,7 @@ def _mark(session: Session, unit: AnyUnit, is_takeover: bool) -> None:
 
 
 def _is_own(receipt: Receipt, unit: AnyUnit) -> bool:
-    """Otherwise it is that of a Job which was a guest there."""
+    """Whether the receipt is from the unit's own resource, and not from a Job that ran there as a tenant."""
     return receipt.run.address.partition("/")[0] == unit.marks.address.partition("/")[0]
 
 
@@ -157,7 +176,7 @@ def _lost_buckets(session: Session, world: World, planned: Mapping[str, Accepted
     tokens = {unit.marks.token for unit in (world.units | world.tombstones).values()}
     owner = session.project.name, session.project.workspace
     for address, accepted in specs.items():
-        if not address.startswith("bucket/") or accepted.deleting or (spec := bucket.spec_in(accepted)).is_borrowed:
+        if kind_of(address) is not Kind.BUCKET or accepted.deleting or (spec := bucket.spec_in(accepted)).is_borrowed:
             continue
         mark = read_mark(spec.name, session.buckets.stores.bucket(spec.store, spec.name).read(MARK_KEY) or b"")
         if mark and mark.token and mark.token not in tokens and (mark.project, mark.workspace) == owner:
@@ -178,12 +197,16 @@ def _owners(receipts: Mapping[str, Receipt]) -> Iterator[Resource]:
         seen.sort(key=lambda accepted: accepted.generation)
         own = [receipt for key, receipt in receipts.items() if top_of(key) == address]
         running = {receipt.accepted.version for receipt in own}
-        posts = {m.number: Post(r.run.created_at) for r in own if (m := r.accepted.member) and m.number}
+        statuses = {m.number: MemberStatus(r.run.created_at) for r in own if (m := r.accepted.member) and m.number}
         # In the middle of an update, the old version is the one to fall back on.
         version = next((accepted.version for accepted in seen if accepted.version in running), None)
         stable = next((accepted for accepted in reversed(seen) if accepted.version == version), None)
-        fleet = None if address.startswith("job/") else Fleet(stable, admitted=seen[-1].version, posts=posts)
-        yield Resource(address, 0, seen[-1], ManualActions(), Progress(fleet=fleet))
+        progress = Progress()
+        if traits_of(address).lifecycle is Lifecycle.REPLICA_SET:
+            progress = ReplicaSetProgress(
+                replica_set=ReplicaSetStatus(stable, admitted=seen[-1].version, members=statuses)
+            )
+        yield Resource(address, 0, seen[-1], ManualActions(), progress)
 
 
 def _endpoint(unit: AnyUnit, service: Resource) -> Resource:
@@ -197,7 +220,9 @@ def _placeholder(unit: AnyUnit) -> Resource:
     """For a unit on which nothing ever ran, so that there is nothing to keep."""
     kind, name, *within = unit.address.split("/")
     member = None
-    if within or kind in ("service", "pool"):  # it is deleted as a Job's unit is, or as an endpoint
+    if (
+        within or traits_of(unit.address).lifecycle is Lifecycle.REPLICA_SET
+    ):  # it is deleted as a Job's unit is, or as an endpoint
         kind, member = "job", Member(Role.ENDPOINT if isinstance(unit, EndpointUnit) else Role.TRIAL)
     content = Content(json.dumps({"kind": kind.title(), "name": name}))
     accepted = Accepted(content, generation=unit.generation, hardware=unit.hardware, deleting=True, member=member)
@@ -223,5 +248,5 @@ def _must_have_succeeded(found: Mapping[str, Resource], specs: Mapping[str, Acce
 
 def _succeeded(resource: Resource) -> Resource:
     generation, retries = resource.accepted.generation, resource.actions.retries
-    progress = Progress(Status.SUCCEEDED, generation=generation, retries=retries, outcome=Status.SUCCEEDED)
-    return replace(resource, progress=replace(progress, attempts=resource.progress.attempts))
+    progress = JobProgress(Status.SUCCEEDED, generation=generation, retries=retries, outcome=Status.SUCCEEDED)
+    return replace(resource, progress=replace(progress, attempts=resource.attempts))

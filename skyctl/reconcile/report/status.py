@@ -30,9 +30,9 @@ _NEEDS_DRIVER = {
 
 def needs_driver(resource: Resource) -> str:
     """What will not happen to it until something drives (P12)."""
-    if resource.progress.fleet and resource.wait is Wait.NODES:
+    if resource.replica_set and resource.wait is Wait.NODES:
         return "to finish the change that is under way"
-    if resource.progress.fleet and resource.wait is Wait.NOTHING and resource.status is not Status.FAILED:
+    if resource.replica_set and resource.wait is Wait.NOTHING and resource.status is not Status.FAILED:
         return "to scale and to replace what dies, which takes a standing `watch`"
     if resource.status is Status.SCHEDULED:
         return "to run at its ticks, which only `watch` keeps"

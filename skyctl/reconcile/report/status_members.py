@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from skyctl.model.member import Post, Role
+from skyctl.model.kind import Kind
+from skyctl.model.member import MemberStatus, Role
 from skyctl.model.observed import Present, View
-from skyctl.model.resource import Fleet, Resource, Status
+from skyctl.model.resource import ReplicaSetStatus, Resource, Status
 from skyctl.model.traffic import Traffic
 from skyctl.model.unit import AnyUnit, Unit, endpoints_of
 from skyctl.model.world import World
@@ -34,39 +35,42 @@ def unit_json(unit: AnyUnit) -> Json:
 
 
 def members_json(owner: Resource, world: World, views: Mapping[str, View], in_detail: bool) -> Json:
-    if calendar := owner.progress.calendar:
+    if calendar := owner.calendar:
         ticks = sorted(world.members_of(owner.address), key=lambda tick: tick.address)
         rows = [{"address": t.address, "status": t.status.value, "message": t.progress.message} for t in ticks]
         return {"next_tick": calendar.next, "ticks": rows}
-    if (owner.role and not owner.progress.tally) or not owner.accepted.version:
+    if (owner.role and not owner.tally) or not owner.accepted.version:
         return {}
-    if owner.kind == "job":
-        return {"tally": dict(owner.progress.tally)} | ({"trials": _trials(owner, world)} if in_detail else {})
-    fleet, members = owner.progress.fleet or Fleet(), world.members_of(owner.address)
+    if owner.kind is Kind.JOB:
+        return {"tally": dict(owner.tally)} | ({"trials": _trials(owner, world)} if in_detail else {})
+    record, members = owner.replica_set or ReplicaSetStatus(), world.members_of(owner.address)
     numbered = {m.accepted.member.number: m for m in members if m.accepted.member and m.accepted.member.number}
-    front = next((m for role in (Role.GATEWAY, Role.ENDPOINT) for m in members if m.role is role), None)
-    seen = (views.get(unit.id) for unit in world.units_of(front.address)) if front else ()
+    ingress = next((m for role in (Role.GATEWAY, Role.ENDPOINT) for m in members if m.role is role), None)
+    seen = (views.get(unit.id) for unit in world.units_of(ingress.address)) if ingress else ()
     traffic = next((view.traffic for view in seen if isinstance(view, Present)), None)
-    rows = [_numbered(numbered[number], fleet.posts.get(number), traffic, world) for number in sorted(numbered)]
+    rows = [_numbered(numbered[number], record.members.get(number), traffic, world) for number in sorted(numbered)]
     units = [unit_json(unit) | {"status": row["status"]} for row in rows for unit in world.units_of(row["address"])]
     common = {
         "units": units,
         "version": owner.accepted.version,
-        "stable_version": fleet.stable and fleet.stable.version,
+        "stable_version": record.stable and record.stable.version,
     }
-    if owner.kind == "pool":
+    if owner.kind is Kind.POOL:
         return common | {"workers": rows}
-    gateway = front and _front(front, traffic, world)
-    return common | {"replicas": rows, "endpoint": next(iter(fleet.endpoints), None), "gateway": gateway}
+    gateway = ingress and _ingress(ingress, traffic, world)
+    return common | {"replicas": rows, "endpoint": next(iter(record.endpoints), None), "gateway": gateway}
 
 
-def _numbered(member: Resource, post: Post | None, traffic: Traffic | None, world: World) -> Json:
+def _numbered(member: Resource, member_status: MemberStatus | None, traffic: Traffic | None, world: World) -> Json:
     status, message = str(member.status), member.progress.message
-    if post and post.draining_since:
-        status, message = "DRAINING", post.fault
-    elif post and member.status in (Status.RUNNING, Status.UP):
-        waiting = "DRAINING" if member.role is Role.WORKER else "NOT_READY" if post.was_ready else "STARTING"
-        status, message = "READY" if post.is_ready else waiting, "canary" if post.is_canary else post.note
+    if member_status and member_status.draining_since:
+        status, message = "DRAINING", member_status.fault
+    elif member_status and member.status in (Status.RUNNING, Status.UP):
+        waiting = "DRAINING" if member.role is Role.WORKER else "NOT_READY" if member_status.was_ready else "STARTING"
+        status, message = (
+            "READY" if member_status.is_ready else waiting,
+            "canary" if member_status.is_canary else member_status.note,
+        )
     row = {"address": member.address, "status": status, "message": message, "version": member.accepted.version}
     if member.role is Role.WORKER:
         tenants = (run for unit in world.units_of(member.address) for run in world.runs_on(unit.id) if run.is_live)
@@ -76,12 +80,12 @@ def _numbered(member: Resource, post: Post | None, traffic: Traffic | None, worl
     return row | {"port": port} | {key: load and getattr(load, key) for key in ("in_flight", "requests", "errors")}
 
 
-def _front(front: Resource, traffic: Traffic | None, world: World) -> Json:
+def _ingress(ingress: Resource, traffic: Traffic | None, world: World) -> Json:
     return {
-        "address": front.address,
-        "type": (front.accepted.member and front.accepted.member.gateway) or "native",
-        "status": front.status.value,
-        "units": [unit_json(unit) for unit in world.units_of(front.address)],
+        "address": ingress.address,
+        "type": (ingress.accepted.member and ingress.accepted.member.gateway) or "native",
+        "status": ingress.status.value,
+        "units": [unit_json(unit) for unit in world.units_of(ingress.address)],
         "in_flight": traffic and traffic.in_flight,
         "requests_in_last_minute": traffic and traffic.recent,
     }
@@ -101,7 +105,7 @@ def _trials(sweep: Resource, world: World) -> list[Json]:
                 "rank": trial.rank,
                 "status": (own.status if own else Status.PENDING).value,
                 "message": own.progress.message if own else "",
-                "attempts": member.progress.attempts if member else 0,
+                "attempts": member.attempts if member else 0,
             }
         )
     return rows

@@ -1,4 +1,4 @@
-"""What is said at the end of a drive. It is data, as a server says it to a terminal elsewhere."""
+"""The summary at the end of a drive. It is data, because a server sends it to a terminal elsewhere."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Line:
     fix: str = ""
 
 
-class Said(list[Line]):
+class Summary(list[Line]):
     def note(self, text: str = "") -> None:
         self.append(Line("note", text))
 
@@ -40,67 +40,69 @@ class Said(list[Line]):
 
 def summary_lines(session: Session, goal: Goal, report: Report, expected: str) -> list[Line]:
     """`expected` is an address whose failure was asked for, which this takes out of the report."""
-    said = Said()
+    lines = Summary()
     report.failed = [resource for resource in report.failed if resource.address != expected]
     report.failed_before = [resource for resource in report.failed_before if resource.address != expected]
-    _report_trouble(said, session, report)
+    _report_trouble(lines, session, report)
     holder = session.writer().lease.holder()
     is_watched = holder is not None and holder.is_watch
     if report.unfinished and is_watched:
-        said.note(f"\nA `watch` goes on with {listed((item.address for item in report.unfinished), _SHOWN_FAILURES)}.")
+        lines.note(f"\nA `watch` goes on with {listed((item.address for item in report.unfinished), _SHOWN_FAILURES)}.")
     elif report.unfinished:
-        _report_unfinished(said, report)
+        _report_unfinished(lines, report)
     for address, resource in sorted(report.world.tops.items()):
         if (
-            (fleet := resource.progress.fleet)
-            and fleet.endpoints
+            (record := resource.replica_set)
+            and record.endpoints
             and goal.covers(address)
             and resource.status not in (Status.FAILED, Status.DELETING)
         ):
             who = ", ".join(each for unit in report.world.machines_of(f"{address}/gateway") for each in unit.reached_by)
-            said.note(f"\n{address} is at {fleet.endpoints[0]}" + (f", which can be reached by: {who}" if who else ""))
+            lines.note(
+                f"\n{address} is at {record.endpoints[0]}" + (f", which can be reached by: {who}" if who else "")
+            )
     tops = sorted(report.world.tops.items())
     unwatched = [] if is_watched else [(key, item) for key, item in tops if goal.covers(key)]
     if standing := [key for key, item in unwatched if item.wait is Wait.NOTHING and needs_driver(item)]:
         named = listed(standing, _SHOWN_FAILURES)
-        said.note(f"\nAutoscaling, schedules and replacing what dies wait for `skyctl watch`: {named}")
+        lines.note(f"\nAutoscaling, schedules and replacing what dies wait for `skyctl watch`: {named}")
     if expiring := [key for key, item in unwatched if needs_renewal(item, report.world)]:
         named = listed(expiring, _SHOWN_FAILURES)
-        said.note(f"\nCredentials for mounted buckets expire unless `skyctl watch` or `apply` renews them: {named}")
+        lines.note(f"\nCredentials for mounted buckets expire unless `skyctl watch` or `apply` renews them: {named}")
     if report.end is not End.REACHED:
         how = "Interrupted" if report.end is End.INTERRUPTED else "Timed out"
-        said.note(f"\n{how}. What has started keeps running. Run `skyctl apply` to go on, or `skyctl status` to look.")
+        lines.note(f"\n{how}. What has started keeps running. Run `skyctl apply` to go on, or `skyctl status` to look.")
     else:
         counts = Counter(item.status for key, item in report.world.tops.items() if goal.covers(key))
         summary = ", ".join(f"{number:,} {status}" for status, number in sorted(counts.items()))
         verdict = "Not done" if not report.succeeded else "Detached" if report.unfinished else "Done"
-        said.note(f"\n{verdict}: {summary}." if summary else f"\n{verdict}.")
-    return said
+        lines.note(f"\n{verdict}: {summary}." if summary else f"\n{verdict}.")
+    return lines
 
 
-def _report_trouble(said: Said, session: Session, report: Report) -> None:
+def _report_trouble(lines: Summary, session: Session, report: Report) -> None:
     for warning in warnings.of_abandoned(report.world):
-        said.warning(warning)
+        lines.warning(warning)
     if report.superseded:
-        said.error(
+        lines.error(
             f"another command has changed or deleted {listed(report.superseded, _SHOWN_FAILURES)} since this apply",
             "`skyctl history` says which. If it was a `watch`, run `skyctl suspend` before you apply.",
         )
     for resource in report.failed_before:
-        said.warning(f"from before: {_summary(resource)}")
+        lines.warning(f"from before: {_summary(resource)}")
     for index, resource in enumerate(report.failed):
-        said.note()
-        said.error(_summary(resource))
+        lines.note()
+        lines.error(_summary(resource))
         if index < _SHOWN_FAILURES:
-            _show_log_end(said, session, resource, report.world)
+            _show_log_end(lines, session, resource, report.world)
     for resource in report.stuck:
-        said.error(_summary(resource), _advice(resource))
-        if resource.progress.misses:
-            _show_log_end(said, session, resource, report.world)
+        lines.error(_summary(resource), _advice(resource))
+        if resource.failed_starts:
+            _show_log_end(lines, session, resource, report.world)
     if report.held_up:
-        said.note()
+        lines.note()
     for resource in report.held_up[:_SHOWN_UNFINISHED]:
-        said.note(f"Not started: {resource.address}, {resource.progress.message}")
+        lines.note(f"Not started: {resource.address}, {resource.progress.message}")
 
 
 def _summary(resource: Resource) -> str:
@@ -109,25 +111,28 @@ def _summary(resource: Resource) -> str:
 
 
 def _advice(resource: Resource) -> str:
-    """For a resource that is stuck."""
-    message = resource.progress.message
-    return "" if "`skyctl " in message else "Once that is put right, `skyctl apply` goes on from here."
+    """How to go on with a resource that is stuck, unless its message says that already."""
+    return (
+        ""
+        if resource.progress.reason.needs_own_command
+        else "Once that is put right, `skyctl apply` goes on from here."
+    )
 
 
-def _show_log_end(said: Said, session: Session, resource: Resource, world: World) -> None:
+def _show_log_end(lines: Summary, session: Session, resource: Resource, world: World) -> None:
     culprit = telling_member(world, resource)
     store, address = session.writer(), culprit.address
     runs = [run for run in store.runs(address) if run.generation == culprit.accepted.generation]
     rank = (runs[-1].failed_rank or 0) if runs else 0
     if runs and (log := store.log_end(runs[-1].id, rank)) and log.data.strip():
-        said.quote_log(b"\n".join(log.data.rstrip().split(b"\n")[-_SHOWN_LOG_LINES:]))
-        said.note(f"  The whole log: skyctl logs {address}" + (f" --node {rank}" if rank else ""))
-    said.note(f"  To try again unchanged: skyctl retry {resource.address}")
+        lines.quote_log(b"\n".join(log.data.rstrip().split(b"\n")[-_SHOWN_LOG_LINES:]))
+        lines.note(f"  The whole log: skyctl logs {address}" + (f" --node {rank}" if rank else ""))
+    lines.note(f"  To try again unchanged: skyctl retry {resource.address}")
 
 
-def _report_unfinished(said: Said, report: Report) -> None:
-    said.note("\nNodes enforce `timeout` and `autostop` by themselves. These need a later `skyctl apply`:")
+def _report_unfinished(lines: Summary, report: Report) -> None:
+    lines.note("\nNodes enforce `timeout` and `autostop` by themselves. These need a later `skyctl apply`:")
     for resource in report.unfinished[:_SHOWN_UNFINISHED]:
-        said.note(f"  {resource.address} ({resource.status}), {needs_driver(resource)}")
+        lines.note(f"  {resource.address} ({resource.status}), {needs_driver(resource)}")
     if len(report.unfinished) > _SHOWN_UNFINISHED:
-        said.note(f"  and {len(report.unfinished) - _SHOWN_UNFINISHED:,} more, which `skyctl status` lists")
+        lines.note(f"  and {len(report.unfinished) - _SHOWN_UNFINISHED:,} more, which `skyctl status` lists")

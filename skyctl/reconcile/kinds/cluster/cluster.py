@@ -7,21 +7,25 @@ replaced beside the others, a new size is taken by a stop and a start, and new n
 from dataclasses import replace
 
 from skyctl.model.observed import Present, Stage, Unknown
+from skyctl.model.reason import Cause, Reason
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Phase, Run, Unit
 from skyctl.placement.fit import room_for_jobs
 from skyctl.placement.requests import Machine
 from skyctl.reconcile.kinds.cluster import replacement
 from skyctl.reconcile.kinds.shared import preconditions, runs, units
-from skyctl.reconcile.kinds.shared.step import HEALTHY_SECONDS, Effect, Step, Verb
+from skyctl.reconcile.kinds.shared.step import Effect, Verb
+from skyctl.reconcile.kinds.shared.step_types import HEALTHY_SECONDS, ClusterStep
 from skyctl.spec.models.manifest import Cluster
 
-_LOST = "a node was lost"
-_REPLACED = "its nodes are being replaced"
-_RESTARTED = "a node has restarted"
+_LOST = Cause(Reason.NODE_LOST, "a node was lost")
+_REPLACED = Cause(Reason.HARDWARE_REPLACED, "its nodes are being replaced")
+_RESTARTED = Cause(Reason.NODE_RESTARTED, "a node has restarted")
+_AUTODOWN = Cause(Reason.AUTOSTOPPED, "autostop takes its nodes down")
+_STOPPED = Cause(Reason.CLUSTER_STOPPED, "its Cluster was stopped")
 
 
-def advance(step: Step) -> None:
+def advance(step: ClusterStep) -> None:
     if step.accepted.deleting and not preconditions.may_delete(step):
         return
     unit = step.unit
@@ -31,15 +35,15 @@ def advance(step: Step) -> None:
     elif not replacement.is_settled(step):
         return
     elif unit.is_leaving:
-        units.release(step, unit)
-        _say_leaving(step)
-    elif reason := _reason_to_delete(step, unit):
-        if reason != _REPLACED or replacement.is_secured(step, unit):
-            _delete(step, unit, reason)
+        units.delete(step, unit)
+        _show_leaving(step, Cause(step.resource.progress.reason, step.resource.progress.message))
+    elif cause := _reason_to_delete(step, unit):
+        if cause.reason is not Reason.HARDWARE_REPLACED or replacement.is_secured(step, unit):
+            _delete(step, unit, cause)
     elif unit.phase in (Phase.STOPPED, Phase.WAKING):
         _wake(step, unit)
     elif (ready := units.arrived(step, unit)) is None:
-        step.say(Status.INIT, Wait.DRIVER)
+        step.set_status(Status.INIT, Wait.DRIVER)
     elif _is_held(step) or _halted(step, ready):
         _halt(step, ready)
     elif units.is_broken(step, ready):
@@ -51,178 +55,178 @@ def advance(step: Step) -> None:
         _keep_up(step, _with_disks(step, units.refreshed(step, replace(ready, phase=Phase.READY))))
 
 
-def _is_held(step: Step) -> bool:
+def _is_held(step: ClusterStep) -> bool:
     return step.resource.actions.stopped or (isinstance(step.manifest, Cluster) and step.manifest.stopped)
 
 
-def _halted(step: Step, unit: Unit) -> str:
+def _halted(step: ClusterStep, unit: Unit) -> str:
     view = step.view(unit.id)
     if not isinstance(view, Present) or (view.is_interrupted and not view.can_stop):
         return ""
     return view.halted
 
 
-def _is_interrupted(step: Step, unit: Unit) -> bool:
+def _is_interrupted(step: ClusterStep, unit: Unit) -> bool:
     view = step.view(unit.id)
     return isinstance(view, Present) and view.is_interrupted
 
 
-def _note_idleness(step: Step, unit: Unit | None) -> None:
+def _note_idleness(step: ClusterStep, unit: Unit | None) -> None:
     """A Cluster that stopped itself stays stopped until someone or something asks for it."""
     address, starts = step.resource.address, step.resource.actions.starts
     if unit and unit.phase is Phase.READY and _halted(step, unit) in ("autostop", "autodown"):
-        step.note(idle=True)
+        step.progress = replace(step.progress, idle=True)
     wanted = any(address in other.progress.wakes for other in step.world.dependents_of(address))
     if wanted or starts != step.progress.starts or _is_held(step):
-        step.note(idle=False, starts=starts)
+        step.progress = replace(step.progress, idle=False, starts=starts)
 
 
-def _rests(step: Step) -> bool:
-    """Says so, if it is meant to be stopped."""
+def _stays_down(step: ClusterStep) -> bool:
+    """Whether it is meant to stay as it is, stopped or failed. Sets the status if so."""
     if _is_held(step):
         by = "`skyctl stop`" if step.resource.actions.stopped else "`stopped: true`"
-        step.say(Status.STOPPED, Wait.NOTHING, f"stopped by {by}")
+        step.set_status(Status.STOPPED, Wait.NOTHING, f"stopped by {by}", Reason.CLUSTER_STOPPED)
     elif step.progress.outcome is Status.FAILED:
-        step.say(Status.FAILED, Wait.NOTHING, step.progress.outcome_message)
+        step.show_outcome()
     elif step.progress.idle and step.progress.outcome:
-        step.say(Status.STOPPED, Wait.NOTHING, "autostopped")
+        step.set_status(Status.STOPPED, Wait.NOTHING, "autostopped", Reason.AUTOSTOPPED)
     else:
-        step.note(idle=False)
+        step.progress = replace(step.progress, idle=False)
         return False
     return True
 
 
-def _say_leaving(step: Step, reason: str = "") -> None:
+def _show_leaving(step: ClusterStep, cause: Cause) -> None:
     if step.accepted.deleting:
-        step.say(Status.DELETING, Wait.DRIVER)
+        step.set_status(Status.DELETING, Wait.DRIVER)
     elif step.owner and step.progress.outcome is Status.FAILED:  # a worker is replaced, never started again
-        step.say(Status.FAILED, Wait.DRIVER, step.progress.outcome_message)
+        step.show_outcome(Wait.DRIVER)
     else:
-        _say_going_down(step, Status.PENDING, reason or step.resource.progress.message)
+        _show_going_down(step, Status.PENDING, cause)
 
 
-def _say_going_down(step: Step, status: Status, message: str) -> None:
-    """One that stopped itself is stopped already, though a driver has yet to tidy up after it."""
-    if step.progress.idle and step.progress.outcome and _rests(step):
-        step.note(wait=Wait.DRIVER)
+def _show_going_down(step: ClusterStep, status: Status, cause: Cause) -> None:
+    """A Cluster that has autostopped shows as STOPPED at once, though the driver has yet to tidy up."""
+    if step.progress.idle and step.progress.outcome and _stays_down(step):
+        step.set_wait(Wait.DRIVER)
     else:
-        step.say(status, Wait.DRIVER, message)
+        step.set_status(status, Wait.DRIVER, cause.message, cause.reason)
 
 
-def _without_unit(step: Step) -> None:
+def _without_unit(step: ClusterStep) -> None:
     if step.accepted.deleting:
         step.forget = True
-    elif not _rests(step) and preconditions.may_start(step, Status.PENDING):
-        step.note(outcome=None)
+    elif not _stays_down(step) and preconditions.may_start(step, Status.PENDING):
+        step.clear_outcome()
         units.request(step, units.capacity_request(step), Status.INIT)
 
 
-def _reason_to_delete(step: Step, unit: Unit) -> str:
+def _reason_to_delete(step: ClusterStep, unit: Unit) -> Cause | None:
     if step.accepted.deleting:
-        return "it was deleted"
+        return runs.DELETED
     if units.is_broken(step, unit) and not _has_disks_to_keep(step, unit):
         return _LOST
     if step.resource.role and step.progress.outcome is Status.FAILED:  # a worker's log is all that is worth keeping
-        return step.progress.outcome_message
+        return Cause(step.progress.outcome_reason, step.progress.outcome_message)
     # A new spec that cannot start yet, for want of a secret or as it is stopped, takes nothing away.
     if unit.hardware != step.accepted.hardware and not (step.situation.missing or (_is_held(step) and unit.used)):
         return _REPLACED
-    return "autostop takes its nodes down" if _halted(step, unit) == "autodown" else ""
+    return _AUTODOWN if _halted(step, unit) == "autodown" else None
 
 
-def _has_disks_to_keep(step: Step, unit: Unit) -> bool:
+def _has_disks_to_keep(step: ClusterStep, unit: Unit) -> bool:
     view = step.view(unit.id)
     return unit.used and not step.resource.role and isinstance(view, Present) and len(view.gone) < len(view.reports)
 
 
-def _delete(step: Step, unit: Unit, reason: str) -> None:
-    if _drained(step, unit, reason):
-        if reason == _LOST:
-            _take_loss(step, unit, reason)
-            step.avoid(unit)
-        units.release(step, unit)
-    _say_leaving(step, reason)
+def _delete(step: ClusterStep, unit: Unit, cause: Cause) -> None:
+    if _drained(step, unit, cause):
+        if cause is _LOST:
+            _take_loss(step, unit, cause)
+            step.avoid(unit.infra)
+        units.delete(step, unit)
+    _show_leaving(step, cause)
 
 
-def _halt(step: Step, unit: Unit) -> None:
+def _halt(step: ClusterStep, unit: Unit) -> None:
     is_interrupted = _is_interrupted(step, unit)
-    if _drained(step, units.refreshed(step, unit), "its Cluster was stopped"):
+    if _drained(step, units.refreshed(step, unit), _STOPPED):
         if is_interrupted and step.progress.outcome is Status.UP:
             _take_loss(step, unit, _RESTARTED)
         step.effect = Effect(Verb.HALT, step.latest(unit))
-    _say_going_down(step, Status.INIT, _RESTARTED if is_interrupted else "stopping")
+    _show_going_down(step, Status.INIT, _RESTARTED if is_interrupted else Cause(Reason.CLUSTER_STOPPED, "stopping"))
 
 
-def _repair(step: Step, unit: Unit) -> None:
-    step.say(Status.INIT, Wait.DRIVER, _LOST)
+def _repair(step: ClusterStep, unit: Unit) -> None:
+    step.set_status(Status.INIT, Wait.DRIVER, _LOST.message, _LOST.reason)
     if _drained(step, units.refreshed(step, unit), _LOST):
         _replace_lost_nodes(step, step.latest(unit))
 
 
-def _replace_lost_nodes(step: Step, unit: Unit) -> None:
+def _replace_lost_nodes(step: ClusterStep, unit: Unit) -> None:
     if step.progress.outcome is Status.UP:
         _take_loss(step, unit, _LOST)
     if step.progress.outcome:
-        step.say_outcome()
+        step.show_outcome()
     elif preconditions.may_start(step, Status.INIT):
         step.effect = Effect(Verb.REPAIR, unit)
 
 
-def _take_loss(step: Step, unit: Unit, what: str) -> None:
+def _take_loss(step: ClusterStep, unit: Unit, cause: Cause) -> None:
     """It is set up again, unless that has had to be done too often with no word from the provider."""
     view = step.view(unit.id)
     loss = "" if isinstance(view, Unknown) else view.loss
-    message = ": ".join(filter(None, (what, loss or units.note_on(step, unit.id))))
+    message = ": ".join(filter(None, (cause.message, loss or units.note_on(step, unit.id))))
     step.drifted(message)
     if step.progress.outcome is Status.FAILED and step.progress.losses:
         return
     since = step.progress.ended_at if step.progress.outcome else step.now
-    is_counted = step.progress.outcome is None and unit.used  # with the setup that it cut short
+    is_counted = step.progress.outcome is None and unit.used  # the loss was counted when it cut the setup short
     if step.progress.ran and step.now - since > HEALTHY_SECONDS:  # then nothing of its own is going round in a loop
-        step.note(losses=0)
-    step.note(outcome=None, idle=False, remounts="")
+        step.progress = replace(step.progress, losses=0)
+    step.progress = replace(step.progress, outcome=None, idle=False, remounts="")
     if loss or is_counted:
-        step.back_off(since, message)
+        step.back_off(since, message, cause.reason)
     else:
-        step.take_unconfirmed_loss(since, message)
+        step.take_unconfirmed_loss(since, message, cause.reason)
 
 
-def _drained(step: Step, unit: Unit, reason: str) -> bool:
+def _drained(step: ClusterStep, unit: Unit, cause: Cause) -> bool:
     """Whether every run on the unit has ended and been recorded, so that no result goes with it."""
-    step.put_unit(unit, phase=Phase.CREATING if unit.phase is Phase.CREATING else Phase.DRAINING)
+    step.put_unit(replace(unit, phase=Phase.CREATING if unit.phase is Phase.CREATING else Phase.DRAINING))
     for run in step.world.runs_of(step.resource.address):
-        _follow(step, unit, run, reason)
+        _follow(step, unit, run, cause)
     return not step.world.runs_on(unit.id)
 
 
-def _wake(step: Step, unit: Unit) -> None:
+def _wake(step: ClusterStep, unit: Unit) -> None:
     view = step.view(unit.id)
     if unit.phase is Phase.STOPPED and isinstance(view, Present) and not (view.halted or view.is_coming):
         step.drifted("it was stopped, and something has started it")
-        step.note(idle=False)
-        unit = step.put_unit(unit, phase=Phase.WAKING, halted_at=0)
+        step.progress = replace(step.progress, idle=False)
+        unit = step.put_unit(replace(unit, phase=Phase.WAKING, halted_at=0))
     elif unit.phase is Phase.STOPPED:
-        if _rests(step):
+        if _stays_down(step):
             return
         if step.progress.outcome is None and not preconditions.may_start(step, Status.PENDING):
             return
         if (granted := _with_hardware(step, unit)) is None:
             return
-        unit = step.put_unit(granted, phase=Phase.WAKING, halted_at=0)
-    step.say(Status.INIT, Wait.DRIVER)
+        unit = step.put_unit(replace(granted, phase=Phase.WAKING, halted_at=0))
+    step.set_status(Status.INIT, Wait.DRIVER)
     if units.is_broken(step, unit):
         _replace_lost_nodes(step, unit)
     elif _halted(step, unit):
         if _is_interrupted(step, unit) and step.progress.outcome is Status.UP:  # like a container that was removed
-            step.note(outcome=None)
+            step.clear_outcome()
         step.effect = Effect(Verb.WAKE, unit)
     else:
-        step.put_unit(unit, phase=Phase.READY)
+        step.put_unit(replace(unit, phase=Phase.READY))
         if step.progress.outcome is Status.UP and any(m.mode != "COPY" for m in step.manifest.bucket_mounts.values()):
-            step.note(outcome=None, remounts=unit.id)
+            step.progress = replace(step.progress, outcome=None, remounts=unit.id)
 
 
-def _with_hardware(step: Step, unit: Unit) -> Unit | None:
+def _with_hardware(step: ClusterStep, unit: Unit) -> Unit | None:
     """The stopped unit, once it is granted what it had, or its new size."""
     request, is_resized = replace(units.capacity_request(step), scopes=unit.scopes), replacement.is_missized(step, unit)
     request = replace(request, resized=unit) if is_resized else replace(request, own=units.offer_of(unit))
@@ -233,18 +237,18 @@ def _with_hardware(step: Step, unit: Unit) -> Unit | None:
     return replacement.resized(step, unit, grant) if is_resized else unit
 
 
-def _with_disks(step: Step, unit: Unit) -> Unit:
-    """Says so if a node has come back with an empty disk, which it may have set up by itself."""
+def _with_disks(step: ClusterStep, unit: Unit) -> Unit:
+    """Reports drift if a node has come back with an empty disk, which it may have set up by itself."""
     view = step.view(unit.id)
     disks = tuple(report.disk for report in view.reports if report) if isinstance(view, Present) else ()
     if not (disks and all(disks)):
         return unit
     if unit.disks and disks != unit.disks:
         step.drifted("a node has come back with an empty disk")
-    return step.put_unit(unit, disks=disks)
+    return unit if disks == unit.disks else step.put_unit(replace(unit, disks=disks))
 
 
-def _keep_up(step: Step, unit: Unit) -> None:
+def _keep_up(step: ClusterStep, unit: Unit) -> None:
     run = next(iter(step.world.runs_of(step.resource.address)), None)
     if run is None and step.progress.outcome is Status.UP and _is_interrupted(step, unit):
         _take_loss(step, unit, _RESTARTED)
@@ -253,35 +257,40 @@ def _keep_up(step: Step, unit: Unit) -> None:
         step.progress.outcome is None and (run is None or is_outdated) and preconditions.may_start(step, Status.INIT)
     )
     if run:
-        wait, message = _follow(step, unit, run, "its spec was replaced" if may_start else "")
+        wait, message = _follow(step, unit, run, runs.SPEC_REPLACED if may_start else None)
         if step.progress.outcome:
-            step.say_outcome(Wait.NOTHING if wait is Wait.NODES else wait)
+            step.show_outcome(Wait.NOTHING if wait is Wait.NODES else wait)
         elif may_start or not is_outdated:
-            step.say(Status.INIT, wait, message)
+            step.set_status(Status.INIT, wait, message, runs.reason_shown(step, step.runs.get(run.id, run)))
     elif may_start:
-        runs.begin(step, step.put_unit(unit, used=True), dict(enumerate(unit.shares)), setup_only=step.progress.ran)
-        step.say(Status.INIT, Wait.DRIVER)
+        shares, mounts_only = dict(enumerate(unit.shares)), step.progress.remounts == unit.id
+        runs.begin(
+            step, step.put_unit(replace(unit, used=True)), shares, setup_only=step.progress.ran, mounts_only=mounts_only
+        )
+        step.set_status(Status.INIT, Wait.DRIVER)
     elif step.progress.outcome:
-        step.say_outcome()
+        step.show_outcome()
     view = step.view(unit.id)
     if isinstance(view, Present) and view.is_coming and step.progress.status is Status.UP:
-        step.say(Status.INIT, Wait.QUEUE, view.details.note or "a node is coming back, and is being set up again")
+        step.set_status(
+            Status.INIT, Wait.QUEUE, view.details.note or "a node is coming back, and is being set up again"
+        )
     elif step.effect is None and not _has_its_autostop(step, unit):
         step.effect = Effect(Verb.ARM, unit)
-        step.say(Status.INIT if step.progress.status is Status.UP else step.progress.status, Wait.DRIVER)
+        step.set_status(Status.INIT if step.progress.status is Status.UP else step.progress.status, Wait.DRIVER)
 
 
-def _has_its_autostop(step: Step, unit: Unit) -> bool:
+def _has_its_autostop(step: ClusterStep, unit: Unit) -> bool:
     view = step.view(unit.id)
     head = view.reports[0] if isinstance(view, Present) else None
     autostop = step.manifest.resources.candidates[0].autostop
     return head is None or head.is_bare or head.is_coming or head.autostop == (autostop.signature if autostop else "")
 
 
-def _follow(step: Step, unit: Unit, run: Run, stop_reason: str) -> tuple[Wait, str]:
+def _follow(step: ClusterStep, unit: Unit, run: Run, stop: Cause | None) -> tuple[Wait, str]:
     if run.is_live:
         stage = min(rank.stage for rank in runs.ranks_of(step, run))
-        run, wait, message = runs.follow(step, run, stop_reason)
+        run, wait, message = runs.follow(step, run, stop)
         if run.generation == step.accepted.generation:
             _take_news(step, unit, run, stage)
         if run.is_live:
@@ -290,7 +299,7 @@ def _follow(step: Step, unit: Unit, run: Run, stop_reason: str) -> tuple[Wait, s
     return Wait.DRIVER, ""
 
 
-def _take_news(step: Step, unit: Unit, run: Run, stage: Stage) -> None:
+def _take_news(step: ClusterStep, unit: Unit, run: Run, stage: Stage) -> None:
     if stage >= Stage.READY and not step.progress.outcome:
         step.conclude(Status.UP)
     if run.is_live:
@@ -298,33 +307,33 @@ def _take_news(step: Step, unit: Unit, run: Run, stage: Stage) -> None:
     if step.progress.outcome:
         _take_end_of_run(step, unit, run)
     elif run.status in (Status.FAILED, Status.FAILED_SETUP):
-        step.conclude(Status.FAILED, run.message)
+        step.conclude(Status.FAILED, run.message, run.reason)
     elif run.status in (Status.LOST, Status.UNKNOWN):
         _set_up_again(step, run)
 
 
-def _take_end_of_run(step: Step, unit: Unit, run: Run) -> None:
+def _take_end_of_run(step: ClusterStep, unit: Unit, run: Run) -> None:
     """`run` starts once. Only one that is known to have been cut short by a loss starts again."""
     is_hurt = units.is_broken(step, unit) or _is_interrupted(step, unit)
     is_killed = run.status is Status.LOST and not _halted(step, unit)
     cut_short = is_killed or (is_hurt and run.status in (Status.LOST, Status.CANCELLED))
-    step.note(ran=step.progress.ran or not cut_short)
+    step.progress = replace(step.progress, ran=step.progress.ran or not cut_short)
     if run.setup_only or run.mounts_only:
         return
     if run.status is Status.UNKNOWN and step.manifest.run:
         step.events.append(("DRIFT", "its `run` may have finished, so it starts again only by `skyctl retry`"))
-        step.note(outcome_message=step.events[-1][1])
+        step.progress = replace(step.progress, outcome_message=step.events[-1][1], outcome_reason=run.reason)
     elif run.status is Status.FAILED:
-        step.note(outcome_message=run.message)
+        step.progress = replace(step.progress, outcome_message=run.message, outcome_reason=run.reason)
     elif cut_short and run.status is Status.LOST:
-        if _reason_to_delete(step, unit) != _LOST:  # which is told when its nodes are deleted
+        if _reason_to_delete(step, unit) is not _LOST:  # that loss is reported when its nodes are deleted
             step.drifted(run.message)
         _set_up_again(step, run)
 
 
-def _set_up_again(step: Step, run: Run) -> None:
-    step.note(outcome=None)
+def _set_up_again(step: ClusterStep, run: Run) -> None:
+    step.clear_outcome()
     if run.is_confirmed:
-        step.back_off(run.created_at, run.message)
+        step.back_off(run.created_at, run.message, run.reason)
     else:
-        step.take_unconfirmed_loss(run.created_at, run.message)
+        step.take_unconfirmed_loss(run.created_at, run.message, run.reason)

@@ -2,22 +2,25 @@
 
 from dataclasses import replace
 
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.observed import Present, Unknown
-from skyctl.model.resource import Resource, Status, Wait
+from skyctl.model.reason import Cause, Reason
+from skyctl.model.resource import JobProgress, Resource, Status, Wait
 from skyctl.model.unit import Phase, Run, Unit, machines_in
 from skyctl.placement.requests import CapacityRequest, Impossible, Machine, Queued, Slots
 from skyctl.reconcile.kinds.job import serving
 from skyctl.reconcile.kinds.shared import preconditions, runs, units
-from skyctl.reconcile.kinds.shared.step import Effect, Step, Trigger, Verb
+from skyctl.reconcile.kinds.shared.step import Effect, Trigger, Verb
+from skyctl.reconcile.kinds.shared.step_types import JobStep
 from skyctl.spec.models.manifest import Group, Job
 from skyctl.spec.models.resources import JobRecovery
 from skyctl.spec.values import duration_text, seconds_in
 
-_CANCELLED = "it was cancelled"
-_OUTLIVED = "the primary Jobs of its group have ended"
+_CANCELLED = Cause(Reason.CANCELLED, "it was cancelled")
+_OUTLIVED = Cause(Reason.GROUP_ENDED, "the primary Jobs of its group have ended")
 
 
-def advance(step: Step) -> None:
+def advance(step: JobStep) -> None:
     address = step.resource.address
     if step.accepted.deleting and not preconditions.may_delete(step):
         return
@@ -27,37 +30,37 @@ def advance(step: Step) -> None:
                 units.refreshed(step, own)
             run, wait, message = runs.follow(step, run, _reason_to_stop(step, run))
             if run.is_live:
-                _say_live(step, run, wait, message)
+                _show_live(step, run, wait, message)
                 return
             _take_result(step, run)
         runs.collect(step, run)
-        _say_between(step, Wait.DRIVER)
+        _show_between(step, Wait.DRIVER)
         return
     if not step.progress.outcome:
         if step.is_cancelled:
-            step.conclude(Status.CANCELLED, "before it ran")
+            step.conclude(Status.CANCELLED, "before it ran", Reason.CANCELLED)
         elif fault := _fault(step):
-            step.conclude(Status.FAILED, fault)
+            step.conclude(Status.FAILED, fault, Reason.UNHEALTHY)
         elif _has_outlived_its_group(step):
-            step.conclude(Status.SUCCEEDED, _OUTLIVED)
+            step.conclude(Status.SUCCEEDED, _OUTLIVED.message, _OUTLIVED.reason)
     unit = step.unit
     if unit and not _is_wanted(step, unit):
         # A successor waits for this, so no rank of the old attempt can meet the new one.
-        units.release(step, unit)
-        _say_between(step, Wait.DRIVER)
+        units.delete(step, unit)
+        _show_between(step, Wait.DRIVER)
     elif step.accepted.deleting:
         step.forget = True
     elif step.progress.outcome:
-        _say_between(step, Wait.NOTHING)
+        _show_between(step, Wait.NOTHING)
     elif preconditions.may_start(step, _waiting_status(step)):
         _start(step, unit)
     elif unit and step.progress.wait in (Wait.DEPENDENCY, Wait.PERSON):
-        # It would cost for as long as that lasts, and may hold the very budget that it waits for.
-        units.release(step, unit)
-        step.note(wait=Wait.DRIVER)
+        # An unused unit would cost for as long as the Job waits, and may hold the very budget that it waits for.
+        units.delete(step, unit)
+        step.set_wait(Wait.DRIVER)
 
 
-def while_unobservable(step: Step, unknown: Unknown) -> None:
+def while_unobservable(step: JobStep, unknown: Unknown) -> None:
     """A Job waits for its nodes to be seen again. It may still be running there, so it moves only if that was asked."""
     address, unit = step.resource.address, step.unit
     step.wake_on(Trigger.REFRESH)
@@ -66,84 +69,114 @@ def while_unobservable(step: Step, unknown: Unknown) -> None:
     is_overdue = unit is not None and unknown.grace is not None and step.has_lasted(unknown, unknown.grace)
     if is_overdue and not is_unwanted:
         # With nowhere else to run, giving up would only throw away what the host may yet bring back.
-        step.request = units.capacity_request(step) if may_move and step.situation.answer is None else None
+        step.request = _capacity_request(step) if may_move and step.situation.answer is None else None
         is_overdue = isinstance(step.situation.answer, Machine | Queued)
     if unit and unknown.grace is not None and is_overdue:
         message = f"its host did not answer for {duration_text(round(unknown.grace))}"
         for run in step.world.runs_of(address):
             if run.is_live:
-                run = replace(run, status=Status.LOST, is_confirmed=True, message=message, ended_at=step.now)
+                run = replace(
+                    run,
+                    status=Status.LOST,
+                    is_confirmed=True,
+                    message=message,
+                    reason=Reason.NODE_LOST,
+                    ended_at=step.now,
+                )
                 _take_result(step, run)
-            step.put_run(run, collected=True)
-        step.effect = Effect(Verb.ABANDON, step.put_unit(unit, phase=Phase.DELETING))
-        _say_between(step, Wait.DRIVER)
+            step.put_run(replace(run, collected=True))
+        step.effect = Effect(Verb.ABANDON, step.put_unit(replace(unit, phase=Phase.DELETING)))
+        _show_between(step, Wait.DRIVER)
     elif step.progress.outcome and not step.accepted.deleting:
-        step.say(step.progress.outcome, Wait.PERSON, f"its nodes could not be released: {unknown.reason}")
+        step.set_status(
+            step.progress.outcome,
+            Wait.PERSON,
+            f"its nodes could not be released: {unknown.reason}",
+            Reason.UNOBSERVABLE,
+        )
     elif unit is None or unknown.grace is None or is_unwanted:
         step.cannot_observe(unknown)
     elif may_move:
         after = duration_text(round(unknown.grace))
         outlook = "nowhere else could run it" if step.situation.answer else f"recovered elsewhere if this lasts {after}"
-        step.say(Status.UNKNOWN, Wait.QUEUE, f"{outlook}: {unknown.reason}")
+        step.set_status(Status.UNKNOWN, Wait.QUEUE, f"{outlook}: {unknown.reason}", Reason.UNOBSERVABLE)
     else:
         outlook = "it may still be running, so it moves only by `skyctl cancel` and then `skyctl retry`"
-        step.cannot_observe(replace(unknown, reason=f"{outlook}: {unknown.reason}"))
+        step.cannot_observe(replace(unknown, reason=f"{outlook}: {unknown.reason}"), Reason.MAY_STILL_RUN)
 
 
-def _asks_recovery(step: Step) -> bool:
+def _capacity_request(step: JobStep) -> CapacityRequest:
+    request = units.capacity_request(step)
+    return replace(request, prefer=step.progress.prefer) if step.progress.prefer else request
+
+
+def _asks_recovery(step: JobStep) -> bool:
     return step.accepted.content.asks_recovery or step.manifest.states_recovery
 
 
-def _job(step: Step) -> Job:
+def _job(step: JobStep) -> Job:
     assert isinstance(step.manifest, Job)
     return step.manifest
 
 
-def _fault(step: Step) -> str:
+def _fault(step: JobStep) -> str:
     return step.accepted.member.fault if step.accepted.member else ""
 
 
-def _waiting_status(step: Step) -> Status:
+def _waiting_status(step: JobStep) -> Status:
     return Status.RECOVERING if step.progress.setbacks else Status.PENDING
 
 
-def _say_between(step: Step, wait: Wait) -> None:
+def _show_between(step: JobStep, wait: Wait) -> None:
     if step.accepted.deleting:
-        step.say(Status.DELETING, wait)
+        step.set_status(Status.DELETING, wait)
     else:
-        step.say(step.progress.outcome or _waiting_status(step), wait, step.progress.outcome_message)
+        step.set_status(
+            step.progress.outcome or _waiting_status(step),
+            wait,
+            step.progress.outcome_message,
+            step.progress.outcome_reason,
+        )
 
 
-def _say_live(step: Step, run: Run, wait: Wait, message: str) -> None:
+def _show_live(step: JobStep, run: Run, wait: Wait, message: str) -> None:
     if step.accepted.deleting:
-        step.say(Status.DELETING, wait)
+        step.set_status(Status.DELETING, wait)
     elif run.generation != step.accepted.generation and not run.stop_reason:
         blocked = step.situation.missing and run.generation < step.accepted.stop_before
         message = preconditions.lacking(step) if blocked else "the new spec starts when this run ends"
-        step.say(run.status, Wait.PERSON if blocked else wait, message)
+        step.set_status(run.status, Wait.PERSON if blocked else wait, message, runs.reason_shown(step, run))
     elif not run.stop_reason and runs.has_lost_a_node(step, run):
-        step.say(Status.RECOVERING, wait, "a node was lost" if run.is_confirmed else message or "it was cut short")
+        if run.is_confirmed:
+            step.set_status(Status.RECOVERING, wait, "a node was lost", Reason.NODE_LOST)
+        else:
+            step.set_status(Status.RECOVERING, wait, message or "it was cut short", Reason.CUT_SHORT)
     else:
-        step.say(run.status, wait, message or (f"attempt {run.attempt}" if run.attempt > 1 else ""))
+        step.set_status(
+            run.status,
+            wait,
+            message or (f"attempt {run.attempt}" if run.attempt > 1 else ""),
+            runs.reason_shown(step, run),
+        )
 
 
-def _reason_to_stop(step: Step, run: Run) -> str:
+def _reason_to_stop(step: JobStep, run: Run) -> Cause | None:
     host = step.world.unit_under(run)
     if step.accepted.deleting:
-        return "it was deleted"
+        return runs.DELETED
     if step.is_cancelled:
         return _CANCELLED
     if fault := _fault(step):
-        return fault
+        return Cause(Reason.UNHEALTHY, fault)
     # A new spec that cannot start yet, for want of a secret, stops nothing.
     if run.generation < step.accepted.stop_before and not step.situation.missing:
-        return "its spec was replaced"
+        return runs.SPEC_REPLACED
     if host and host.phase is Phase.DRAINING:
-        return f"{host.address} was stopped or replaced"
-    return _OUTLIVED if _has_outlived_its_group(step) else ""
+        return Cause(Reason.CLUSTER_STOPPED, f"{host.address} was stopped or replaced")
+    return _OUTLIVED if _has_outlived_its_group(step) else None
 
 
-def _take_result(step: Step, run: Run) -> None:
+def _take_result(step: JobStep, run: Run) -> None:
     if run.generation != step.accepted.generation or step.progress.outcome:
         return
     if server := serving.server_of(step):
@@ -151,37 +184,39 @@ def _take_result(step: Step, run: Run) -> None:
         return
     recovery = step.manifest.resources.candidates[0].job_recovery
     may_restart = run.status is Status.FAILED and not run.final
-    if run.status is Status.SUCCEEDED or run.stop_reason == _OUTLIVED:
-        step.conclude(Status.SUCCEEDED, run.message)
+    if run.status is Status.SUCCEEDED or run.reason is Reason.GROUP_ENDED:
+        step.conclude(Status.SUCCEEDED, run.message, run.reason)
     elif step.is_cancelled and run.status in (Status.CANCELLED, Status.LOST, Status.UNKNOWN):
-        step.conclude(Status.CANCELLED)
+        step.conclude(Status.CANCELLED, reason=Reason.CANCELLED)
     elif run.status is Status.UNKNOWN:
-        step.conclude(Status.UNKNOWN, f"{run.message}, so it runs again only by `skyctl retry`")
+        step.conclude(Status.UNKNOWN, f"{run.message}, so it runs again only by `skyctl retry`", run.reason)
     elif run.status is Status.LOST:
         _recover(step, run, recovery)
     elif run.status is Status.CANCELLED or (may_restart and run.exit_code in recovery.recover_on_exit_codes):
-        step.back_off(run.created_at, run.message)
+        step.back_off(run.created_at, run.message, run.reason)
     elif may_restart and step.progress.restarts < recovery.max_restarts_on_errors:
         restarts = step.progress.restarts + 1
-        step.note(restarts=restarts)
-        step.back_off(run.created_at, f"{run.message}; restart {restarts} of {recovery.max_restarts_on_errors}")
+        step.progress = replace(step.progress, restarts=restarts)
+        step.back_off(
+            run.created_at, f"{run.message}; restart {restarts} of {recovery.max_restarts_on_errors}", run.reason
+        )
     else:
-        step.conclude(run.status, run.message)
+        step.conclude(run.status, run.message, run.reason)
 
 
-def _recover(step: Step, run: Run, recovery: JobRecovery) -> None:
+def _recover(step: JobStep, run: Run, recovery: JobRecovery) -> None:
     if run.is_confirmed:
-        step.back_off(run.created_at, run.message)
+        step.back_off(run.created_at, run.message, run.reason)
     else:
-        step.take_unconfirmed_loss(run.created_at, run.message, recovery.max_restarts_on_errors)
+        step.take_unconfirmed_loss(run.created_at, run.message, run.reason, recovery.max_restarts_on_errors)
     unit = step.world.unit_under(run)
     if unit and run.delivered and recovery.strategy == "FAILOVER":
-        step.note(prefer=unit.region)
+        step.progress = replace(step.progress, prefer=unit.region)
     elif unit:
-        step.avoid(unit, unit.region)
+        step.avoid(unit.region)
 
 
-def _is_wanted(step: Step, unit: Unit) -> bool:
+def _is_wanted(step: JobStep, unit: Unit) -> bool:
     """Only a sound unit that was made for this attempt, and has yet to run it."""
     return not (
         step.accepted.deleting
@@ -195,15 +230,15 @@ def _is_wanted(step: Step, unit: Unit) -> bool:
     )
 
 
-def _start(step: Step, unit: Unit | None) -> None:
+def _start(step: JobStep, unit: Unit | None) -> None:
     attempt = step.progress.attempts + 1
-    step.say(Status.STARTING, Wait.DRIVER, f"attempt {attempt}" if attempt > 1 else "")
+    step.set_status(Status.STARTING, Wait.DRIVER, f"attempt {attempt}" if attempt > 1 else "")
     if unit:
         if unit := units.arrived(step, unit):
             port = serving.port_on(step, unit)
-            runs.begin(step, step.put_unit(unit, used=True), dict(enumerate(unit.shares)), port=port)
+            runs.begin(step, step.put_unit(replace(unit, used=True)), dict(enumerate(unit.shares)), port=port)
         return
-    request = replace(units.capacity_request(step), group=step.accepted.group, group_size=_starting_together(step))
+    request = replace(_capacity_request(step), group=step.accepted.group, group_size=_starting_together(step))
     if target := _job(step).runs_on:
         _take_slots(step, request, target)
         return
@@ -211,34 +246,45 @@ def _start(step: Step, unit: Unit | None) -> None:
     if not isinstance(grant := units.granted(step, request, _waiting_status(step), Status.FAILED_NO_RESOURCE), Machine):
         return
     if grant.offers[0].instance_type and (holder := _holder_of_volume(step)):
-        step.say(_waiting_status(step), Wait.QUEUE, f"waiting for {holder}, as its Volume serves one machine at a time")
+        step.set_status(
+            _waiting_status(step),
+            Wait.QUEUE,
+            f"waiting for {holder}, as its Volume serves one machine at a time",
+            Reason.VOLUME_IN_USE,
+        )
         step.wake_on(Trigger.CAPACITY)
     else:
         units.create(step, grant, port=serving.held_port(step))
 
 
-def _holder_of_volume(step: Step) -> str:
+def _holder_of_volume(step: JobStep) -> str:
     """Another Job whose rented machine has one of its Volumes. A machine of its own would be billed for the wait."""
     wanted = set(step.manifest.volume_addresses)
     for unit in machines_in(step.world.units.values()) if wanted else ():
-        other = step.world.resources.get(unit.address) if unit.rental and unit.address.startswith("job/") else None
+        other = step.world.resources.get(unit.address) if unit.rental and kind_of(unit.address) is Kind.JOB else None
         if other and not wanted.isdisjoint(other.accepted.content.task.volume_addresses):
             return other.address
     return ""
 
 
-def _take_slots(step: Step, request: CapacityRequest, target: str) -> None:
+def _take_slots(step: JobStep, request: CapacityRequest, target: str) -> None:
     other, answer = step.world.resources[target], step.situation.answer
-    pool = target if other.kind == "pool" else ""
-    posts = other.progress.fleet.posts if other.progress.fleet else {}
-    holders = [f"{pool}/{number}" for number, post in posts.items() if post.is_ready] if pool else [target]
+    pool = target if other.kind is Kind.POOL else ""
+    statuses = other.replica_set.members if other.replica_set else {}
+    holders = (
+        [f"{pool}/{number}" for number, member_status in statuses.items() if member_status.is_ready]
+        if pool
+        else [target]
+    )
     hosts = tuple(
         unit.id for holder in holders for unit in step.world.machines_of(holder) if _takes_tenants(step, unit)
     )
-    # A worker may have been given up since the ask, and one that is still to come may be larger.
+    # A worker may have been given up since the request, and one that is still to come may be larger.
     is_too_soon = pool and isinstance(answer, Impossible) and other.wait is not Wait.NOTHING
     if not hosts or is_too_soon or (isinstance(answer, Slots) and answer.host not in hosts):
-        step.say(_waiting_status(step), Wait.QUEUE if pool else Wait.DRIVER, f"waiting for {target}")
+        step.set_status(
+            _waiting_status(step), Wait.QUEUE if pool else Wait.DRIVER, f"waiting for {target}", Reason.NO_CAPACITY
+        )
         step.wake_on(Trigger.CAPACITY)
     elif isinstance(
         grant := units.granted(
@@ -247,21 +293,23 @@ def _take_slots(step: Step, request: CapacityRequest, target: str) -> None:
         Slots,
     ):
         runs.begin(step, step.world.machines(grant.host), grant.shares)
-    step.note(queued=int(bool(pool) and step.progress.wait is Wait.QUEUE))
+    if pool and step.progress.wait is Wait.QUEUE:
+        step.progress = replace(step.progress, queued=1)
 
 
-def _takes_tenants(step: Step, unit: Unit) -> bool:
+def _takes_tenants(step: JobStep, unit: Unit) -> bool:
     view = step.situation.views.get(unit.id) if unit.phase is Phase.READY else None
     return isinstance(view, Present) and view.is_whole and not (view.halted or view.is_coming)
 
 
-def _starting_together(step: Step) -> int:
+def _starting_together(step: JobStep) -> int:
     """How many of its group have yet to start. One that is being recovered starts again by itself."""
 
     def has_yet_to_start(member: Resource) -> bool:
         generation = member.accepted.generation
         held: list[Unit | Run] = [*step.world.machines_of(member.address), *step.world.runs_of(member.address)]
-        recovering = member.progress.setbacks and member.progress.generation == generation
+        progress = member.progress
+        recovering = isinstance(progress, JobProgress) and progress.setbacks and progress.generation == generation
         started = recovering or any(item.generation == generation for item in held)
         return not (started or member.outcome or member.accepted.deleting)
 
@@ -275,7 +323,7 @@ def _group(resource: Resource) -> Group | None:
     return manifest.group if isinstance(manifest, Job) else None
 
 
-def _has_outlived_its_group(step: Step) -> bool:
+def _has_outlived_its_group(step: JobStep) -> bool:
     group = _job(step).group
     if group is None or group.primary:
         return False

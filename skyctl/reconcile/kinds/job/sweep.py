@@ -3,14 +3,16 @@
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.member import Member, Role
+from skyctl.model.reason import Reason
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.words import counted
 from skyctl.placement.fit import states_nothing
-from skyctl.reconcile.kinds.job import job
 from skyctl.reconcile.kinds.shared import members, preconditions, specs
-from skyctl.reconcile.kinds.shared.step import Step
+from skyctl.reconcile.kinds.shared.step_types import SweepStep
 from skyctl.spec.models.manifest import Job
 
 # So many trials may be waiting or starting. The rest cost nothing until their turn comes.
@@ -21,29 +23,26 @@ _WORDS = {Status.SUCCEEDED: "succeeded", Status.FAILED: "failed", Status.CANCELL
 _WORDS |= {Status.RUNNING: "running", Status.PENDING: "waiting"}
 
 
-def advance(step: Step) -> None:
-    address, world, sweep = step.resource.address, step.world, step.manifest
+def advance(step: SweepStep) -> None:
+    sweep = step.manifest
     assert isinstance(sweep, Job)
-    # A Job may have become a sweep, or ceased to be one, with runs of its old shape still going.
-    if world.runs_of(address) or world.units_of(address) or not (sweep.is_sweep or world.has_members(address)):
-        job.advance(step)
-    elif step.accepted.deleting:
+    if step.accepted.deleting:
         members.delete_owner(step)
     else:
         _advance(step, sweep)
 
 
-def _advance(step: Step, sweep: Job) -> None:
+def _advance(step: SweepStep, sweep: Job) -> None:
     trials, start = specs.trials_in(step.accepted.content.spec), len(step.resource.address) + 1
     known = {member.address[start:]: member for member in step.world.members_of(step.resource.address)}
-    active = [known[name] for name in known.keys() - trials.keys() if _sees_off(step, known[name])]
+    active = [known[name] for name in known.keys() - trials.keys() if _retire(step, known[name])]
     tally: Counter[Status] = Counter()
     due = []
     for name in trials:
         member = known.get(name)
         if member and (member.wait is not Wait.NOTHING or not member.outcome):
             active.append(member)
-            _keep_in_step(step, name, member)
+            _sync_member(step, name, member)
             tally[_counts_as(step, member)] += 1
         elif member is None or member.is_due_in(step.resource):
             due.append(name)
@@ -51,11 +50,11 @@ def _advance(step: Step, sweep: Job) -> None:
             tally[_counts_as(step, member)] += 1
     tally[Status.PENDING] += len(due)
     step.is_routine = True
-    step.note(tally={status: tally[status] for status in _WORDS if tally[status]})
+    step.progress = replace(step.progress, tally={status: tally[status] for status in _WORDS if tally[status]})
     if not (active or due):
         _conclude(step, len(trials), [known[name] for name in trials])
         return
-    step.note(outcome=None)
+    step.clear_outcome()
     room = _room(sweep, active)
     is_open = not due or step.is_cancelled or preconditions.may_start(step, Status.PENDING)
     if is_open:
@@ -63,13 +62,15 @@ def _advance(step: Step, sweep: Job) -> None:
         for name in due if step.is_cancelled else due[: max(0, min(room, window))]:
             _admit(step, name, known.get(name))
     if is_open or active:
-        _say_going(step, active, len(trials), len(due))
+        _show_going(step, active, len(trials), len(due))
     queued = sum(member.progress.queued for member in active)
     wakes = {cluster for member in active for cluster in member.progress.wakes}.union(step.progress.wakes)
-    step.note(queued=queued and queued + max(0, min(room, len(due))), wakes=tuple(sorted(wakes)))
+    step.progress = replace(
+        step.progress, queued=queued and queued + max(0, min(room, len(due))), wakes=tuple(sorted(wakes))
+    )
 
 
-def _counts_as(step: Step, trial: Resource) -> Status:
+def _counts_as(step: SweepStep, trial: Resource) -> Status:
     if not trial.outcome:
         return Status.PENDING if trial.status in (Status.PENDING, Status.RECOVERING) else Status.RUNNING
     if trial.is_due_in(step.resource):
@@ -78,12 +79,14 @@ def _counts_as(step: Step, trial: Resource) -> Status:
 
 
 def _room(sweep: Job, active: Sequence[Resource]) -> int:
-    always_fits = states_nothing(sweep.resources.candidates[0]) and not (sweep.runs_on or "").startswith("pool/")
+    always_fits = states_nothing(sweep.resources.candidates[0]) and not (
+        sweep.runs_on and kind_of(sweep.runs_on) is Kind.POOL
+    )
     return (sweep.max_parallel or (UNSTATED_PARALLEL if always_fits else sys.maxsize)) - len(active)
 
 
-def _sees_off(step: Step, member: Resource) -> bool:
-    """A trial that is no longer listed. Its outcome is kept in case its value comes back. Whether to wait for it."""
+def _retire(step: SweepStep, member: Resource) -> bool:
+    """Whether to wait for a trial that is no longer listed. Its outcome is kept, in case its value comes back."""
     is_alike = member.accepted.version == step.accepted.version
     if is_alike and member.outcome and not member.accepted.deleting:
         return member.wait is not Wait.NOTHING
@@ -93,7 +96,7 @@ def _sees_off(step: Step, member: Resource) -> bool:
     return True
 
 
-def _keep_in_step(step: Step, name: str, member: Resource) -> None:
+def _sync_member(step: SweepStep, name: str, member: Resource) -> None:
     if member.accepted.deleting:
         return
     content = specs.member_content(step.accepted.content)
@@ -105,18 +108,21 @@ def _keep_in_step(step: Step, name: str, member: Resource) -> None:
     members.amend(
         step,
         member,
-        content=content,
-        needs=step.accepted.needs,
-        upstream=step.accepted.upstream,
-        secret_digests=digests,
+        replace(
+            member.accepted,
+            content=content,
+            needs=step.accepted.needs,
+            upstream=step.accepted.upstream,
+            secret_digests=digests,
+        ),
     )
 
 
-def _admit(step: Step, name: str, old: Resource | None) -> None:
+def _admit(step: SweepStep, name: str, old: Resource | None) -> None:
     accepted = step.accepted
     if old and old.accepted.version == accepted.version:
         members.let_retry(step, old)
-        _keep_in_step(step, name, step.members[old.address])
+        _sync_member(step, name, step.members[old.address])
         return
     assert isinstance(step.manifest, Job)
     trial = specs.trials_in(accepted.content.spec)[name]
@@ -125,31 +131,34 @@ def _admit(step: Step, name: str, old: Resource | None) -> None:
     members.make(step, name, member, specs.member_content(accepted.content), accepted.version, accepted.needs)
 
 
-def _summary(step: Step, count: int) -> str:
+def _summary(step: SweepStep, count: int) -> str:
     parts = (f"{number:,} {_WORDS[status]}" for status, number in step.progress.tally.items())
     return f"{counted(count, 'trial')}: {', '.join(parts)}" if count else ""
 
 
-def _say_going(step: Step, active: Sequence[Resource], count: int, due: int) -> None:
+def _show_going(step: SweepStep, active: Sequence[Resource], count: int, due: int) -> None:
     status = Status.RUNNING if step.progress.tally.keys() - {Status.PENDING} else Status.PENDING
     waits, message = {member.wait for member in active}, _summary(step, count)
     if step.members or Wait.DRIVER in waits or not active:
-        step.say(status, Wait.DRIVER, message)
+        step.set_status(status, Wait.DRIVER, message)
     elif Wait.NODES in waits:
-        step.say(status, Wait.QUEUE if due or Wait.QUEUE in waits else Wait.NODES, message)
-    elif Wait.QUEUE in waits or not members.speak_for(step, active, status):
+        step.set_status(status, Wait.QUEUE if due or Wait.QUEUE in waits else Wait.NODES, message)
+    elif Wait.QUEUE in waits or not members.show_blocked_member(step, active, status):
         first = min(active, key=lambda member: member.wait is not Wait.QUEUE)
-        step.say(status, first.wait, "; ".join(filter(None, (message, first.progress.message))))
+        step.set_status(
+            status, first.wait, "; ".join(filter(None, (message, first.progress.message))), first.progress.reason
+        )
 
 
-def _conclude(step: Step, count: int, trials: Sequence[Resource]) -> None:
+def _conclude(step: SweepStep, count: int, trials: Sequence[Resource]) -> None:
     tally, message = step.progress.tally, _summary(step, count)
     outcome = next((status for status in (Status.FAILED, Status.CANCELLED) if status in tally), Status.SUCCEEDED)
     if step.is_cancelled and Status.CANCELLED in tally:
         outcome = Status.CANCELLED
     elif outcome is Status.FAILED:
         first = next(trial for trial in trials if _counts_as(step, trial) is Status.FAILED)
-        message += f"; {members.told(first, first.progress.message)}"
+        message += f"; {members.about(first, first.progress.message)}"
+    reason = {Status.FAILED: Reason.TRIAL_FAILED, Status.CANCELLED: Reason.CANCELLED}.get(outcome, Reason.NONE)
     if step.progress.outcome is not outcome:
-        step.conclude(outcome, message)
-    step.say(outcome, Wait.NOTHING, message)
+        step.conclude(outcome, message, reason)
+    step.set_status(outcome, Wait.NOTHING, message, reason)

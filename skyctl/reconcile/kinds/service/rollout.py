@@ -15,7 +15,7 @@ _ENOUGH_TO_FAIL = 20
 @dataclass(frozen=True, slots=True)
 class Replica:
     number: int
-    is_new: bool  # of the version that is wanted
+    is_new: bool  # it runs the version that is wanted
     is_ready: bool = False
     was_ready: bool = False
     is_spot: bool = False
@@ -23,9 +23,9 @@ class Replica:
 
 @dataclass(frozen=True, slots=True)
 class Size:
-    ready: int  # how many should be
+    ready: int  # how many replicas should be ready
     spot: int
-    on_demand: int  # with those that stand in for spot ones
+    on_demand: int  # including the fallbacks for spot replicas
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +33,8 @@ class Moves:
     start: tuple[bool, ...] = ()  # whether each is spot
     drain: tuple[int, ...] = ()
     start_old: int = 0
-    withhold: bool = False  # requests from the new version
-    is_canary: bool = False  # it gets a set share of them
+    withhold: bool = False  # the new version gets no requests yet
+    is_canary: bool = False  # the new version gets a set share of the requests
 
 
 def _first_to_go(replicas: Iterable[Replica]) -> list[Replica]:
@@ -87,8 +87,8 @@ def canary_count(size: Size, percent: int) -> int:
 def canary(replicas: Sequence[Replica], size: Size, percent: int) -> Moves:
     """The old version keeps its whole size, so that it can take every request back at once."""
     new, old, _ = _split(replicas)
-    has_stand_ins = size.spot + size.on_demand > size.ready
-    coming = sum(replica.is_ready or not (replica.is_spot and has_stand_ins) for replica in new)
+    has_fallbacks = size.spot + size.on_demand > size.ready
+    coming = sum(replica.is_ready or not (replica.is_spot and has_fallbacks) for replica in new)
     start = _resized(new, size).start[: max(0, canary_count(size, percent) - coming)]
     return Moves(start, start_old=max(0, size.ready - len(old)), is_canary=True)
 

@@ -1,29 +1,33 @@
-"""A Service keeps enough ready replicas behind its front, and moves them from one version to the next."""
+"""A Service keeps enough ready replicas behind its ingress, and moves them from one version to the next."""
 
-from skyctl.model.member import CanaryStep, Member, Post, Role
+from dataclasses import replace
+
+from skyctl.model.member import CanaryStep, Member, MemberStatus, Role
+from skyctl.model.reason import Reason
 from skyctl.model.resource import Accepted, Status, Wait
 from skyctl.model.traffic import Traffic
 from skyctl.model.words import counted
 from skyctl.reconcile.kinds.service import replicas, rollout
-from skyctl.reconcile.kinds.service.ingress import Front
+from skyctl.reconcile.kinds.service.ingress import Ingress
 from skyctl.reconcile.kinds.service.replicas import in_service, is_on_spot
 from skyctl.reconcile.kinds.service.rollout import Moves, Replica, Size
-from skyctl.reconcile.kinds.shared import autoscale, members, specs
-from skyctl.reconcile.kinds.shared.replica_set import ReplicaSet
-from skyctl.reconcile.kinds.shared.step import Step, Trigger
+from skyctl.reconcile.kinds.shared import autoscale, specs
+from skyctl.reconcile.kinds.shared.replica_set import ReplicaSet, delete
+from skyctl.reconcile.kinds.shared.step import Trigger
+from skyctl.reconcile.kinds.shared.step_types import ReplicaSetStep
 from skyctl.spec.models.scaling import ServiceSettings
 
 
-def advance(step: Step) -> None:
+def advance(step: ReplicaSetStep) -> None:
     if step.accepted.deleting:
-        members.delete_owner(step)
+        delete(step)
         return
     step.wake_on(Trigger.REFRESH)  # load, probes and a canary's counters all come in the reports of its ingress
     replica_set = ReplicaSet(step, Role.REPLICA)
     _avoid_preempted_zones(replica_set)
-    replica_set.count_the_dead()
-    front = Front(replica_set)
-    settings, traffic = front.settings, front.traffic
+    replica_set.drop_ended()
+    ingress = Ingress(replica_set)
+    settings, traffic = ingress.settings, ingress.traffic
     replicas.give_probes(replica_set, traffic)
     if traffic:
         replicas.take_report(replica_set, settings, traffic)
@@ -31,26 +35,28 @@ def advance(step: Step) -> None:
     if traffic:
         _roll(replica_set, settings, target, traffic)
     elif replica_set.basis is None:
-        for number in list(replica_set.posts):
-            replica_set.dismiss(number)
+        for number in list(replica_set.statuses):
+            replica_set.remove(number)
     percent = _canary_percent(replica_set, settings)
-    front.publish(list(replicas.backends(replica_set, settings)), percent)
+    ingress.publish(list(replicas.backends(replica_set, settings)), percent)
     replica_set.save()
-    ready = sum(post.is_ready and replica_set.is_new(number) for number, post in replica_set.posts.items())
-    replica_set.say(target, ready, _doing(replica_set, settings, percent))
-    if step.progress.status is Status.READY and _stand_ins_keep_spot_out(replica_set, settings):
-        fix = "to make room by stopping a stand-in first, set `service.update.max_unavailable`"
-        step.note(message=f"{step.progress.message}; {fix}")
-    front.amend_status()
+    ready = sum(
+        member_status.is_ready and replica_set.is_new(number) for number, member_status in replica_set.statuses.items()
+    )
+    replica_set.show_status(target, ready, _doing(replica_set, settings, percent))
+    if step.progress.status is Status.READY and _fallbacks_keep_spot_out(replica_set, settings):
+        fix = "to make room by stopping an on-demand fallback first, set `service.update.max_unavailable`"
+        step.progress = replace(step.progress, message=f"{step.progress.message}; {fix}")
+    ingress.amend_status()
 
 
 def _avoid_preempted_zones(replica_set: ReplicaSet) -> None:
     if specs.service_in(replica_set.step.accepted.content).service.replica_policy.spot_placer:
         for replica in (
-            replica_set.all[number] for number in replica_set.posts if replica_set.all[number].outcome is Status.LOST
+            replica_set.all[number] for number in replica_set.statuses if replica_set.all[number].outcome is Status.LOST
         ):
             for unit in replica_set.step.world.machines_of(replica.address):
-                replica_set.step.avoid(unit)
+                replica_set.step.avoid(unit.infra)
 
 
 def _target(replica_set: ReplicaSet, settings: ServiceSettings, traffic: Traffic | None) -> int:
@@ -60,14 +66,14 @@ def _target(replica_set: ReplicaSet, settings: ServiceSettings, traffic: Traffic
     if traffic and not step.world.is_frozen(step.resource.address):
         capacities = [replicas.capacity(replica_set, number, settings) for number in in_service(replica_set)]
         scale = autoscale.scale_service(
-            step.fleet.scale, policy, traffic.recent, traffic.in_flight, capacities, step.now
+            step.record.scale, policy, traffic.recent, traffic.in_flight, capacities, step.now
         )
-        step.note_fleet(scale=scale)
+        step.record = replace(step.record, scale=scale)
         if scale.leaning:
             step.wake_at(autoscale.moves_at(scale, policy))
-    target = min(max(step.fleet.scale.target, policy.min_replicas), policy.most) + policy.num_overprovision
+    target = min(max(step.record.scale.target, policy.min_replicas), policy.most) + policy.num_overprovision
     # Even at zero, a new version has to show that it works before it takes the place of one that did.
-    return max(target, 1) if replica_set.is_on_trial and step.fleet.stable and policy.most else target
+    return max(target, 1) if replica_set.is_unproven and step.record.stable and policy.most else target
 
 
 def _has_old(replica_set: ReplicaSet) -> bool:
@@ -75,45 +81,42 @@ def _has_old(replica_set: ReplicaSet) -> bool:
 
 
 def _note_if_sold_out(replica_set: ReplicaSet) -> None:
-    """It is remembered, or each new try for spot would send away the stand-ins that are still starting."""
+    """Records that a rollout has found no spot capacity, or each new try would drain the starting fallbacks."""
     spot = (
         replica_set.all[number]
         for number in in_service(replica_set)
         if replica_set.is_new(number) and is_on_spot(replica_set, number)
     )
     if not (
-        replica_set.basis and (_has_old(replica_set) or (replica_set.is_on_trial and replica_set.step.fleet.stable))
+        replica_set.basis and (_has_old(replica_set) or (replica_set.is_unproven and replica_set.step.record.stable))
     ):
-        replica_set.step.note_fleet(sold_out_for="")
+        replica_set.step.record = replace(replica_set.step.record, sold_out_for="")
     elif any(replica.wait is Wait.QUEUE and not replica.progress.is_over_budget for replica in spot):
-        replica_set.step.note_fleet(sold_out_for=replica_set.basis.version)
+        replica_set.step.record = replace(replica_set.step.record, sold_out_for=replica_set.basis.version)
 
 
 def _size(replica_set: ReplicaSet, basis: Accepted | None, settings: ServiceSettings, target: int) -> Size:
     if basis is None or not any(item.use_spot for item in basis.content.task.resources.candidates):
         return Size(target, 0, target)
-    # Old replicas spare an update the cost of stand-ins, unless it cannot go on without them.
+    # Old replicas spare an update the cost of on-demand fallbacks, unless it cannot go on without them.
     covering = [
         n
         for n in in_service(replica_set)
-        if replica_set.is_new(n) or replica_set.step.fleet.sold_out_for != basis.version
+        if replica_set.is_new(n) or replica_set.step.record.sold_out_for != basis.version
     ]
-    ready_spot = sum(replica_set.posts[number].is_ready and is_on_spot(replica_set, number) for number in covering)
+    ready_spot = sum(replica_set.statuses[number].is_ready and is_on_spot(replica_set, number) for number in covering)
     spot, on_demand = autoscale.spot_split(settings.replica_policy, target, ready_spot)
-    is_rolling = (
-        _has_old(replica_set) or replica_set.step.fleet.sold_out_for
-    )  # which uses `max_unavailable` for its own ends
+    # A rollout needs `max_unavailable` for itself.
+    is_rolling = _has_old(replica_set) or replica_set.step.record.sold_out_for
     may_be_short = settings.update.max_unavailable > 0 and not is_rolling
-    gives_way = spot > ready_spot and may_be_short and _stand_ins_keep_spot_out(replica_set, settings)
+    gives_way = spot > ready_spot and may_be_short and _fallbacks_keep_spot_out(replica_set, settings)
     return Size(target - gives_way, spot, on_demand - gives_way)
 
 
-def _stand_ins_keep_spot_out(replica_set: ReplicaSet, settings: ServiceSettings) -> bool:
-    """They stay until spot replicas are ready, which cannot start while they hold the budget."""
-    policy, serving = (
-        settings.replica_policy,
-        [number for number in in_service(replica_set) if replica_set.is_new(number)],
-    )
+def _fallbacks_keep_spot_out(replica_set: ReplicaSet, settings: ServiceSettings) -> bool:
+    """Fallbacks stay until spot replicas are ready, and those cannot start while the fallbacks hold the budget."""
+    policy = settings.replica_policy
+    serving = [number for number in in_service(replica_set) if replica_set.is_new(number)]
     spot = [replica_set.all[number] for number in serving if is_on_spot(replica_set, number)]
     return policy.dynamic_ondemand_fallback and any(replica.progress.is_over_budget for replica in spot)
 
@@ -121,11 +124,11 @@ def _stand_ins_keep_spot_out(replica_set: ReplicaSet, settings: ServiceSettings)
 def _roll(replica_set: ReplicaSet, settings: ServiceSettings, target: int, traffic: Traffic) -> None:
     step = replica_set.step
     _judge_canary(replica_set, settings, target, traffic)
-    stable = step.fleet.stable
+    stable = step.record.stable
     for number in in_service(replica_set):
-        post, version = replica_set.posts[number], replica_set.all[number].accepted.version
+        member_status, version = replica_set.statuses[number], replica_set.all[number].accepted.version
         is_abandoned = not replica_set.is_new(number) and not (stable and version == stable.version)
-        if is_abandoned and (post.is_withheld or post.is_canary or replica_set.basis is None):
+        if is_abandoned and (member_status.is_withheld or member_status.is_canary or replica_set.basis is None):
             replicas.drain(replica_set, number)
     _note_if_sold_out(replica_set)
     basis = replica_set.basis
@@ -140,12 +143,14 @@ def _roll(replica_set: ReplicaSet, settings: ServiceSettings, target: int, traff
             _add_replica(replica_set, stable, is_spot=False)
     for number in in_service(replica_set):
         is_new = replica_set.is_new(number)
-        replica_set.mark(number, is_withheld=is_new and moves.withhold, is_canary=is_new and moves.is_canary)
-    posts = [(replica_set.is_new(number), replica_set.posts[number]) for number in in_service(replica_set)]
-    ready = sum(is_new and post.is_ready for is_new, post in posts)
-    is_complete = ready >= target and all(is_new and not post.next_probe for is_new, post in posts)
+        replica_set.statuses[number] = replace(
+            replica_set.statuses[number], is_withheld=is_new and moves.withhold, is_canary=is_new and moves.is_canary
+        )
+    statuses = [(replica_set.is_new(number), replica_set.statuses[number]) for number in in_service(replica_set)]
+    ready = sum(is_new and member_status.is_ready for is_new, member_status in statuses)
+    is_complete = ready >= target and all(is_new and not member_status.next_probe for is_new, member_status in statuses)
     if basis is step.accepted and (is_complete if stable else ready):
-        step.note_fleet(stable=basis, canary=None)
+        step.record = replace(step.record, stable=basis, canary=None)
 
 
 def _moves(replica_set: ReplicaSet, settings: ServiceSettings, size: Size) -> Moves:
@@ -154,67 +159,71 @@ def _moves(replica_set: ReplicaSet, settings: ServiceSettings, size: Size) -> Mo
         Replica(
             n,
             replica_set.is_new(n),
-            replica_set.posts[n].is_ready,
-            replica_set.posts[n].was_ready,
+            replica_set.statuses[n].is_ready,
+            replica_set.statuses[n].was_ready,
             is_on_spot(replica_set, n),
         )
         for n in in_service(replica_set)
     ]
     if percent := _canary_percent(replica_set, settings):
         return rollout.canary(serving, size, percent)
-    if update.strategy == "blue_green" and replica_set.is_on_trial:
+    if update.strategy == "blue_green" and replica_set.is_unproven:
         return rollout.blue_green(serving, size)
     leaving = (
-        len(replica_set.posts) - len(serving) + sum(item.status is not Status.UNKNOWN for item in replica_set.leaving)
+        len(replica_set.statuses)
+        - len(serving)
+        + sum(item.status is not Status.UNKNOWN for item in replica_set.leaving)
     )
     surge = update.max_surge or int(not update.max_unavailable)
     return rollout.rolling(serving, leaving, size, surge, update.max_unavailable)
 
 
 def _canary_percent(replica_set: ReplicaSet, settings: ServiceSettings) -> int:
-    at, steps = replica_set.step.fleet.canary, settings.update.canary.steps
-    return steps[at.index] if at and at.index < len(steps) and replica_set.is_on_trial else 0
+    at, steps = replica_set.step.record.canary, settings.update.canary.steps
+    return steps[at.index] if at and at.index < len(steps) and replica_set.is_unproven else 0
 
 
 def _judge_canary(replica_set: ReplicaSet, settings: ServiceSettings, target: int, traffic: Traffic) -> None:
     step = replica_set.step
     has_old = any(
-        replica_set.posts[number].was_ready and not replica_set.is_new(number) for number in in_service(replica_set)
+        replica_set.statuses[number].was_ready and not replica_set.is_new(number) for number in in_service(replica_set)
     )
-    if settings.update.strategy == "canary" and replica_set.is_on_trial and step.fleet.stable and has_old:
-        step.note_fleet(canary=step.fleet.canary or CanaryStep())
-    at, percent = step.fleet.canary, _canary_percent(replica_set, settings)
-    if at is None or not percent or step.fleet.routes.canary_percent != percent:
+    if settings.update.strategy == "canary" and replica_set.is_unproven and step.record.stable and has_old:
+        step.record = replace(step.record, canary=step.record.canary or CanaryStep())
+    at, percent = step.record.canary, _canary_percent(replica_set, settings)
+    if at is None or not percent or step.record.routes.canary_percent != percent:
         return
     canaries = [number for number in in_service(replica_set) if replica_set.is_new(number)]
-    ready = sum(replica_set.posts[number].is_ready for number in canaries)
+    ready = sum(replica_set.statuses[number].is_ready for number in canaries)
     loads = [replicas.load_of(number, traffic) for number in canaries]
     if at.since or ready >= rollout.canary_count(Size(target, 0, target), percent):
         counters = sum(load.requests for load in loads), sum(load.errors for load in loads)
         verdict = rollout.judged(at, settings.update.canary, *counters, step.now)
         if isinstance(verdict, str):
-            replica_set.fail(verdict)
+            replica_set.fail(verdict, Reason.CANARY_FAILED)
             for number in canaries:  # so that their logs are kept
-                replica_set.mark(number, fault=verdict)
+                replica_set.statuses[number] = replace(replica_set.statuses[number], fault=verdict)
         else:
-            step.note_fleet(canary=verdict)
+            step.record = replace(step.record, canary=verdict)
 
 
 def _add_replica(replica_set: ReplicaSet, basis: Accepted, is_spot: bool) -> None:
     port = specs.service_in(basis.content).declared_port or specs.DEFAULT_PORT
     member = Member(Role.REPLICA, port=port, is_port_fixed=specs.has_fixed_port(basis.content), is_spot=is_spot)
-    replica_set.add(basis, member, Post(replica_set.step.now, specs.probe_in(basis.content, basis.version)))
+    replica_set.add(basis, member, MemberStatus(replica_set.step.now, specs.probe_in(basis.content, basis.version)))
 
 
 def _doing(replica_set: ReplicaSet, settings: ServiceSettings, percent: int) -> str:
     needed = settings.update.canary.min_requests
     until = f" until it has answered {counted(needed, 'request')}" if needed else ""
     old = sum(not replica_set.is_new(number) for number in in_service(replica_set))
-    draining = len(replica_set.posts) - len(in_service(replica_set))
+    draining = len(replica_set.statuses) - len(in_service(replica_set))
     parts = [
         f"canary at {percent}%{until}" if percent else "",
         f"{old} old" if old else "",
         f"{draining} draining" if draining else "",
-        "trying the new probe" if any(post.next_probe for post in replica_set.posts.values()) else "",
+        "trying the new probe"
+        if any(member_status.next_probe for member_status in replica_set.statuses.values())
+        else "",
     ]
     return ", ".join(filter(None, parts))

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from skyctl.model.observed import Ending, NodeReport, Present, Rank, Unknown, View
+from skyctl.model.old_reasons import run_reason
+from skyctl.model.reason import Reason
 from skyctl.model.resource import Resource, Status
 from skyctl.model.unit import Run
 from skyctl.model.world import World
@@ -28,7 +30,7 @@ def may_have_reached(run: Run, index: int, report: NodeReport) -> bool:
 
 
 def ranks_in(run: Run, resource: Resource, world: World, view: View, was_watched: bool = False) -> list[Rank]:
-    """`was_watched` says that this driver has had the run in sight ever since it knew it to be unfinished."""
+    """`was_watched` says that this driver has observed the run ever since it knew it to be unfinished."""
     loss = "" if isinstance(view, Unknown) else view.loss
     # A unit that outlives its runs may have been lost long after this one finished.
     ends_its_unit = resource.runs_as_job and any(unit.id == run.unit for unit in world.units_of(resource.address))
@@ -55,22 +57,23 @@ def may_have_finished(ranks: Sequence[Rank]) -> bool:
 
 
 def judged(run: Run, ranks: Sequence[Rank], note: str) -> Run:
-    """`note` is what the provider has to say of the unit."""
+    """The run with its result, once all its ranks have ended. `note` is the provider's remark on the unit."""
     if all(rank.ending is Ending.OK for rank in ranks):
-        return replace(run, status=Status.SUCCEEDED, exit_code=0)
+        return replace(run, status=Status.SUCCEEDED, exit_code=0, reason=Reason.NONE)
     if run.cannot_start:
-        return replace(run, status=Status.FAILED_SETUP, message=run.stop_reason, final=True)
+        return replace(run, status=Status.FAILED_SETUP, message=run.stop_reason, reason=Reason.CANNOT_START, final=True)
     if run.stop_reason:
-        return replace(run, status=Status.CANCELLED, message=run.stop_reason)
+        return replace(run, status=Status.CANCELLED, message=run.stop_reason, reason=run_reason(run))
     cause = next((rank.cause for rank in ranks if rank.cause), note)
     if may_have_finished(ranks):
         message = "it may have finished, but its result is gone" + (f" ({cause})" if cause else " with its node")
-        return replace(run, status=Status.UNKNOWN, message=message)
+        return replace(run, status=Status.UNKNOWN, message=message, reason=Reason.RESULT_UNKNOWN)
     # When a node goes, the ranks that talk to it fail too. That is the node's fault, not theirs.
     lost = [index for index, rank in enumerate(ranks) if rank.ending in LOSSES]
     faults = [index for index, rank in enumerate(ranks) if rank.ending in _OWN_FAULTS]
     if lost or not faults:
-        return replace(run, status=Status.LOST, message=_loss_message(run, ranks, lost, cause))
+        reason = Reason.NODE_LOST if run.is_confirmed else Reason.CUT_SHORT
+        return replace(run, status=Status.LOST, reason=reason, message=_loss_message(run, ranks, lost, cause))
     return _failed(run, ranks, min(faults, key=lambda index: ranks[index].ended_at))
 
 
@@ -85,19 +88,32 @@ def _loss_message(run: Run, ranks: Sequence[Rank], lost: Sequence[int], cause: s
 
 
 def _failed(run: Run, ranks: Sequence[Rank], first: int) -> Run:
-    rank, failed = ranks[first], replace(run, status=Status.FAILED, failed_rank=first)
+    rank, failed = ranks[first], replace(run, status=Status.FAILED, reason=Reason.RUN_FAILED, failed_rank=first)
     where = f" on rank {first}" if len(ranks) > 1 else ""
     where += f": {rank.cause}" if rank.cause else ""
     match rank.ending:
         case Ending.TIMEOUT:
             return replace(
-                failed, exit_code=TIMEOUT_EXIT_CODE, message="timed out: it ran past its `timeout`", final=True
+                failed,
+                exit_code=TIMEOUT_EXIT_CODE,
+                message="timed out: it ran past its `timeout`",
+                reason=Reason.TIMED_OUT,
+                final=True,
             )
         case Ending.AUTOSTOP:
-            return replace(failed, message="autostop ended it, as `wait_for` is `none`", final=True)
+            return replace(
+                failed, message="autostop ended it, as `wait_for` is `none`", reason=Reason.AUTOSTOPPED, final=True
+            )
         case Ending.FAILED_SETUP:
             message = rank.cause if rank.exit_code is None else f"setup exited with code {rank.exit_code}{where}"
-            return replace(failed, status=Status.FAILED_SETUP, exit_code=rank.exit_code, message=message, final=True)
+            return replace(
+                failed,
+                status=Status.FAILED_SETUP,
+                exit_code=rank.exit_code,
+                message=message,
+                reason=Reason.SETUP_FAILED,
+                final=True,
+            )
         case Ending.FAILED if rank.exit_code == 0:  # its buckets were not flushed
             return replace(failed, message=f"run succeeded{where.replace(': ', ', but ', 1)}")
         case Ending.FAILED if rank.exit_code is None and rank.cause:

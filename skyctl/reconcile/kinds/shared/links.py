@@ -2,6 +2,7 @@
 
 import re
 
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.resource import Resource
 from skyctl.model.unit import Unit
 from skyctl.model.world import World
@@ -11,11 +12,11 @@ def links_for(resource: Resource, unit: Unit, world: World) -> dict[str, str]:
     links = {}
     for address in resource.accepted.needs:
         other, prefix = world.resources.get(address), "SKYCTL_" + re.sub(r"[^A-Z0-9]", "_", address.upper())
-        if other and other.progress.fleet and (endpoints := other.progress.fleet.endpoints):
-            fronts = world.machines_of(f"{address}/endpoint")
-            is_neighbour = any(front.scopes[0] in unit.scopes for front in fronts)
+        if other and other.replica_set and (endpoints := other.replica_set.endpoints):
+            own_endpoints = world.units_of(f"{address}/endpoint")
+            is_neighbour = any(endpoint.scopes[0] in unit.scopes for endpoint in own_endpoints)
             links[f"{prefix}_ENDPOINT"] = endpoints[-1 if is_neighbour else 0]
-        elif address.startswith("cluster/") and (addresses := _addresses(address, world)):
+        elif kind_of(address) is Kind.CLUSTER and (addresses := _addresses(address, world)):
             links |= {f"{prefix}_IPS": "\n".join(addresses), f"{prefix}_HEAD_IP": addresses[0]}
     return links
 

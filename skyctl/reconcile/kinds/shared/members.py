@@ -3,10 +3,19 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
+from skyctl.model.kind import Kind
 from skyctl.model.member import Member
-from skyctl.model.resource import Accepted, Content, ManualActions, Progress, Resource, Status, Wait
+from skyctl.model.resource import (
+    Accepted,
+    Content,
+    ManualActions,
+    RecoveringProgress,
+    Resource,
+    Status,
+    Wait,
+    progress_type,
+)
 from skyctl.reconcile.kinds.shared import preconditions
 from skyctl.reconcile.kinds.shared.step import Step
 
@@ -24,7 +33,7 @@ def make(step: Step, name: object, member: Member, content: Content, version: st
     generation = max(owner.generation, old.accepted.generation + 1 if old else 0)
     # Ids follow from the owner's, so a state restored from a backup cannot start a member twice on a node.
     number = int(hashlib.sha256(f"{owner.task_id}/{name}/{generation}".encode()).hexdigest()[:13], 16)
-    may_finish = old is not None and step.resource.kind == "job" and old.accepted.generation >= owner.stop_before
+    may_finish = old is not None and step.resource.kind is Kind.JOB and old.accepted.generation >= owner.stop_before
     accepted = Accepted(
         content,
         tuple(needs),
@@ -37,7 +46,9 @@ def make(step: Step, name: object, member: Member, content: Content, version: st
         version=version,
         member=member,
     )
-    progress = old.progress if old else Progress(generation=generation, avoid=step.progress.avoid)
+    progress = old.progress if old else progress_type(address, accepted)(generation=generation)
+    if old is None and step.avoided_places and isinstance(progress, RecoveringProgress):
+        progress = replace(progress, avoid=step.avoided_places)
     _put(step, Resource(address, step.resource.revision, accepted, ManualActions(), progress))
 
 
@@ -45,9 +56,10 @@ def digests_for(step: Step, content: Content) -> dict[str, str]:
     return {name: digest for name, digest in step.accepted.secret_digests.items() if name in content.task.secrets}
 
 
-def amend(step: Step, member: Resource, /, **changes: Any) -> None:
-    if any(getattr(member.accepted, key) != value for key, value in changes.items()):
-        _put(step, replace(member, accepted=replace(member.accepted, **changes)))
+def amend(step: Step, member: Resource, accepted: Accepted) -> None:
+    """Changes a member's spec within its generation, so that nothing of it runs again."""
+    if accepted != member.accepted:
+        _put(step, replace(member, accepted=accepted))
 
 
 def let_retry(step: Step, member: Resource) -> None:
@@ -65,40 +77,44 @@ def cancel(step: Step, member: Resource) -> None:
 
 
 def remove(step: Step, member: Resource) -> None:
-    amend(step, member, deleting=True)
+    if not member.accepted.deleting:
+        amend(step, member, replace(member.accepted, deleting=True))
 
 
 def _put(step: Step, member: Resource) -> None:
     step.members[member.address] = replace(member, progress=replace(member.progress, revision=_NEVER_STEPPED))
 
 
-def delete_owner(step: Step) -> None:
+def delete_owner(step: Step) -> bool:
+    """Removes the members, and then forgets the owner. False while it has to wait for what depends on it."""
     if not preconditions.may_delete(step):
-        return
+        return False
     members = step.world.members_of(step.resource.address)
     for member in members:
         remove(step, member)
-    if step.progress.fleet:  # a manifest that comes back starts afresh
-        step.note_fleet(stable=None, admitted="", posts={})
     step.forget = not members
-    step.say(Status.DELETING, Wait.DRIVER)
-    speak_for(step, members, Status.DELETING)
+    step.set_status(Status.DELETING, Wait.DRIVER)
+    show_blocked_member(step, members, Status.DELETING)
+    return True
 
 
-def speak_for(step: Step, members: Iterable[Resource], status: Status) -> bool:
-    """Says so, if a member cannot go on without a person, or cannot be looked at."""
+def show_blocked_member(step: Step, members: Iterable[Resource], status: Status) -> bool:
+    """Whether a member needs a person, or is unobservable. If so, the owner shows that member's message."""
     for member in members:
         if member.wait is Wait.PERSON or (member.is_current and member.status is Status.UNKNOWN):
-            step.note(lacks_secret=member.progress.lacks_secret)
+            step.progress = replace(step.progress, lacks_secret=member.progress.lacks_secret)
             is_unobservable = member.status is Status.UNKNOWN
-            step.say(Status.UNKNOWN if is_unobservable else status, member.wait, told(member, member.progress.message))
+            step.set_status(
+                Status.UNKNOWN if is_unobservable else status,
+                member.wait,
+                about(member, member.progress.message),
+                member.progress.reason,
+            )
             return True
     return False
 
 
-def told(member: Resource, message: str) -> str:
+def about(member: Resource, message: str) -> str:
+    """The message, led by the member's name, as its owner shows it."""
     name = member.address.rpartition("/")[2]
     return f"its {name}: {message}" if name == member.role else f"{member.role} {name}: {message}"
-
-
-about = told

@@ -1,47 +1,60 @@
 """What must be true before a resource starts anything, or is taken away."""
 
-from skyctl.model.kind import Kind
+from dataclasses import replace
+
+from skyctl.model.kind import Kind, kind_of
+from skyctl.model.reason import Reason
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.world import World
+from skyctl.reconcile.kinds.shared import specs
 from skyctl.reconcile.kinds.shared.step import Step, Trigger
-from skyctl.spec.models.manifest import Pool
+from skyctl.spec.models.manifest import Bucket, Pool
 
 SUSPENDED = "it is suspended until `skyctl resume`"
 
 
 def may_start(step: Step, status: Status) -> bool:
-    """If not, the step is left saying why, with `status`."""
+    """Whether nothing holds the resource back. If something does, it is shown with `status` and the reason."""
     sleeping = []
     for address in step.accepted.needs:
         other = step.world.resources.get(address)
         if _is_unmanaged(address, other, step.resource):
             continue
         if other is None or other.accepted.deleting:
-            step.say(status, Wait.PERSON, f"it needs {address}, which has been removed")
+            step.set_status(
+                status, Wait.PERSON, f"it needs {address}, which has been removed", Reason.DEPENDENCY_REMOVED
+            )
             return False
-        if other.is_current and other.progress.idle and other.status is Status.STOPPED:
+        if other.is_autostopped:
             sleeping.append(address)
         elif _has_moved_on(other, step.resource):
-            step.say(status, Wait.DEPENDENCY, f"{address} has changed since this was planned; apply this again")
+            step.set_status(
+                status,
+                Wait.DEPENDENCY,
+                f"{address} has changed since this was planned; apply this again",
+                Reason.DEPENDENCY_CHANGED,
+            )
             return False
         elif not _is_ready(other, step.resource):
-            step.say(status, Wait.DEPENDENCY, f"waiting for {address}{_why_not(other)}")
+            step.set_status(
+                status, Wait.DEPENDENCY, f"waiting for {address}{_why_not(other)}", Reason.DEPENDENCY_NOT_READY
+            )
             return False
     if step.situation.orphan:
         message = (
             f"the unit {step.situation.orphan} was left by a lost state, or is another's; `skyctl plan` says which"
         )
-        step.say(status, Wait.PERSON, message)
+        step.set_status(status, Wait.PERSON, message, Reason.ORPHAN_UNIT)
         step.wake_on(Trigger.REFRESH)
     elif step.world.is_frozen(step.resource.address):
-        step.say(status, Wait.PERSON, SUSPENDED)
+        step.set_status(status, Wait.PERSON, SUSPENDED, Reason.SUSPENDED)
     elif step.situation.missing:
-        step.say(status, Wait.PERSON, lacking(step))
-    elif not step.has_passed(step.progress.not_before):
-        step.say(status, Wait.QUEUE, step.progress.outcome_message)
+        step.set_status(status, Wait.PERSON, lacking(step), Reason.SECRET_MISSING)
+    elif step.is_backing_off:
+        step.set_status(status, Wait.QUEUE, step.progress.outcome_message, step.progress.outcome_reason)
     elif sleeping:
-        step.note(wakes=tuple(sleeping))
-        step.say(status, Wait.DRIVER, f"starting {' and '.join(sleeping)}")
+        step.progress = replace(step.progress, wakes=tuple(sleeping))
+        step.set_status(status, Wait.DRIVER, f"starting {' and '.join(sleeping)}", Reason.DEPENDENCY_STARTING)
     else:
         return True
     return False
@@ -49,19 +62,22 @@ def may_start(step: Step, status: Status) -> bool:
 
 def _is_unmanaged(address: str, other: Resource | None, user: Resource) -> bool:
     """A bucket that is mounted needs no manifest."""
-    if not address.startswith("bucket/") or (other and not other.accepted.deleting):
+    if kind_of(address) is not Kind.BUCKET or (other and not other.accepted.deleting):
         return False
-    is_doomed = other is not None and getattr(other.accepted.content.manifest, "deletes_data", False)
+    is_doomed = (
+        other is not None and isinstance(bucket := other.accepted.content.manifest, Bucket) and bucket.deletes_data
+    )
     return not is_doomed and address not in user.accepted.content.manifest.depends_on
 
 
 def lacking(step: Step) -> str:
-    step.note(lacks_secret=True)
+    """Records that secrets are missing, and gives the message for that."""
+    step.progress = replace(step.progress, lacks_secret=True)
     return "waiting for " + "; ".join(step.situation.missing)
 
 
 def _has_moved_on(before: Resource, after: Resource) -> bool:
-    """As `--target` leaves it. To start now would be to run again after the next plan, on the same input."""
+    """Whether `--target` has changed an upstream Job alone. The next plan would then run this one a second time."""
     if not (before.kind is after.kind is Kind.JOB):
         return False
     identity, upstream = before.accepted.identity, after.accepted.upstream
@@ -69,11 +85,11 @@ def _has_moved_on(before: Resource, after: Resource) -> bool:
 
 
 def _is_ready(other: Resource, user: Resource) -> bool:
-    if other.kind == "job":
+    if other.kind is Kind.JOB:
         return other.outcome is Status.SUCCEEDED
-    if other.kind == "pool" and getattr(user.accepted.content.manifest, "runs_on", None) == other.address:
+    if other.kind is Kind.POOL and specs.runs_on(user.accepted.content) == other.address:
         return _takes_jobs(other, user)
-    is_rolling = other.kind == "service" and other.wait is not Wait.NOTHING
+    is_rolling = other.kind is Kind.SERVICE and other.wait is not Wait.NOTHING
     return other.is_current and other.status in (Status.UP, Status.READY) and not is_rolling
 
 
@@ -82,10 +98,10 @@ def _takes_jobs(pool: Resource, job: Resource) -> bool:
     if not pool.is_current or pool.wait is Wait.DEPENDENCY or _is_empty_for_good(pool):
         return False
     if pool.wait is Wait.PERSON and not (
-        pool.progress.fleet and any(p.is_ready for p in pool.progress.fleet.posts.values())
+        pool.replica_set and any(worker.is_ready for worker in pool.replica_set.members.values())
     ):
         return False
-    # One that was applied with a change that has failed may rest on that change.
+    # A Job that was applied together with a failed change to its Pool may depend on that change.
     return not pool.outcome or (pool.status is not Status.FAILED and job.revision < pool.revision)
 
 
@@ -103,7 +119,9 @@ def _why_not(other: Resource) -> str:
 def may_delete(step: Step) -> bool:
     """What depends on a resource goes first."""
     if first := _goes_first(step.resource, step.world):
-        step.say(Status.DELETING, Wait.DEPENDENCY, f"waiting for {first} to be deleted")
+        step.set_status(
+            Status.DELETING, Wait.DEPENDENCY, f"waiting for {first} to be deleted", Reason.DEPENDENT_REMAINS
+        )
     return not first
 
 

@@ -1,4 +1,4 @@
-"""Seeing a run through, on all its ranks, for any kind."""
+"""Starting, following and stopping a run on all its ranks, for any kind."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -6,22 +6,35 @@ from dataclasses import replace
 
 from skyctl.model.capacity import Capacity
 from skyctl.model.observed import Ending, NodeReport, Present, Rank, Stage
+from skyctl.model.old_reasons import run_reason
+from skyctl.model.reason import Cause, Reason
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Run, Unit
 from skyctl.reconcile.kinds.shared.endings import judged, may_have_reached, ranks_in, reports_on
 from skyctl.reconcile.kinds.shared.links import links_for
 from skyctl.reconcile.kinds.shared.preconditions import lacking
 from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
+from skyctl.reconcile.kinds.shared.step_types import TaskStep
 from skyctl.reconcile.kinds.shared.units import note_on
 
+SPEC_REPLACED = Cause(Reason.SPEC_REPLACED, "its spec was replaced")
+DELETED = Cause(Reason.DELETED, "it was deleted")
 _TIDYING_SECONDS = 1
 
 
-def begin(step: Step, unit: Unit, shares: Mapping[int, Capacity], setup_only: bool = False, port: int = 0) -> None:
+def begin(
+    step: TaskStep,
+    unit: Unit,
+    shares: Mapping[int, Capacity],
+    setup_only: bool = False,
+    mounts_only: bool = False,
+    port: int = 0,
+) -> None:
+    """Records a new attempt, and sends it to its nodes. `shares` is what each rank gets, by the index of its node."""
     attempt = step.progress.attempts + 1
-    step.note(attempts=attempt)
+    step.progress = replace(step.progress, attempts=attempt)
     if step.manifest.bucket_mounts:
-        unit = step.put_unit(step.latest(unit), has_buckets=True)
+        unit = step.put_unit(replace(step.latest(unit), has_buckets=True))
     # The id follows from the attempt, so even a state restored from a backup cannot start one twice on a disk.
     series = hashlib.sha256(step.accepted.task_id.encode()).hexdigest()[:10]
     run = Run(
@@ -34,7 +47,7 @@ def begin(step: Step, unit: Unit, shares: Mapping[int, Capacity], setup_only: bo
         shares=tuple(shares.values()),
         created_at=step.now,
         setup_only=setup_only,
-        mounts_only=step.progress.remounts == unit.id,
+        mounts_only=mounts_only,
         port=port,
         links=links_for(step.owner or step.resource, unit, step.world),
     )
@@ -45,7 +58,7 @@ def begin(step: Step, unit: Unit, shares: Mapping[int, Capacity], setup_only: bo
 def _deliver(step: Step, unit: Unit, run: Run) -> None:
     """The disks are recorded first. A crash may leave the delivery unrecorded, and its claim goes with the disk."""
     disks = tuple(report.disk if report else "" for report in _reports(step, run))
-    step.effect = Effect(Verb.DELIVER, unit, step.put_run(run, disks=disks if any(disks) else ()))
+    step.effect = Effect(Verb.DELIVER, unit, step.put_run(replace(run, disks=disks if any(disks) else ())))
 
 
 def _is_coming(step: Step, run: Run) -> bool:
@@ -85,20 +98,20 @@ def has_lost_a_node(step: Step, run: Run) -> bool:
     return any(rank.ending is Ending.LOST for rank in ranks_of(step, run))
 
 
-def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]:
-    """One step of a live run. Gives the run as it now is, what it waits for, and a message."""
+def follow(step: Step, run: Run, stop: Cause | None = None) -> tuple[Run, Wait, str]:
+    """One step of a live run. Gives the run as it now is, what it waits for, and a message. `stop` ends it."""
     ranks = ranks_of(step, run)
     went_wrong = any(rank.ending not in (None, Ending.OK) for rank in ranks)
     if any(rank.is_confirmed for rank in ranks):  # a provider may forget that before the other ranks have ended
-        run = step.put_run(run, is_confirmed=True)
+        run = step.put_run(replace(run, is_confirmed=True))
     if all(rank.over for rank in ranks):
-        return step.put_run(judged(run, ranks, note_on(step, run.unit)), ended_at=step.now), Wait.DRIVER, ""
+        return step.put_run(replace(judged(run, ranks, note_on(step, run.unit)), ended_at=step.now)), Wait.DRIVER, ""
     unit, reports = step.latest(step.world.machines(run.unit)), _reports(step, run)
     if any(report and report.is_asleep and not rank.over for report, rank in zip(reports, ranks, strict=True)):
         step.effect = Effect(Verb.ROUSE, unit, run)
         return run, Wait.DRIVER, "its node has stopped, and its result has yet to be read"
-    if stop_reason and not (run.stop_reason or went_wrong):
-        run = step.put_run(run, stop_reason=stop_reason)
+    if stop and not (run.stop_reason or went_wrong):
+        run = step.put_run(replace(run, stop_reason=stop.message, reason=stop.reason))
     if run.stop_reason or went_wrong or all(rank.ending for rank in ranks):
         left = tuple(
             index for index, report in enumerate(reports) if report and not (report.is_bare or ranks[index].over)
@@ -115,7 +128,7 @@ def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]
     stage = min(rank.stage for rank in ranks)
     if stage is Stage.UNCLAIMED:
         if run.generation != step.accepted.generation:
-            return follow(step, run, "its spec was replaced")
+            return follow(step, run, SPEC_REPLACED)
         if _is_coming(step, run):
             note = note_on(step, run.unit)
             return run, Wait.QUEUE if note else Wait.DRIVER, note
@@ -123,19 +136,28 @@ def follow(step: Step, run: Run, stop_reason: str = "") -> tuple[Run, Wait, str]
             return run, Wait.PERSON, lacking(step)
         _deliver(step, unit, run)
         return step.runs[run.id], Wait.DRIVER, ""
-    run = step.put_run(run, delivered=True, status=Status.RUNNING if stage is Stage.RUNNING else Status.STARTING)
+    status = Status.RUNNING if stage is Stage.RUNNING else Status.STARTING
+    run = step.put_run(run if run.delivered and run.status is status else replace(run, delivered=True, status=status))
     if stage is Stage.RUNNING:
         return run, Wait.NODES, ""
-    # Ranks on one host see each other get ready. Others need the driver to tell them.
-    need_telling = len({unit.nodes[node].host for node in run.ranks}) > 1
-    if stage is Stage.READY and need_telling:
+    # Ranks on one host see each other get ready. Across hosts, the driver releases their barrier.
+    spans_hosts = len({unit.nodes[node].host for node in run.ranks}) > 1
+    if stage is Stage.READY and spans_hosts:
         step.effect = Effect(Verb.RELEASE, unit, run)
     if stage is Stage.SETUP and step.manifest.setup:
-        return run, Wait.DRIVER if need_telling else Wait.NODES, "running setup"
+        return run, Wait.DRIVER if spans_hosts else Wait.NODES, "running setup"
     return run, Wait.DRIVER, ""
 
 
+def reason_shown(step: Step, run: Run) -> Reason:
+    """The reason that goes with the message that `follow` has just given for a live run."""
+    if run.stop_reason:
+        return run_reason(run)
+    return Reason.SECRET_MISSING if step.progress.lacks_secret else Reason.NONE
+
+
 def collect(step: Step, run: Run) -> None:
+    """Has the end of an ended run's log copied into state, if there is one to be had."""
     view = step.view(run.unit)
     # A stopped node may have to be started for its log, which a resource that is going has no use for.
     is_worth_it = isinstance(view, Present) and not (step.accepted.deleting and view.details.halted_at)
@@ -146,4 +168,4 @@ def collect(step: Step, run: Run) -> None:
     if is_worth_it and has_logs:
         step.effect = Effect(Verb.COLLECT, step.world.units[run.unit], run)
     else:
-        step.put_run(run, collected=True)
+        step.put_run(replace(run, collected=True))

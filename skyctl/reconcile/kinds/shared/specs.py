@@ -18,16 +18,19 @@ _OWNERS_KEYS = ("service", "pool", "matrix", "num_jobs", "max_parallel", "schedu
 
 
 def has_members(content: Content) -> bool:
-    manifest = content.manifest
-    return (
-        isinstance(manifest, Service | Pool)
-        or is_scheduled(content)
-        or (isinstance(manifest, Job) and manifest.is_sweep)
-    )
+    return isinstance(content.manifest, Service | Pool) or is_scheduled(content) or is_sweep(content)
+
+
+def is_sweep(content: Content) -> bool:
+    return isinstance(manifest := content.manifest, Job) and manifest.is_sweep
 
 
 def is_scheduled(content: Content) -> bool:
-    return getattr(content.manifest, "schedule", None) is not None
+    return isinstance(manifest := content.manifest, Job) and manifest.schedule is not None
+
+
+def runs_on(content: Content) -> str | None:
+    return manifest.runs_on if isinstance(manifest := content.manifest, Job) else None
 
 
 def service_in(content: Content) -> Service:

@@ -1,39 +1,32 @@
-"""What a step is given, and what it gives back."""
+"""What a step is given, and what it gives back.
+
+A step is one pure decision about one resource. It reads a `Situation`, and collects in a `Step` what should follow: new
+progress, changed units, runs and members, at most one effect or one request for capacity, and when to be woken. The
+driver commits the writes, and only then carries out the effect. Values are frozen, and changed by `replace`.
+"""
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import ClassVar
 
-from skyctl.model.member import Post
 from skyctl.model.observed import Absent, Unknown, View
 from skyctl.model.reason import Reason
-from skyctl.model.resource import Fleet, Progress, Resource, Status, Wait
+from skyctl.model.resource import Progress, Resource, Status, TaskProgress, Wait
 from skyctl.model.traffic import Routes
 from skyctl.model.unit import AnyUnit, Marks, Run, U, Unit
 from skyctl.model.world import World
 from skyctl.placement.requests import Answer, CapacityRequest
-from skyctl.reconcile.kinds.shared.clock import LONGEST_BACKOFF, corrected
+from skyctl.reconcile.kinds.shared.clock import corrected
 
-# How long `apply` waits for nodes that cannot be looked at, before it leaves that to a person.
+# How long `apply` waits for nodes that are unobservable, before it leaves that to a person.
 _PATIENCE_SECONDS = 5
 _PATIENCE_ONCE_SEEN = 600  # an outage must not end the driving of a long run
-_UNCONFIRMED_LOSSES = 3  # the last of which is a failure
-HEALTHY_SECONDS = 600
-
-
-T = TypeVar("T", bound=Progress | Fleet | Post | AnyUnit | Run)
-
-
-def updated(value: T, changes: Mapping[str, Any]) -> T:
-    """As `replace`, which is dear, and most steps find everything as it was."""
-    for name, new in changes.items():
-        if (old := getattr(value, name)) is not new and old != new:
-            return replace(value, **changes)
-    return value
 
 
 class Verb(StrEnum):
+    """What an effect does. The value completes "could not ...", and the name is a label in the metrics."""
+
     CREATE = "create its nodes"
     DELETE = "delete its nodes"
     ABANDON = "give up on its nodes"
@@ -55,7 +48,7 @@ class Verb(StrEnum):
 class Trigger(StrEnum):
     """What a step asks to be woken by, besides a time.
 
-    Every resource is also woken by its own effects, by a change in its units and runs or in how they look, and by a
+    Every resource is also woken by its own effects, by a change in its units and runs or in their views, and by a
     change in a resource that it is related to: its owner, members, group, dependencies and dependents.
     """
 
@@ -71,7 +64,7 @@ class Effect:
     verb: Verb
     unit: AnyUnit
     run: Run | None = None
-    ranks: tuple[int, ...] = ()  # those to end
+    ranks: tuple[int, ...] = ()  # the ranks that END stops
     routes: Routes | None = None
 
     @property
@@ -88,12 +81,16 @@ class Situation:
     marks: Marks  # for a unit made in this step
     missing: Sequence[str] = ()  # the secrets that the driver has no value for
     orphan: str = ""  # a unit that state does not know, with this address on it
-    is_watch: bool = False  # only that keeps schedules
-    watched: Container[str] = ()  # runs that this driver has had in sight since it knew them to be unfinished
-    answer: Answer | None = None  # to the ask that this same situation led to
+    is_watch: bool = False  # only a `watch` starts a schedule's ticks
+    watched: Container[str] = ()  # runs that this driver has observed ever since it knew them to be unfinished
+    answer: Answer | None = None  # to the request for capacity that this same situation led to
 
 
 class Step:
+    """One decision. The subclasses in `step_types.py` narrow `progress` to the type that their kind keeps."""
+
+    progress_type: ClassVar[type[Progress]] = Progress
+
     def __init__(self, situation: Situation) -> None:
         self.situation = situation
         self.now = situation.now
@@ -101,7 +98,7 @@ class Step:
         self.resource = resource = situation.resource
         self.accepted = resource.accepted
         self.manifest = resource.accepted.content.task
-        self.progress = corrected(_carried_over(resource), self.now)
+        self.progress = corrected(_carried_over(resource, self.progress_type), self.now)
         self.owner = self.world.resources.get(resource.owner)
 
         self.members: dict[str, Resource] = {}
@@ -109,7 +106,7 @@ class Step:
         self.runs: dict[str, Run] = {}
         self.effect: Effect | None = None
         self.request: CapacityRequest | None = None
-        self.events: list[tuple[str, str]] = []  # besides a change of status
+        self.events: list[tuple[str, str]] = []  # a type and a message each; the driver adds a change of status
         self.forget = False
         self.is_routine = False  # a new message alone is no event
         self.wake_time: float | None = None  # when the clock alone would change this decision
@@ -143,101 +140,92 @@ class Step:
         return self.world.unit_of(self.resource.address)
 
     @property
-    def fleet(self) -> Fleet:
-        return self.progress.fleet or Fleet()
+    def is_backing_off(self) -> bool:
+        return False
 
-    def note_fleet(self, **changes: Any) -> None:
-        self.note(fleet=updated(self.fleet, changes))
+    @property
+    def avoided_places(self) -> tuple[str, ...]:
+        return ()
 
     def view(self, unit: str) -> View:
         return self.situation.views[unit] if unit in self.world.units else Absent()
 
-    def note(self, **changes: Any) -> None:
-        self.progress = updated(self.progress, changes)
-
-    def say(self, status: Status, wait: Wait, message: str = "") -> None:
-        changed_at = self.resource.progress.changed_at
+    def set_status(self, status: Status, wait: Wait, message: str = "", reason: Reason = Reason.NONE) -> None:
+        old, changed_at = self.progress, self.resource.progress.changed_at
         if status is not self.resource.progress.status or not 0 < changed_at <= self.now:
             changed_at = self.now
-        self.note(status=status, wait=wait, message=message, reason=Reason.NONE, changed_at=changed_at)
+        # Most steps find everything as it was, and `replace` is the dearest thing that they would do.
+        new = status, wait, message, reason, changed_at
+        if new != (old.status, old.wait, old.message, old.reason, old.changed_at):
+            self.progress = replace(
+                old, status=status, wait=wait, message=message, reason=reason, changed_at=changed_at
+            )
 
-    def say_releasing(self, message: str = "") -> None:
-        """Its unit is going, for good or to make way for another."""
-        self.say(Status.DELETING if self.accepted.deleting else Status.PENDING, Wait.DRIVER, message)
+    def set_wait(self, wait: Wait) -> None:
+        self.progress = replace(self.progress, wait=wait)
 
-    def say_outcome(self, wait: Wait = Wait.NOTHING) -> None:
+    def show_unit_leaving(self, message: str = "") -> None:
+        """Sets the status for while its unit is being deleted, for good or to make way for another."""
+        self.set_status(Status.DELETING if self.accepted.deleting else Status.PENDING, Wait.DRIVER, message)
+
+    def show_outcome(self, wait: Wait = Wait.NOTHING) -> None:
         assert self.progress.outcome
-        self.say(self.progress.outcome, wait, self.progress.outcome_message)
+        self.set_status(self.progress.outcome, wait, self.progress.outcome_message, self.progress.outcome_reason)
 
     def report_effect_error(self, error: str, needs_person: bool) -> None:
         """For the driver, when the effect that this step asks for has failed before."""
-        self.note(message=error, reason=Reason.EFFECT_FAILED, wait=Wait.PERSON if needs_person else Wait.DRIVER)
+        wait = Wait.PERSON if needs_person else Wait.DRIVER
+        self.progress = replace(self.progress, message=error, reason=Reason.EFFECT_FAILED, wait=wait)
 
     def drifted(self, message: str) -> None:
         self.events.append(("DRIFT", message))
 
-    def conclude(self, outcome: Status, message: str = "") -> None:
-        self.note(outcome=outcome, outcome_message=message, ended_at=self.now)
+    def conclude(self, outcome: Status, message: str = "", reason: Reason = Reason.NONE) -> None:
+        """Records the outcome. The status is set apart, as there may be a unit to delete first."""
+        self.progress = replace(
+            self.progress, outcome=outcome, outcome_message=message, outcome_reason=reason, ended_at=self.now
+        )
 
-    def back_off(self, since: float, message: str) -> None:
-        """Something that was started at `since` must start again: at once if it had long been well, else ever later."""
-        setbacks = 1 if self.now - since > HEALTHY_SECONDS else self.progress.setbacks + 1
-        delay = min(2 ** min(setbacks - 1, 10), LONGEST_BACKOFF)
-        self.note(setbacks=setbacks, not_before=self.now + delay, outcome_message=message)
-        self.wake_at(self.progress.not_before)
+    def clear_outcome(self) -> None:
+        if self.progress.outcome:
+            self.progress = replace(self.progress, outcome=None)
 
-    def take_unconfirmed_loss(self, since: float, message: str, restarts: int = 0) -> None:
-        """Backs off, or fails once that has happened too often (P14). `restarts` are those that the task allows."""
-        losses, most = self.progress.losses + 1, max(_UNCONFIRMED_LOSSES, restarts + 1)
-        self.note(losses=losses)
-        if losses < most:
-            self.back_off(since, message)
-        else:
-            self.conclude(Status.FAILED, f"{message}; that has happened {losses} times, so it is not tried again")
-
-    def put_unit(self, unit: U, **changes: Any) -> U:
-        unit = self.units[unit.id] = updated(unit, changes)
+    def put_unit(self, unit: U) -> U:
+        self.units[unit.id] = unit
         return unit
 
     def latest(self, unit: U) -> U:
         """The unit with this step's changes to it."""
         return found if isinstance(found := self.units.get(unit.id), type(unit)) else unit
 
-    def avoid(self, unit: Unit, place: str = "") -> None:
-        """Its zone, unless a wider `place` is given."""
-        place = place or unit.infra
-        self.note(avoid=(*(other for other in self.progress.avoid if other != place), place))
-
-    def put_run(self, run: Run, **changes: Any) -> Run:
-        run = self.runs[run.id] = updated(run, changes)
+    def put_run(self, run: Run) -> Run:
+        self.runs[run.id] = run
         return run
 
     def unobservable(self) -> Unknown | None:
-        """Where something of this resource could not be looked at, nothing is launched or deleted (P4)."""
+        """Where something of this resource is unobservable, nothing is launched or deleted (P4)."""
         address = self.resource.address
         units = [unit.id for unit in self.world.units_of(address)] + [run.unit for run in self.world.runs_of(address)]
         return next((view for view in map(self.view, units) if isinstance(view, Unknown)), None)
 
-    def cannot_observe(self, unknown: Unknown) -> None:
-        self.say(Status.UNKNOWN, Wait.DRIVER, unknown.reason)
+    def cannot_observe(self, unknown: Unknown, reason: Reason = Reason.UNOBSERVABLE) -> None:
+        self.set_status(Status.UNKNOWN, Wait.DRIVER, unknown.reason, reason)
         if not self.has_lasted(unknown, _PATIENCE_ONCE_SEEN) and unknown.was_seen:
-            self.note(wait=Wait.QUEUE if self.has_lasted(unknown, _PATIENCE_SECONDS) else Wait.DRIVER)
+            self.set_wait(Wait.QUEUE if self.has_lasted(unknown, _PATIENCE_SECONDS) else Wait.DRIVER)
         elif self.has_passed(self.progress.changed_at + _PATIENCE_SECONDS):
-            self.note(wait=Wait.PERSON)
+            self.set_wait(Wait.PERSON)
 
 
-def _carried_over(resource: Resource) -> Progress:
-    """A new generation or a `retry` starts afresh. Attempts count on through a retry, as they name the runs."""
+def _carried_over(resource: Resource, kind: type[Progress]) -> Progress:
+    """The progress that a step starts from. A new generation or a `retry` starts afresh."""
     old, generation, retries = resource.progress, resource.accepted.generation, resource.actions.retries
-    if (old.generation, old.retries) == (generation, retries):
-        return updated(old, {"revision": resource.revision, "wakes": (), "lacks_secret": False, "queued": 0})
-    attempts = old.attempts if old.generation == generation else 0
-    fleet = old.fleet and replace(old.fleet, canary=None)
-    return Progress(
-        revision=resource.revision,
-        generation=generation,
-        retries=retries,
-        attempts=attempts,
-        fleet=fleet,
-        calendar=old.calendar,
-    )
+    if type(old) is not kind:  # as when a Job becomes a sweep
+        old = kind(**{item.name: getattr(old, item.name) for item in fields(kind) if hasattr(old, item.name)})
+    if (old.generation, old.retries) != (generation, retries):
+        new = replace(old.restarted(), revision=resource.revision, generation=generation, retries=retries)
+        if isinstance(new, TaskProgress) and old.generation == generation:
+            return replace(new, attempts=resource.attempts)
+        return new
+    if old.revision != resource.revision or old.wakes or old.lacks_secret or old.queued:
+        return replace(old, revision=resource.revision, wakes=(), lacks_secret=False, queued=0)
+    return old

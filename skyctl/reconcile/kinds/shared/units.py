@@ -1,4 +1,4 @@
-"""Getting a unit and giving it back, for any kind."""
+"""Requesting, creating and deleting a unit, for any kind."""
 
 import re
 from collections.abc import Callable
@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import TypedDict
 
 from skyctl.model.capacity import Offer
+from skyctl.model.kind import Lifecycle
 from skyctl.model.member import Role
 from skyctl.model.observed import Absent, Present, Unknown, View
+from skyctl.model.reason import Reason
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import AnyUnit, BucketUnit, EndpointUnit, Marks, Phase, Rental, U, Unit, VolumeUnit
 from skyctl.placement.fit import machine_image_for, room_for_jobs
@@ -24,34 +26,41 @@ def capacity_request(step: Step) -> CapacityRequest:
         CapacityRequest.of(task, volumes),
         address=step.resource.address,
         age=step.resource.revision,
-        has_nodes=step.resource.role is not Role.ENDPOINT,
+        has_nodes=step.resource.traits.lifecycle is not Lifecycle.NODELESS,
         is_overhead=step.resource.role is Role.GATEWAY,
-        prefer=step.progress.prefer,
-        avoid=step.progress.avoid,
+        avoid=step.avoided_places,
         turn=step.accepted.member.number if step.accepted.member else 0,
     )
 
 
 def granted(step: Step, request: CapacityRequest, waiting: Status, impossible: Status) -> Machine | Slots | None:
-    """The capacity, once it is granted. Until then the step asks, or says why it has none."""
+    """The capacity, once it is granted. Until then the step requests it, or shows why it has none."""
     match answer := step.situation.answer:
         case None:
             step.request = request
         case Queued(message, on_group, on_budget):
             if on_budget and not step.resource.progress.is_over_budget:
                 step.events.append(("OVER_BUDGET", message))
-            step.note(is_over_budget=on_budget)
+            _set_over_budget(step, on_budget)
             step.wake_on(Trigger.CAPACITY)
-            step.say(waiting, Wait.DEPENDENCY if on_group else Wait.QUEUE, message)
+            if on_group:
+                step.set_status(waiting, Wait.DEPENDENCY, message, Reason.GROUP_NOT_READY)
+            else:
+                step.set_status(waiting, Wait.QUEUE, message, Reason.OVER_BUDGET if on_budget else Reason.NO_CAPACITY)
         case Unsure(message):
             step.cannot_observe(Unknown(message))
         case Impossible(message):
-            step.conclude(impossible, message)
-            step.say(impossible, Wait.NOTHING, message)
+            step.conclude(impossible, message, Reason.UNSATISFIABLE)
+            step.show_outcome()
         case _:
-            step.note(is_over_budget=False)
+            _set_over_budget(step, False)
             return answer
     return None
+
+
+def _set_over_budget(step: Step, is_over: bool) -> None:
+    if step.progress.is_over_budget != is_over:
+        step.progress = replace(step.progress, is_over_budget=is_over)
 
 
 def request(
@@ -60,7 +69,7 @@ def request(
     """Creates the unit once it is granted, and is then left with `status`. `build` makes a unit that has no nodes."""
     if isinstance(grant := granted(step, request, Status.PENDING, Status.FAILED), Machine):
         step.effect = Effect(Verb.CREATE, step.put_unit((build or _machines)(step, grant)))
-        step.say(status, Wait.DRIVER)
+        step.set_status(status, Wait.DRIVER)
 
 
 def create(step: Step, machine: Machine, port: int = 0) -> None:
@@ -149,13 +158,13 @@ def offer_of(unit: Unit) -> Offer | None:
 
 
 def arrived(step: Step, unit: U) -> U | None:
-    """The unit, once a sweep has shown it. Until then its create is repeated: it may have been made, and be late."""
+    """The unit, once its provider has listed it. Until then its create is repeated: it may have been made, and be late."""
     if unit.phase is not Phase.CREATING:
         return unit
     view = step.view(unit.id)
     if isinstance(view, Present):
-        nodes = {"nodes": view.nodes} if isinstance(unit, Unit) else {}
-        return step.put_unit(unit, phase=Phase.READY, scopes=view.unit.scopes, **nodes)
+        unit = replace(unit, phase=Phase.READY, scopes=view.unit.scopes)
+        return step.put_unit(replace(unit, nodes=view.nodes) if isinstance(unit, Unit) else unit)
     step.effect = Effect(Verb.CREATE, unit)
     return None
 
@@ -167,11 +176,14 @@ def refreshed(step: Step, unit: U) -> U:
         return unit
     seen, scopes = view.details, view.unit.scopes
     if isinstance(unit, Unit):
-        ports = {"endpoints": seen.endpoints, "reached_by": seen.reached_by}
-        return step.put_unit(unit, scopes=scopes, nodes=view.nodes, halted_at=seen.halted_at, **ports)
-    if isinstance(unit, EndpointUnit):
-        return step.put_unit(unit, scopes=scopes, endpoints=seen.endpoints)
-    return step.put_unit(unit, scopes=scopes)
+        current = view.nodes, seen.halted_at, seen.endpoints, seen.reached_by
+        if current != (unit.nodes, unit.halted_at, unit.endpoints, unit.reached_by):
+            unit = replace(
+                unit, nodes=view.nodes, halted_at=seen.halted_at, endpoints=seen.endpoints, reached_by=seen.reached_by
+            )
+    elif isinstance(unit, EndpointUnit):
+        unit = replace(unit, endpoints=seen.endpoints)
+    return step.put_unit(unit if unit.scopes == scopes else replace(unit, scopes=scopes))
 
 
 def note_on(step: Step, unit: str) -> str:
@@ -185,28 +197,33 @@ def is_broken(step: Step, unit: AnyUnit) -> bool:
 
 
 def awaits_approval(step: Step, unit: AnyUnit) -> bool:
-    """Says so, if a Volume's or a Bucket's data is gone and no plan has approved an empty one (P13)."""
+    """Whether its data is gone, and no plan has approved an empty Volume or Bucket (P13). Sets the status if so."""
     if step.accepted.deleting or not is_vanished(unit, step.view(unit.id)) or unit.hardware != step.accepted.hardware:
         return False
     if step.resource.progress.status is not Status.LOST:
         step.drifted("it is gone with its data")
-    step.say(Status.LOST, Wait.PERSON, "it is gone with its data; restore it, or have `skyctl apply` make an empty one")
+    step.set_status(
+        Status.LOST,
+        Wait.PERSON,
+        "it is gone with its data; restore it, or have `skyctl apply` make an empty one",
+        Reason.DATA_LOST,
+    )
     return True
 
 
 def is_vanished(unit: AnyUnit, view: View | None) -> bool:
-    """Of a Volume or a Bucket that skyctl would make again. One that is only borrowed is waited for."""
+    """Whether a Volume or a Bucket that skyctl made is gone. One that is only borrowed is waited for."""
     spec = unit.volume if isinstance(unit, VolumeUnit) else unit.bucket if isinstance(unit, BucketUnit) else None
     was_there = unit.phase is not Phase.CREATING and not unit.is_leaving
     return spec is not None and not spec.is_borrowed and was_there and isinstance(view, Absent)
 
 
-def release(step: Step, unit: AnyUnit) -> None:
-    """One step of deleting it. It is forgotten only when the delete has returned and a later sweep agrees (P5)."""
+def delete(step: Step, unit: AnyUnit) -> None:
+    """One step of deleting it. It is forgotten only when the delete has returned and a later listing agrees (P5)."""
     unit = refreshed(step, unit)
     if unit.phase is Phase.DELETED and not isinstance(step.view(unit.id), Present):
-        step.put_unit(unit, phase=Phase.GONE)
+        step.put_unit(replace(unit, phase=Phase.GONE))
     else:
         step.effect = Effect(
-            Verb.DELETE, unit if unit.phase is Phase.DELETED else step.put_unit(unit, phase=Phase.DELETING)
+            Verb.DELETE, unit if unit.phase is Phase.DELETED else step.put_unit(replace(unit, phase=Phase.DELETING))
         )

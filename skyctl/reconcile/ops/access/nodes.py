@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from skyctl.errors import SkyctlError
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.observed import Unknown
 from skyctl.model.provider import NotSetUp, Provider, ReachedBySsh, Runner
 from skyctl.model.unit import Node, Phase, Unit
@@ -46,7 +47,7 @@ def live_node(session: Session, text: str, rank: int) -> LiveNode:
     run = next((run for run in world.runs_of(address) if run.is_live), None) if resource.runs_as_job else None
     unit = world.unit_under(run) if run else world.unit_of(address)
     if unit is None or not unit.nodes or unit.phase is not Phase.READY or (resource.runs_as_job and run is None):
-        fix = f"Run `skyctl start {address}`." if resource.kind == "cluster" else "Only what runs has nodes."
+        fix = f"Run `skyctl start {address}`." if resource.kind is Kind.CLUSTER else "Only what runs has nodes."
         raise SkyctlError(f"{address} is {resource.status}, and has no node to run on", fix)
     ranks = run.ranks if run else range(len(unit.nodes))
     check_rank(address, rank, len(ranks))
@@ -57,7 +58,7 @@ def live_node(session: Session, text: str, rank: int) -> LiveNode:
     if report is None or (report.is_bare and not report.halted) or (run and report.ranks[run.id].over):
         raise SkyctlError(f"the node of {address} is not running", "`skyctl status --refresh` says why.")
     if report.halted:
-        fix = f"Run `skyctl start {unit.address}`." if unit.address.startswith("cluster/") else "The Job has ended."
+        fix = f"Run `skyctl start {unit.address}`." if kind_of(unit.address) is Kind.CLUSTER else "The Job has ended."
         raise SkyctlError(f"the node of {address} has stopped", fix)
     gpus = ",".join(gpu.id for gpu in (run.shares[rank] if run else unit.shares[rank]).gpus)
     return LiveNode(operator.runner(node), node, run.id if run else None, gpus)
@@ -75,7 +76,7 @@ def ssh_entries(session: Session, text: str | None) -> list[SshEntry]:
     world = session.world()
     entries: list[SshEntry] = []
     for address in world.family_of(find(world, text).address) if text else sorted(world.resources):
-        name = address.partition("/")[2] if address.startswith("cluster/") else address.replace("/", "-")
+        name = address.partition("/")[2] if kind_of(address) is Kind.CLUSTER else address.replace("/", "-")
         for unit in world.units_of(address):
             provider = session.providers.get(unit.provider)
             if not isinstance(provider, ReachedBySsh):
