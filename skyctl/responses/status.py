@@ -37,6 +37,7 @@ class RunInfo(TypedDict):
     attempt: int
     exit_code: int | None
     generation: int
+    reason: str | None  # a code for why, where the status does not say it all
     message: str
     unit: str
     started_at: float
@@ -46,6 +47,7 @@ class RunInfo(TypedDict):
 class MemberInfo(TypedDict):
     address: str
     status: str
+    reason: str | None  # a code for why, where the status does not say it all
     message: str
 
 
@@ -60,14 +62,14 @@ class TrialInfo(MemberInfo):
 class WorkerInfo(MemberInfo):
     """A member of a Pool, with the Jobs that run on it."""
 
-    version: int
+    version: str
     jobs: list[str]
 
 
 class ReplicaInfo(MemberInfo):
     """A member of a Service. Its counters are null unless the providers were asked."""
 
-    version: int
+    version: str
     port: int | None
     in_flight: int | None
     requests: int | None
@@ -90,8 +92,8 @@ class _MemberKeys(TypedDict, total=False):
     ticks: list[MemberInfo]
     tally: dict[str, int]  # of a sweep: how many trials have each status
     trials: list[TrialInfo]
-    version: int  # of a Service or a Pool
-    stable_version: int | None
+    version: str  # of a Service or a Pool
+    stable_version: str | None
     workers: list[WorkerInfo]
     replicas: list[ReplicaInfo]
     gateway: GatewayInfo | None
@@ -109,6 +111,7 @@ class ResourceInfo(_MemberKeys):
 
     address: str
     status: str
+    reason: str | None  # a code for why, where the status does not say it all
     message: str
     since: float | None
     needs_driver: str | None

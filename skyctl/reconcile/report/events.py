@@ -1,15 +1,14 @@
 """What `events` shows."""
 
-from dataclasses import asdict
-from typing import Any
-
-from skyctl.model.change import FORMAT_VERSION
+from skyctl.model.world import Event
 from skyctl.reconcile.request.addresses import find
 from skyctl.reconcile.session import Session
+from skyctl.responses.common import FORMAT_VERSION
+from skyctl.responses.events import EventInfo, EventsResponse
 from skyctl.spec.models.manifest import KINDS
 
 
-def events_of(session: Session, address: str | None, last: int | None, after: int = 0) -> dict[str, Any]:
+def events_of(session: Session, address: str | None, last: int | None, after: int = 0) -> EventsResponse:
     store = session.store()
     # A deleted resource has left state, but its events have not.
     if address:
@@ -17,4 +16,14 @@ def events_of(session: Session, address: str | None, last: int | None, after: in
         known = [key for key in spellings if store and store.events(key, last=1)]
         address = known[0] if len(known) == 1 else find(session.world(), address).address
     found = store.events(address, after, last) if store else []
-    return {"format_version": FORMAT_VERSION, "events": [asdict(event) for event in found]}
+    return {"format_version": FORMAT_VERSION, "events": [event_info(event) for event in found]}
+
+
+def event_info(event: Event) -> EventInfo:
+    return {
+        "time": event.time,
+        "address": event.address,
+        "status": event.status,
+        "message": event.message,
+        "id": event.id,
+    }

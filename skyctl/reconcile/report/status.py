@@ -1,20 +1,23 @@
-"""What `status` shows: state as recorded, or as a driver would record it after one look."""
+"""What `status` shows: state as recorded, or as a driver would record it after one refresh."""
 
 import time
 from collections import defaultdict
-from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from skyctl.model.change import FORMAT_VERSION
 from skyctl.model.member import top_of
 from skyctl.model.observed import View
+from skyctl.model.old_reasons import run_reason
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.unit import Marks, Phase, Run, endpoints_of
 from skyctl.model.world import World
 from skyctl.reconcile.observe import other_states, warnings
+from skyctl.reconcile.report.history import source_info
 from skyctl.reconcile.report.status_members import members_json, unit_json
 from skyctl.reconcile.request.addresses import find
 from skyctl.reconcile.session import Session
+from skyctl.responses.common import FORMAT_VERSION
+from skyctl.responses.status import MembersInfo, ResourceInfo, RunInfo, StatusResponse, SyncInfo
 
 if TYPE_CHECKING:
     from skyctl.state.lease import Holder
@@ -72,7 +75,7 @@ def _refreshed(session: Session) -> tuple[World, list[str], dict[str, View]]:
     views, no_marks = all_views(observations), Marks("", "", "", "", "", "")
     for address, resource in sorted(world.resources.items(), key=lambda item: (-item[0].count("/"), item[0])):
         units, runs = world.units_of(address), world.runs_of(address)
-        # What a live driver has recorded during the look may be newer than the look.
+        # What a live driver has recorded during the refresh may be newer than what that saw.
         is_stale = (units, runs) != (before.units_of(address), before.runs_of(address))
         if is_stale or not (units or runs or world.has_members(address)):
             continue
@@ -87,8 +90,8 @@ def _refreshed(session: Session) -> tuple[World, list[str], dict[str, View]]:
     return world, [*warnings.of_providers(seen), *other_states.warnings_of(session, seen)], views
 
 
-def status_of(session: Session, address: str | None, look: bool) -> dict[str, Any]:
-    world, seen_warnings, views = _refreshed(session) if look else (session.world(), [], {})
+def status_of(session: Session, address: str | None, refresh: bool) -> StatusResponse:
+    world, seen_warnings, views = _refreshed(session) if refresh else (session.world(), [], {})
     store = session.store()
     resources = [find(world, address)] if address else [item for _, item in sorted(world.tops.items())]
     runs: dict[str, list[Run]] = defaultdict(list)
@@ -99,34 +102,51 @@ def status_of(session: Session, address: str | None, look: bool) -> dict[str, An
         "format_version": FORMAT_VERSION,
         "project": session.project.name,
         "workspace": session.project.workspace,
-        "observed_at": time.time() if look else store.observed_at() if store else None,
+        "observed_at": time.time() if refresh else store.observed_at() if store else None,
         "driver": str(holder) if holder else None,
         "suspended": bool(world.suspended_at),
-        **(_sources(store, world, holder) if store else {"revision": None, "sync": None}),
+        "revision": source_info(store.latest_source()) if store else None,
+        "sync": _sync(store, world, holder) if store else None,
         "warnings": [*seen_warnings, *warnings.of_abandoned(world)],
         "resources": [
-            _resource(item, world, runs[item.address], item.address in held_up)
-            | members_json(item, world, views, bool(address))
+            _resource(
+                item,
+                world,
+                runs[item.address],
+                item.address in held_up,
+                members_json(item, world, views, bool(address)),
+            )
             for item in resources
         ],
     }
 
 
-def _sources(store: "Store", world: World, holder: "Holder | None") -> dict[str, Any]:
-    source, sync, is_live = store.latest_source(), store.sync(), bool(holder and holder.syncs)
+def _sync(store: "Store", world: World, holder: "Holder | None") -> SyncInfo | None:
+    if (sync := store.sync()) is None:
+        return None
     return {
-        "revision": source and asdict(source),
-        "sync": sync
-        and asdict(sync)
-        | {"held_deletes": sync.still_held(world), "held_losses": sync.losses_held(world), "is_live": is_live},
+        "place": sync.place,
+        "checked_at": sync.checked_at,
+        "in_force": source_info(sync.in_force),
+        "since": sync.since,
+        "error": sync.error,
+        "refused": source_info(sync.refused),
+        "held_deletes": sync.still_held(world),
+        "held_changes": list(sync.held_changes),
+        "held_losses": sync.losses_held(world),
+        "revision": sync.revision,
+        "is_live": bool(holder and holder.syncs),
     }
 
 
-def _resource(resource: Resource, world: World, runs: list[Run], is_held_up: bool) -> dict[str, Any]:
+def _resource(
+    resource: Resource, world: World, runs: list[Run], is_held_up: bool, members: MembersInfo
+) -> ResourceInfo:
     renewal = "to renew its credentials for buckets" if needs_renewal(resource, world) else ""
     return {
         "address": resource.address,
         "status": resource.status.value,
+        "reason": resource.reason.value or None,
         "message": resource.message,
         "since": resource.progress.changed_at or None,
         "needs_driver": None if is_held_up else ", and ".join(filter(None, (needs_driver(resource), renewal))) or None,
@@ -138,6 +158,7 @@ def _resource(resource: Resource, world: World, runs: list[Run], is_held_up: boo
         ),
         "units": [unit_json(unit) for unit in world.units_of(resource.address)],
         "runs": [_run(run) for run in _latest(resource, runs)],
+        **members,
     }
 
 
@@ -147,7 +168,7 @@ def _latest(resource: Resource, runs: list[Run]) -> list[Run]:
     return runs[-_SHOWN_RUNS:]
 
 
-def _run(run: Run) -> dict[str, Any]:
+def _run(run: Run) -> RunInfo:
     return {
         "id": run.id,
         "address": run.address,
@@ -155,6 +176,7 @@ def _run(run: Run) -> dict[str, Any]:
         "attempt": run.attempt,
         "exit_code": run.exit_code,
         "generation": run.generation,
+        "reason": run_reason(run).value or None,
         "message": run.message,
         "unit": run.unit,
         "started_at": run.created_at,

@@ -158,7 +158,7 @@ def offer_of(unit: Unit) -> Offer | None:
 
 
 def arrived(step: Step, unit: U) -> U | None:
-    """The unit, once its provider has listed it. Until then its create is repeated: it may have been made, and be late."""
+    """The unit, once its provider lists it. Until then its create is repeated: it may have been made, and be late."""
     if unit.phase is not Phase.CREATING:
         return unit
     view = step.view(unit.id)

@@ -10,7 +10,7 @@ from skyctl.model.provider import ProviderError
 from skyctl.model.resource import Resource, Wait
 from skyctl.model.unit import Node, Run, Unit
 from skyctl.node.operator import Operator, operator_of
-from skyctl.reconcile.ops.access.nodes import check_rank, provider_of
+from skyctl.reconcile.ops.access.nodes import check_rank
 from skyctl.reconcile.request.addresses import find
 from skyctl.reconcile.request.member import telling_member, trial_of
 from skyctl.reconcile.session import Session
@@ -89,7 +89,7 @@ class LogReader:
         unit, offset, trouble = self._store.units().get(run.unit), 0, None
         while isinstance(unit, Unit) and unit.nodes and not unit.is_leaving:
             try:
-                operator, node = operator_of(provider_of(self._session, unit)), unit.nodes[run.ranks[self._rank]]
+                operator, node = operator_of(self._session.providers.for_unit(unit)), unit.nodes[run.ranks[self._rank]]
                 is_over = not follow or self._is_over(operator, node, run)
                 _, data = operator.read_log(node, run.id, offset, 4 * MIB, from_end=False)
             except ProviderError as error:

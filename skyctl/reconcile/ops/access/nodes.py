@@ -5,22 +5,13 @@ from typing import NamedTuple
 from skyctl.errors import SkyctlError
 from skyctl.model.kind import Kind, kind_of
 from skyctl.model.observed import Unknown
-from skyctl.model.provider import NotSetUp, Provider, ReachedBySsh, Runner
-from skyctl.model.unit import Node, Phase, Unit
+from skyctl.model.provider import ReachedBySsh, Runner
+from skyctl.model.unit import Node, Phase
 from skyctl.node import control
 from skyctl.node.operator import operator_of
 from skyctl.reconcile.request.addresses import find
 from skyctl.reconcile.request.member import telling_member
 from skyctl.reconcile.session import Session
-from skyctl.spec.models.infra import LOCAL
-
-
-def provider_of(session: Session, unit: Unit) -> Provider:
-    if unit.provider == LOCAL and unit.address.startswith("service/"):
-        session.providers.include_local()
-    if unit.provider not in session.providers:
-        raise NotSetUp(unit.provider)
-    return session.providers[unit.provider]
 
 
 def check_rank(address: str, rank: int, count: int) -> None:
@@ -51,7 +42,7 @@ def live_node(session: Session, text: str, rank: int) -> LiveNode:
         raise SkyctlError(f"{address} is {resource.status}, and has no node to run on", fix)
     ranks = run.ranks if run else range(len(unit.nodes))
     check_rank(address, rank, len(ranks))
-    operator, node = operator_of(provider_of(session, unit)), unit.nodes[ranks[rank]]
+    operator, node = operator_of(session.providers.for_unit(unit)), unit.nodes[ranks[rank]]
     report = operator.probe({node: [run.id] if run else []})[node]
     if isinstance(report, Unknown):
         raise SkyctlError(f"the node of {address} cannot be reached: {report.reason}")
