@@ -259,11 +259,10 @@ def _start(step: JobStep, unit: Unit | None) -> None:
 
 def _holder_of_volume(step: JobStep) -> str:
     """Another Job whose rented machine has one of its Volumes. A machine of its own would be billed for the wait."""
-    wanted = set(step.manifest.volume_addresses)
-    for unit in machines_in(step.world.units.values()) if wanted else ():
-        other = step.world.resources.get(unit.address) if unit.rental and kind_of(unit.address) is Kind.JOB else None
-        if other and not wanted.isdisjoint(other.accepted.content.task.volume_addresses):
-            return other.address
+    for volume in step.manifest.volume_addresses:
+        for unit in machines_in(step.world.units_using(volume)):
+            if unit.rental and kind_of(unit.address) is Kind.JOB:
+                return unit.address
     return ""
 
 

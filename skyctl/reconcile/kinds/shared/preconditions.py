@@ -16,7 +16,7 @@ SUSPENDED = "it is suspended until `skyctl resume`"
 def may_start(step: Step, status: Status) -> bool:
     """Whether nothing holds the resource back. If something does, it is shown with `status` and the reason."""
     sleeping = []
-    for address in step.accepted.needs:
+    for address in step.world.open_needs(step.resource):
         other = step.world.resources.get(address)
         if _is_unmanaged(address, other, step.resource):
             continue
