@@ -4,14 +4,18 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from skyctl.model.capacity import Shortage
+from skyctl.model.indexes import Demand, MemberIndex
 from skyctl.model.kind import Kind, kind_of
 from skyctl.model.member import top_of
 from skyctl.model.resource import Accepted, Progress, Resource, Status, Wait
 from skyctl.model.unit import AnyUnit, Phase, Run, U, Unit, machines_in
 
 WHOLE = "workspace"  # the address of an event that is about no one resource
+
+M = TypeVar("M", bound=MemberIndex)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +90,10 @@ class World:
         self._groups: dict[str, list[str]] = defaultdict(list)
         self._members: dict[str, dict[str, Resource]] = defaultdict(dict)
         self._waiting: dict[Wait, set[str]] = {wait: set() for wait in Wait}
+        self._member_indexes: dict[str, MemberIndex] = {}
+        self.demand = Demand()
         for resource in self.resources.values():
+            self.demand.count(resource, 1)
             self._waiting[resource.wait].add(resource.address)
             if owner := resource.owner:  # a member is no dependent: its owner stands for it
                 self._members[owner][resource.address] = resource
@@ -103,14 +110,25 @@ class World:
     def put_resource(self, resource: Resource) -> None:
         if old := self.resources.get(resource.address):
             self._waiting[old.wait].remove(old.address)
+            self._uncount(old)
             if old.outcome is Status.SUCCEEDED and resource.outcome is not Status.SUCCEEDED:
                 self._met.clear()
         self._waiting[resource.wait].add(resource.address)
         self.resources[resource.address] = resource
+        self.demand.count(resource, 1)
+        if index := self._member_indexes.get(resource.owner):
+            index.add(resource)
         if owner := resource.owner:
             self._members[owner][resource.address] = resource
 
+    def _uncount(self, resource: Resource) -> None:
+        self.demand.count(resource, -1)
+        if index := self._member_indexes.get(resource.owner):
+            index.remove(resource)
+
     def forget(self, resource: Resource) -> None:
+        self._uncount(self.resources[resource.address])
+        self._member_indexes.pop(resource.address, None)
         self._waiting[self.resources.pop(resource.address).wait].remove(resource.address)
         self._members.get(resource.owner, {}).pop(resource.address, None)
         self._met.pop(resource.address, None)
@@ -143,6 +161,13 @@ class World:
 
     def members_of(self, address: str) -> list[Resource]:
         return list(self._members.get(address, {}).values())
+
+    def member_index(self, owner: Resource, kind: type[M]) -> M:
+        """An index of the owner's members. It is built at first use, and again when the owner's spec has changed."""
+        index = self._member_indexes.get(owner.address)
+        if not isinstance(index, kind) or index.owner.accepted is not owner.accepted:
+            index = self._member_indexes[owner.address] = kind(owner, self.members_of(owner.address))
+        return index
 
     def has_members(self, address: str) -> bool:
         return bool(self._members.get(address))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from skyctl.model.member import Member, MemberStatus, Role
 from skyctl.model.resource import Status, Wait
-from skyctl.reconcile.kinds.shared import autoscale, specs
+from skyctl.reconcile.kinds.shared import autoscale
 from skyctl.reconcile.kinds.shared.replica_set import ReplicaSet, delete
 from skyctl.reconcile.kinds.shared.step_types import ReplicaSetStep
 from skyctl.spec.models.manifest import Pool
@@ -52,12 +52,7 @@ def _has_no_room(replica_set: ReplicaSet, number: int) -> bool:
 def _target(replica_set: ReplicaSet) -> int:
     step = replica_set.step
     assert isinstance(step.manifest, Pool)
-    users = step.world.dependents_of(step.resource.address)
-    queued = sum(
-        user.progress.queued
-        for user in users
-        if user.progress.queued and specs.runs_on(user.accepted.content) == step.resource.address
-    )
+    queued = step.world.demand.slots[step.resource.address]
     busy = sum(_is_busy(replica_set, number) for number in replica_set.statuses)
     scale = step.record.scale
     if not queued and (unplaced := sum(_has_no_room(replica_set, number) for number in replica_set.statuses)):

@@ -76,7 +76,7 @@ def _note_idleness(step: ClusterStep, unit: Unit | None) -> None:
     address, starts = step.resource.address, step.resource.actions.starts
     if unit and unit.phase is Phase.READY and _halted(step, unit) in ("autostop", "autodown"):
         step.progress = replace(step.progress, idle=True)
-    wanted = any(address in other.progress.wakes for other in step.world.dependents_of(address))
+    wanted = step.world.demand.wakes[address] > 0
     if wanted or starts != step.progress.starts or _is_held(step):
         step.progress = replace(step.progress, idle=False, starts=starts)
 

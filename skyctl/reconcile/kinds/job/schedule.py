@@ -101,7 +101,7 @@ def _sync_member(step: ScheduleStep, tick: Resource) -> None:
     if is_stranded or (not is_alike and step.manifest.lifecycle.on_change == "replace"):
         members.cancel(step, tick)
     else:
-        needs, digests = accepted.needs + outlived, members.digests_for(step, content)
+        needs, digests = accepted.needs + outlived, members.digests_for(step.accepted, content)
         members.amend(
             step,
             tick,

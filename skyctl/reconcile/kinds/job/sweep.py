@@ -1,8 +1,6 @@
 """A sweep is a Job whose trials are its members. It makes them a few at a time, and its outcome sums theirs up."""
 
 import sys
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 
 from skyctl.model.kind import Kind, kind_of
@@ -11,6 +9,7 @@ from skyctl.model.reason import Reason
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.words import counted
 from skyctl.placement.fit import states_nothing
+from skyctl.reconcile.kinds.job.trial_index import TrialIndex
 from skyctl.reconcile.kinds.shared import members, preconditions, specs
 from skyctl.reconcile.kinds.shared.step_types import SweepStep
 from skyctl.spec.models.manifest import Job
@@ -33,97 +32,61 @@ def advance(step: SweepStep) -> None:
 
 
 def _advance(step: SweepStep, sweep: Job) -> None:
-    trials, start = specs.trials_in(step.accepted.content.spec), len(step.resource.address) + 1
-    known = {member.address[start:]: member for member in step.world.members_of(step.resource.address)}
-    active = [known[name] for name in known.keys() - trials.keys() if _retire(step, known[name])]
-    tally: Counter[Status] = Counter()
-    due = []
-    for name in trials:
-        member = known.get(name)
-        if member and (member.wait is not Wait.NOTHING or not member.outcome):
-            active.append(member)
-            _sync_member(step, name, member)
-            tally[_counts_as(step, member)] += 1
-        elif member is None or member.is_due_in(step.resource):
-            due.append(name)
+    trials = step.world.member_index(step.resource, TrialIndex)
+    for member in trials.in_order(trials.strays.values()):
+        _remove_stray(step, member)
+    for trial in trials.in_order(trials.outdated.values()):
+        if trial.accepted.version == step.accepted.version:
+            members.amend(step, trial, trials.spec_for(trial))
         else:
-            tally[_counts_as(step, member)] += 1
-    tally[Status.PENDING] += len(due)
+            _make(step, trial.address.removeprefix(f"{step.resource.address}/"))
     step.is_routine = True
-    step.progress = replace(step.progress, tally={status: tally[status] for status in _WORDS if tally[status]})
-    if not (active or due):
-        _conclude(step, len(trials), [known[name] for name in trials])
+    step.progress = replace(
+        step.progress, tally={status: trials.tally[status] for status in _WORDS if trials.tally[status]}
+    )
+    if not (trials.active or trials.due):
+        _conclude(step, trials)
         return
     step.clear_outcome()
-    room = _room(sweep, active)
-    is_open = not due or step.is_cancelled or preconditions.may_start(step, Status.PENDING)
+    room = max(0, _most_parallel(sweep) - len(trials.active))
+    is_open = not trials.due or step.is_cancelled or preconditions.may_start(step, Status.PENDING)
     if is_open:
-        window = _WINDOW - sum(member.wait is not Wait.NODES for member in active)
-        for name in due if step.is_cancelled else due[: max(0, min(room, window))]:
-            _admit(step, name, known.get(name))
-    if is_open or active:
-        _show_going(step, active, len(trials), len(due))
-    queued = sum(member.progress.queued for member in active)
-    wakes = {cluster for member in active for cluster in member.progress.wakes}.union(step.progress.wakes)
-    step.progress = replace(
-        step.progress, queued=queued and queued + max(0, min(room, len(due))), wakes=tuple(sorted(wakes))
-    )
+        window = max(0, _WINDOW - len(trials.active) + trials.waits[Wait.NODES])
+        for place in trials.due if step.is_cancelled else trials.due[: min(room, window)]:
+            _admit(step, trials, trials.names[place])
+    if is_open or trials.active:
+        _show_going(step, trials)
+    queued, wakes = trials.queued and trials.queued + min(room, len(trials.due)), {*+trials.wakes, *step.progress.wakes}
+    step.progress = replace(step.progress, queued=queued, wakes=tuple(sorted(wakes)))
 
 
-def _counts_as(step: SweepStep, trial: Resource) -> Status:
-    if not trial.outcome:
-        return Status.PENDING if trial.status in (Status.PENDING, Status.RECOVERING) else Status.RUNNING
-    if trial.is_due_in(step.resource):
-        return Status.PENDING
-    return trial.outcome if trial.outcome in _WORDS else Status.FAILED
+def _most_parallel(sweep: Job) -> int:
+    is_on_pool = sweep.runs_on and kind_of(sweep.runs_on) is Kind.POOL
+    always_fits = states_nothing(sweep.resources.candidates[0]) and not is_on_pool
+    return sweep.max_parallel or (UNSTATED_PARALLEL if always_fits else sys.maxsize)
 
 
-def _room(sweep: Job, active: Sequence[Resource]) -> int:
-    always_fits = states_nothing(sweep.resources.candidates[0]) and not (
-        sweep.runs_on and kind_of(sweep.runs_on) is Kind.POOL
-    )
-    return (sweep.max_parallel or (UNSTATED_PARALLEL if always_fits else sys.maxsize)) - len(active)
-
-
-def _retire(step: SweepStep, member: Resource) -> bool:
-    """Whether to wait for a trial that is no longer listed. Its outcome is kept, in case its value comes back."""
+def _remove_stray(step: SweepStep, member: Resource) -> None:
+    """Its run may finish first if the change allows that, or if the new spec cannot start for want of a secret."""
     is_alike = member.accepted.version == step.accepted.version
-    if is_alike and member.outcome and not member.accepted.deleting:
-        return member.wait is not Wait.NOTHING
     may_finish = not is_alike and member.accepted.generation >= step.accepted.stop_before
     if not ((may_finish or step.situation.missing) and step.world.runs_of(member.address)):
         members.remove(step, member)
-    return True
 
 
-def _sync_member(step: SweepStep, name: str, member: Resource) -> None:
-    if member.accepted.deleting:
+def _admit(step: SweepStep, trials: TrialIndex, name: str) -> None:
+    """Starts a trial that is due: a new one, or one that `retry` has asked for."""
+    old = members.named(step, name)
+    if old is None or old.accepted.version != step.accepted.version:
+        _make(step, name)
         return
-    content = specs.member_content(step.accepted.content)
-    if member.accepted.version != step.accepted.version:
-        if not member.outcome:
-            _admit(step, name, member)
-        return
-    digests = members.digests_for(step, content)
-    members.amend(
-        step,
-        member,
-        replace(
-            member.accepted,
-            content=content,
-            needs=step.accepted.needs,
-            upstream=step.accepted.upstream,
-            secret_digests=digests,
-        ),
-    )
+    members.let_retry(step, old)
+    if not old.accepted.deleting:
+        members.amend(step, step.members[old.address], trials.spec_for(old))
 
 
-def _admit(step: SweepStep, name: str, old: Resource | None) -> None:
+def _make(step: SweepStep, name: str) -> None:
     accepted = step.accepted
-    if old and old.accepted.version == accepted.version:
-        members.let_retry(step, old)
-        _sync_member(step, name, step.members[old.address])
-        return
     assert isinstance(step.manifest, Job)
     trial = specs.trials_in(accepted.content.spec)[name]
     values = (accepted.member.values if accepted.member else {}) | trial.values
@@ -131,32 +94,34 @@ def _admit(step: SweepStep, name: str, old: Resource | None) -> None:
     members.make(step, name, member, specs.member_content(accepted.content), accepted.version, accepted.needs)
 
 
-def _summary(step: SweepStep, count: int) -> str:
+def _summary(step: SweepStep, trials: TrialIndex) -> str:
     parts = (f"{number:,} {_WORDS[status]}" for status, number in step.progress.tally.items())
-    return f"{counted(count, 'trial')}: {', '.join(parts)}" if count else ""
+    return f"{counted(len(trials.names), 'trial')}: {', '.join(parts)}" if trials.names else ""
 
 
-def _show_going(step: SweepStep, active: Sequence[Resource], count: int, due: int) -> None:
+def _show_going(step: SweepStep, trials: TrialIndex) -> None:
     status = Status.RUNNING if step.progress.tally.keys() - {Status.PENDING} else Status.PENDING
-    waits, message = {member.wait for member in active}, _summary(step, count)
-    if step.members or Wait.DRIVER in waits or not active:
+    waits, message = trials.waits, _summary(step, trials)
+    if step.members or waits[Wait.DRIVER] or not trials.active:
         step.set_status(status, Wait.DRIVER, message)
-    elif Wait.NODES in waits:
-        step.set_status(status, Wait.QUEUE if due or Wait.QUEUE in waits else Wait.NODES, message)
-    elif Wait.QUEUE in waits or not members.show_blocked_member(step, active, status):
-        first = min(active, key=lambda member: member.wait is not Wait.QUEUE)
-        step.set_status(
-            status, first.wait, "; ".join(filter(None, (message, first.progress.message))), first.progress.reason
-        )
+    elif waits[Wait.NODES]:
+        step.set_status(status, Wait.QUEUE if trials.due or waits[Wait.QUEUE] else Wait.NODES, message)
+    else:
+        active = trials.in_order(trials.active.values())  # none runs, so they are about as few as the window
+        if waits[Wait.QUEUE] or not members.show_blocked_member(step, active, status):
+            first = min(active, key=lambda member: member.wait is not Wait.QUEUE)
+            message = "; ".join(filter(None, (message, first.progress.message)))
+            step.set_status(status, first.wait, message, first.progress.reason)
 
 
-def _conclude(step: SweepStep, count: int, trials: Sequence[Resource]) -> None:
-    tally, message = step.progress.tally, _summary(step, count)
+def _conclude(step: SweepStep, trials: TrialIndex) -> None:
+    tally, message = step.progress.tally, _summary(step, trials)
     outcome = next((status for status in (Status.FAILED, Status.CANCELLED) if status in tally), Status.SUCCEEDED)
     if step.is_cancelled and Status.CANCELLED in tally:
         outcome = Status.CANCELLED
     elif outcome is Status.FAILED:
-        first = next(trial for trial in trials if _counts_as(step, trial) is Status.FAILED)
+        ended = (members.named(step, name) for name in trials.names)
+        first = next(trial for trial in ended if trial and trials.counts_as(trial) is Status.FAILED)
         message += f"; {members.about(first, first.progress.message)}"
     reason = {Status.FAILED: Reason.TRIAL_FAILED, Status.CANCELLED: Reason.CANCELLED}.get(outcome, Reason.NONE)
     if step.progress.outcome is not outcome:

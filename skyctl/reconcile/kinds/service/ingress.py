@@ -93,7 +93,7 @@ class Ingress:
             return
         may_retry = old and old.outcome and old.accepted.member and old.accepted.member.round != self._round
         # A secret whose digest state has only now learnt has not been rotated.
-        digests, before = members.digests_for(step, content), old.accepted.secret_digests if old else {}
+        digests, before = members.digests_for(step.accepted, content), old.accepted.secret_digests if old else {}
         is_rotated = any(before.get(name, digest) != digest for name, digest in digests.items())
         if old is None or old.accepted.version != version or may_retry or is_rotated:
             members.make(step, member.role, replace(member, round=self._round), content, version)

@@ -42,7 +42,7 @@ def make(step: Step, name: object, member: Member, content: Content, version: st
         generation,
         stop_before=old.accepted.stop_before if old and may_finish else generation,
         task_id=f"{owner.task_id.rpartition('_')[0]}_{number}-0",
-        secret_digests=digests_for(step, content),
+        secret_digests=digests_for(step.accepted, content),
         version=version,
         member=member,
     )
@@ -52,8 +52,8 @@ def make(step: Step, name: object, member: Member, content: Content, version: st
     _put(step, Resource(address, step.resource.revision, accepted, ManualActions(), progress))
 
 
-def digests_for(step: Step, content: Content) -> dict[str, str]:
-    return {name: digest for name, digest in step.accepted.secret_digests.items() if name in content.task.secrets}
+def digests_for(owner: Accepted, content: Content) -> dict[str, str]:
+    return {name: digest for name, digest in owner.secret_digests.items() if name in content.task.secrets}
 
 
 def amend(step: Step, member: Resource, accepted: Accepted) -> None:

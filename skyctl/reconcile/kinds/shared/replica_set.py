@@ -53,7 +53,9 @@ class ReplicaSet:
         members.amend(
             step,
             item,
-            replace(item.accepted, content=content, needs=needs, secret_digests=members.digests_for(step, content)),
+            replace(
+                item.accepted, content=content, needs=needs, secret_digests=members.digests_for(step.accepted, content)
+            ),
         )
 
     def _spec_for(self, basis: Accepted, member: Member) -> tuple[Content, tuple[str, ...]]:
