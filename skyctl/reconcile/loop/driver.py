@@ -19,7 +19,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from skyctl.model.capacity import Shortage
-from skyctl.model.resource import Resource, Wait
+from skyctl.model.resource import Resource
 from skyctl.model.unit import AnyUnit, Marks, Run
 from skyctl.model.world import Event, World, Writes
 from skyctl.placement.allocate import allocate
@@ -263,7 +263,7 @@ class Driver:
             turn.effects.append((step.resource, step.effect))
             error, needs_person = self.dispatcher.retries.trouble(step.effect)
             if error:
-                step.note(message=error, wait=Wait.PERSON if needs_person else Wait.DRIVER)
+                step.report_effect_error(error, needs_person)
         else:
             for subject in (*step.units, *step.runs):
                 self.dispatcher.retries.forget(subject)

@@ -11,7 +11,7 @@ from skyctl.model.old_reasons import run_reason
 from skyctl.model.resource import Resource, Status, Wait
 from skyctl.model.unit import Marks, Phase, Run, endpoints_of
 from skyctl.model.world import World
-from skyctl.reconcile.observe import other_states, warnings
+from skyctl.reconcile.observe import warnings
 from skyctl.reconcile.report.history import source_info
 from skyctl.reconcile.report.status_members import members_json, unit_json
 from skyctl.reconcile.request.addresses import find
@@ -67,6 +67,7 @@ def _refreshed(session: Session) -> tuple[World, list[str], dict[str, View]]:
     """The world after a step in memory, with no effect and no write; warnings; and what was seen."""
     from skyctl.reconcile.kinds import decide
     from skyctl.reconcile.kinds.shared.step import Situation
+    from skyctl.reconcile.observe import other_states
     from skyctl.reconcile.observe.observe import all_views, observe_all
 
     before = session.world()

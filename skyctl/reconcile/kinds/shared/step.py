@@ -177,9 +177,6 @@ class Step:
         wait = Wait.PERSON if needs_person else Wait.DRIVER
         self.progress = replace(self.progress, message=error, reason=Reason.EFFECT_FAILED, wait=wait)
 
-    def note(self, message: str, wait: Wait) -> None:
-        self.report_effect_error(message, wait is Wait.PERSON)
-
     def drifted(self, message: str) -> None:
         self.events.append(("DRIFT", message))
 
