@@ -106,7 +106,7 @@ def main() -> NoReturn:
     gc.set_threshold(200_000, 20, 50)
     # The search for pydantic's plug-ins reads the metadata of every installed package.
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
-    # SIGINT too, as a script that starts us in the background leaves it ignored.
+    # SIGINT is set too, because a script that starts skyctl in the background leaves it ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):

@@ -4,8 +4,8 @@ from aiohttp import web
 
 from skyctl.server import dashboard, health, metrics, webhook
 from skyctl.server.api import routes
-from skyctl.server.auth.guard import DOOR, guard
-from skyctl.server.auth.sign_in import Door
+from skyctl.server.auth.guard import AUTHENTICATOR, guard
+from skyctl.server.auth.sign_in import Authenticator
 from skyctl.server.core.failures import explain
 from skyctl.server.core.site import SITE, Site
 
@@ -25,7 +25,7 @@ _HEADERS = {
 
 def make_app(site: Site) -> web.Application:
     app = web.Application(middlewares=[explain, guard], client_max_size=_LARGEST_BODY)
-    app[SITE], app[DOOR] = site, Door(site)
+    app[SITE], app[AUTHENTICATOR] = site, Authenticator(site)
     app.on_response_prepare.append(_add_headers)
     for module in (routes, health, metrics, webhook):
         app.add_routes(module.routes)

@@ -1,4 +1,4 @@
-"""The `watch`'s side: it holds the port, keeps a server process running on it, and tells that what is in force."""
+"""The `watch`'s side of the server: it holds the port, keeps a server process running, and sends it heartbeats."""
 
 import os
 import pickle
@@ -17,13 +17,13 @@ from skyctl.diagnostics import debug_log
 from skyctl.errors import SkyctlError
 from skyctl.reconcile.loop.meter import METER
 from skyctl.reconcile.session import Session
-from skyctl.server.core.heartbeat import Pulse, Terms
+from skyctl.server.core.heartbeat import Heartbeat, ServerConfig
 from skyctl.server.core.local_token import TokenFiles
 from skyctl.spec.loading.variables import Inputs
 from skyctl.spec.settings.listen import read_listen, sign_in_is_needed
 from skyctl.spec.settings.project import Project
 
-_LOOK_SECONDS, _PULSE_SECONDS = 0.1, 1
+_POLL_SECONDS, _HEARTBEAT_SECONDS = 0.1, 1
 _RESTARTS = Backoff(first=1, longest=30)
 
 
@@ -54,13 +54,13 @@ class Host:
         threading.Thread(target=self._keep_running, name="server", daemon=True).start()
 
     def follow(self, session: Session) -> None:
-        """Its state is open, and its project is the one in force."""
+        """Serves this session's project from now on. Its state must be open."""
         self._session = session
 
     def close(self) -> None:
         self._is_closed.set()
         self.token_files.remove()
-        self._process.kill()  # it keeps nothing, and each of its writes is one transaction
+        self._process.kill()  # the server keeps nothing, and each of its writes is one transaction
         self._process.wait()
         self._socket.close()
 
@@ -79,7 +79,7 @@ class Host:
         failures = 0
         while True:
             began = time.monotonic()
-            self._inform()
+            self._send_heartbeats()
             code = self._process.wait()
             if self._is_closed.is_set():
                 return
@@ -90,22 +90,22 @@ class Host:
             with suppress(OSError):
                 self._process = self._start()
 
-    def _inform(self) -> None:
+    def _send_heartbeats(self) -> None:
         assert self._process.stdin
-        told, told_at = None, 0.0
+        sent, sent_at = None, 0.0
         with suppress(OSError, ValueError), self._process.stdin as pipe:
             while self._process.poll() is None:
-                terms = self._terms()
-                is_new = told is None or told.project is not terms.project or told.has_state != terms.has_state
-                if is_new or time.monotonic() - told_at > _PULSE_SECONDS:
-                    pickle.dump(Pulse(copy(METER), terms if is_new else None), pipe)
+                config = self._config()
+                is_new = sent is None or sent.project is not config.project or sent.has_state != config.has_state
+                if is_new or time.monotonic() - sent_at > _HEARTBEAT_SECONDS:
+                    pickle.dump(Heartbeat(copy(METER), config if is_new else None), pipe)
                     pipe.flush()
-                    told, told_at = terms, time.monotonic()
-                time.sleep(_LOOK_SECONDS)
+                    sent, sent_at = config, time.monotonic()
+                time.sleep(_POLL_SECONDS)
 
-    def _terms(self) -> Terms:
+    def _config(self) -> ServerConfig:
         session = self._session
         project = session.project if session else self._project
         # Once settings have said who may sign in, removing them must not bring the start's token back.
         self._needs_sign_in |= project.server.sign_in is not None
-        return Terms(project, self._inputs, self._name, self._needs_sign_in, session is not None, self.token)
+        return ServerConfig(project, self._inputs, self._name, self._needs_sign_in, session is not None, self.token)

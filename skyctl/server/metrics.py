@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from skyctl.reconcile.loop.meter import BOUNDS, Meter
 from skyctl.reconcile.session import Session
-from skyctl.server.core.context import visit_of
+from skyctl.server.core.context import context_of
 from skyctl.server.core.spend import spend_of
 
 routes = web.RouteTableDef()
@@ -29,15 +29,15 @@ class _Collected(Collector):
 
 @routes.get("/metrics", allow_head=False)
 async def metrics(request: web.Request) -> web.Response:
-    visit = visit_of(request)
-    site = visit.site
+    context = context_of(request)
+    site = context.site
 
     def read(session: Session) -> bytes:
-        own = _of_process(site.meter, visit.workspace) if visit.is_to_own_workspace else ()
-        streams = GaugeMetricFamily("skyctl_open_streams", "Logs and orders being followed here.", site.streams)
+        own = _of_process(site.meter, context.workspace) if context.is_own_workspace else ()
+        streams = GaugeMetricFamily("skyctl_open_streams", "Logs and actions being followed here.", site.streams)
         return generate_latest(_Collected([*chain(_of_state(session), own), streams]))
 
-    body = await visit.shared("metrics", read)
+    body = await context.shared("metrics", read)
     return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
 
@@ -62,7 +62,7 @@ def _of_state(session: Session) -> Iterator[Metric]:
     yield gauge("budget_gpus", "budget.max_gpus.", spend.budget.max_gpus)
     yield gauge("driven", "1 if some skyctl holds the lease.", store.lease.holder() is not None)
     yield gauge("suspended", "1 if the workspace is suspended.", bool(world.suspended_at))
-    yield gauge("observed_timestamp_seconds", "When a driver last looked at the providers.", store.observed_at())
+    yield gauge("observed_timestamp_seconds", "When a driver last observed the providers.", store.observed_at())
     if sync := store.sync():
         yield gauge("sync_failing", "1 if the last revision was refused, or could not be read.", bool(sync.error))
         yield gauge("sync_timestamp_seconds", "When a new revision was last looked for.", sync.checked_at)
@@ -77,7 +77,7 @@ def _of_process(meter: Meter, workspace: str) -> Iterator[Metric]:
     loop.add_metric([workspace], list(zip((*map(str, BOUNDS), "+Inf"), meter.passes, strict=True)), meter.seconds)
     yield loop
     labels = ["workspace", "provider", "call"]
-    errors = CounterMetricFamily("skyctl_provider_errors", "Looks and effects that failed.", labels=labels)
+    errors = CounterMetricFamily("skyctl_provider_errors", "Observations and effects that failed.", labels=labels)
     for key, count in meter.errors.items():
         errors.add_metric([workspace, *key], count)
     yield errors

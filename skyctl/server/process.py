@@ -32,27 +32,32 @@ def run(plan_views: PlanViews) -> None:
     if "--debug" in sys.argv:
         debug_log.enable()
     sys.excepthook = lambda _kind, error, _traceback: report_crash(error)
-    threading.excepthook = lambda crash: crash.exc_value and report_crash(crash.exc_value)
+    threading.excepthook = _report_thread_crash
     listening = socket.socket(fileno=int(sys.argv[1]))
     token_files = TokenFiles(listening.getsockname())
     with suppress(EOFError):
         site = Site(pickle.load(sys.stdin.buffer), plan_views)
-        hide(site.terms.token)
-        threading.Thread(target=_hear, args=(site, token_files), name="pulse", daemon=True).start()
+        hide(site.config.token)
+        threading.Thread(target=_read_heartbeats, args=(site, token_files), name="heartbeat", daemon=True).start()
         asyncio.run(_serve(site, listening))
     token_files.remove()
 
 
-def _hear(site: Site, token_files: TokenFiles) -> None:
+def _read_heartbeats(site: Site, token_files: TokenFiles) -> None:
     try:
         while True:
-            site.take(pickle.load(sys.stdin.buffer))
+            site.receive(pickle.load(sys.stdin.buffer))
     except EOFError:  # the `watch` was killed
         token_files.remove()
     except Exception as error:
         report_crash(error)
     finally:
         os._exit(0)
+
+
+def _report_thread_crash(crash: threading.ExceptHookArgs) -> None:
+    if crash.exc_value:
+        report_crash(crash.exc_value)
 
 
 def _report_task_crash(_: asyncio.AbstractEventLoop, details: Mapping[str, object]) -> None:

@@ -1,4 +1,4 @@
-"""Hears of a push from GitHub or GitLab. Nothing in the body is used: the sync fetches what it always does."""
+"""Receives the webhook of a push from GitHub or GitLab. It only starts a sync: nothing in the body is used."""
 
 import asyncio
 import hmac
@@ -6,10 +6,11 @@ import os
 
 from aiohttp import web
 
+from skyctl.responses.actions import WebhookResponse
 from skyctl.server.auth.attempts import Attempts
 from skyctl.server.auth.guard import public
 from skyctl.server.auth.sign_in import secret_at
-from skyctl.server.core.refusal import Refusal
+from skyctl.server.core.http_error import HttpError
 from skyctl.server.core.site import SITE
 
 _LARGEST_BODY = 25 * 1024 * 1024  # GitHub sends no more
@@ -24,7 +25,7 @@ routes = web.RouteTableDef()
 @public
 async def pushed(request: web.Request) -> web.Response:
     site, peer = request.app[SITE], request.remote
-    project = site.terms.project
+    project = site.config.project
     source = project.server.webhook_secret
     secret = os.fsencode(secret_at(project, source)) if source else b""
     _failures.check(peer)
@@ -34,11 +35,11 @@ async def pushed(request: web.Request) -> web.Response:
     _failures.check(peer)  # others may have failed while the body was read
     if not (secret and hmac.compare_digest(given.encode(errors="surrogateescape"), wanted)):
         _failures.fail(peer)
-        raise Refusal(401, "this does not match `server.webhook_secret`, or that is not set")
+        raise HttpError(401, "this does not match `server.webhook_secret`, or that is not set")
     if is_push := request.headers.get(f"X-{forge}-Event") in _PUSHES:
         # Through state, as the `watch` in charge may be another.
         await site.check(lambda: site.store().acting_for(f"a push to {forge}").ask_for_sync())
-    return web.json_response({"syncing": is_push})
+    return web.json_response(WebhookResponse(syncing=is_push))
 
 
 async def _signature(request: web.Request, secret: bytes) -> bytes:
@@ -52,5 +53,5 @@ async def _signature(request: web.Request, secret: bytes) -> bytes:
                 digest.update(piece)
                 size += len(piece)
     except TimeoutError:
-        raise Refusal(408, "the body took too long to arrive") from None
-    raise Refusal(413, "the body is too large")
+        raise HttpError(408, "the body took too long to arrive") from None
+    raise HttpError(413, "the body is too large")

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from skyctl.reconcile.loop.meter import Meter
 from skyctl.server.app import make_app
-from skyctl.server.core.heartbeat import Pulse, Terms
+from skyctl.server.core.heartbeat import Heartbeat, ServerConfig
 from skyctl.server.core.site import Site
 from skyctl.spec.loading.variables import Inputs
 from skyctl.spec.settings.project import load_project
@@ -21,8 +21,10 @@ CSRF = {"X-Skyctl-Request": "1"}
 
 
 def site_of(project):
-    terms = Terms(load_project(project.root), Inputs(), "127.0.0.1", needs_sign_in=False, has_state=False, token=TOKEN)
-    return Site(Pulse(Meter(), terms), {})
+    config = ServerConfig(
+        load_project(project.root), Inputs(), "127.0.0.1", needs_sign_in=False, has_state=False, token=TOKEN
+    )
+    return Site(Heartbeat(Meter(), config), {})
 
 
 def routes_of(project):

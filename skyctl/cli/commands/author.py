@@ -113,7 +113,8 @@ def validate(
     context: typer.Context, files: Files = None, env: Envs = None, var: Vars = None, style: Output = Format.TEXT
 ) -> None:
     """Check manifests, and report every error."""
-    from dataclasses import asdict
+    from skyctl.responses.authoring import ValidateResponse
+    from skyctl.responses.common import FORMAT_VERSION, problem_info
 
     errors: list[Problem] = []
     try:
@@ -122,10 +123,14 @@ def validate(
     except Rejected as rejected:
         manifests, warnings, errors = [], [], rejected.problems
     if style is Format.JSON:
-        found = {"errors": list(map(asdict, errors)), "warnings": list(map(asdict, warnings))}
-        output.print_json(
-            {"format_version": 1, "valid": not errors, "addresses": [m.address for m in manifests], **found}
-        )
+        report: ValidateResponse = {
+            "format_version": FORMAT_VERSION,
+            "valid": not errors,
+            "addresses": [manifest.address for manifest in manifests],
+            "errors": list(map(problem_info, errors)),
+            "warnings": list(map(problem_info, warnings)),
+        }
+        output.print_json(report)
     _warn(warnings)
     if errors:
         raise Rejected(errors)

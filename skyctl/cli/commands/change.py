@@ -50,7 +50,7 @@ def plan(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the plan, for `apply FILE`.")] = None,
     target: Targets = None,
     replace: Replace = None,
-    refresh: Annotated[bool, typer.Option(help="Look at the providers for drift.")] = True,
+    refresh: Annotated[bool, typer.Option(help="Check the providers for drift.")] = True,
     destroy: Annotated[bool, typer.Option("--destroy", help="Plan to delete everything.")] = False,
     allow_empty: AllowEmpty = False,
     detailed_exitcode: Annotated[
@@ -66,8 +66,8 @@ def plan(
     if server := server_of(context):
         if out or env or var:
             raise SkyctlError("a server plans its own files, so --out, --env and --var do not go with --server")
-        asked = {"target": target, "replace": replace, "destroy": destroy, "allow_empty": allow_empty}
-        has_changes = _plan_there(server, style, asked | {"refresh": refresh})
+        query = {"target": target, "replace": replace, "destroy": destroy, "allow_empty": allow_empty}
+        has_changes = _plan_there(server, style, query | {"refresh": refresh})
     else:
         from skyctl.reconcile.request.request import Request
 
@@ -108,8 +108,8 @@ def _plan_here(
     return bool(made.changes)
 
 
-def _plan_there(server: "Client", style: PlanFormat, asked: Mapping[str, object]) -> bool:
-    made = server.get("plan", view=None if style is PlanFormat.JSON else style, **asked)
+def _plan_there(server: "Client", style: PlanFormat, query: Mapping[str, object]) -> bool:
+    made = server.plan(view=None if style is PlanFormat.JSON else style, **query)
     if style is PlanFormat.JSON:
         output.print_json(made)
     else:
@@ -122,7 +122,7 @@ def _plan_there(server: "Client", style: PlanFormat, asked: Mapping[str, object]
 
 def _after_plan(style: PlanFormat, warnings: Iterable[str], digest: str) -> None:
     for warning in warnings:
-        if style is PlanFormat.JSON:  # which holds them already
+        if style is PlanFormat.JSON:  # the JSON already holds the warnings
             annotations.annotate("warning", output.inert(warning))
         else:
             output.warning(warning)
@@ -178,7 +178,7 @@ def destroy(
 
 
 def _delete(session: "Session", targets: Iterable[str], style: Format, yes: bool, timeout: str | None) -> None:
-    """With no target, that is everything."""
+    """Deletes the targets, or everything if there are none."""
     from skyctl.cli.flows import applying
     from skyctl.reconcile.request.request import Request
 

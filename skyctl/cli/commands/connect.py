@@ -43,11 +43,14 @@ def ssh(context: typer.Context, address: Address, node: NodeRank = 0) -> None:
 def ssh_config(context: typer.Context, address: AnyAddress = None, style: Output = Format.TEXT) -> None:
     """Print SSH config entries for nodes on SSH hosts and AWS."""
     from skyctl.reconcile.ops.access import nodes
+    from skyctl.responses.access import SshConfigResponse, SshHostInfo
+    from skyctl.responses.common import FORMAT_VERSION
 
     with open_session(context) as session:
         entries = nodes.ssh_entries(session, address)
     if style is Format.JSON:
-        output.print_json({"format_version": 1, "hosts": [entry._asdict() for entry in entries]})
+        hosts = [SshHostInfo(alias=e.alias, address=e.address, workdir=e.workdir, options=e.options) for e in entries]
+        output.print_json(SshConfigResponse(format_version=FORMAT_VERSION, hosts=hosts))
         return
     for entry in entries:
         lines = [f"# {entry.address} works in {entry.workdir}", f"Host {entry.alias}"]

@@ -1,7 +1,6 @@
 """`skyctl cost`: what has been spent."""
 
 import time
-from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
 
@@ -29,29 +28,28 @@ def cost(
     """Show what machines have cost, by resource, label and day."""
     from skyctl.model.capacity import dollars
     from skyctl.model.spend import summed
+    from skyctl.reconcile.report.cost import cost_of, hourly_cost_of
 
     now = time.time()
     start = now - read_duration("--since", since)
     with open_session(context) as session:
         spans = store.spans(start) if (store := session.store()) else []
-    sums = summed(spans, start, now)
-    total, tables = sums["total"][""], {each.value: sorted(sums[each].items()) for each in ([by] if by else By)}
-    running = [span.hourly_cost for span in spans if span.ended is None]
-    hourly = None if None in running else round(sum(price or 0 for price in running), 6)
+    names = [each.value for each in ([by] if by else By)]
     if style is Format.JSON:
-        rows = {f"by_{name}": [{name: key, **asdict(item)} for key, item in table] for name, table in tables.items()}
-        output.print_json({"format_version": 1, "since": start, "total": asdict(total), "hourly_cost": hourly, **rows})
+        output.print_json(cost_of(spans, start, now, names))
         return
     if not spans:
         output.note(f"Nothing rented or priced has run in the last {since}. Owned hardware is priced in `prices`.")
         return
 
-    for name, table in tables.items():
-        if table:
+    sums = summed(spans, start, now)
+    for name in names:
+        if table := sorted(sums[name].items()):
             output.table(
                 (name.upper(), "COST", "HOURS"), ((key, item.text, f"{item.hours:,.2f}") for key, item in table)
             )
             print()
+    total, hourly = sums["total"][""], hourly_cost_of(spans)
     rate = f", and {dollars(hourly)} an hour more as last seen" if hourly else ""
     print(f"Total: {total.text} in the last {since}{rate}.")
     output.note("This is machines at their price when they started. Disks, storage and traffic are not counted.")

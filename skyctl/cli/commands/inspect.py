@@ -3,13 +3,15 @@
 import sys
 import time
 from collections import Counter
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from skyctl.cli.flows.options import Address, AnyAddress, Format, NodeRank, Output, open_session, server_of
 from skyctl.cli.render import output
-from skyctl.model.sync import Source
+
+if TYPE_CHECKING:
+    from skyctl.responses.history import AcceptedChangeInfo, AcceptedPlanInfo
 
 app = typer.Typer()
 
@@ -18,14 +20,14 @@ app = typer.Typer()
 def status(
     context: typer.Context,
     address: AnyAddress = None,
-    refresh: Annotated[bool, typer.Option("--refresh", help="Ask the providers, not only state.")] = False,
+    refresh: Annotated[bool, typer.Option("--refresh", help="Observe the providers, not only state.")] = False,
     style: Output = Format.TEXT,
 ) -> None:
     """Show each resource's status."""
     from skyctl.cli.render.status_text import print_status
 
     if server := server_of(context):
-        report = server.get("status", address=address, refresh=refresh)
+        report = server.status(address, refresh)
     else:
         from skyctl.reconcile.report.status import status_of
 
@@ -52,6 +54,8 @@ def logs(
     from contextlib import ExitStack
 
     from skyctl.errors import SkyctlError
+    from skyctl.responses.access import LogInfo, LogsResponse
+    from skyctl.responses.common import FORMAT_VERSION
 
     if follow and attempt:
         raise SkyctlError("-f follows the latest attempt, so --attempt does not go with it")
@@ -74,9 +78,9 @@ def logs(
             elif not follow:
                 whole.append(decode(piece))
             elif text := decode(piece):
-                print(output.json_text({"address": address, "node": node, "log": text}), flush=True)
+                print(output.json_text(LogInfo(address=address, node=node, log=text)), flush=True)
     if style is Format.JSON and not follow:
-        output.print_json({"format_version": 1, "address": address, "node": node, "log": "".join(whole)})
+        output.print_json(LogsResponse(format_version=FORMAT_VERSION, address=address, node=node, log="".join(whole)))
 
 
 @app.command()
@@ -88,7 +92,7 @@ def events(
 ) -> None:
     """List what has happened, oldest first."""
     if server := server_of(context):
-        report = server.get("events", address=address, last=last)
+        report = server.events(address, last)
     else:
         from skyctl.reconcile.report.events import events_of
 
@@ -106,27 +110,28 @@ def events(
 @app.command()
 def history(context: typer.Context, style: Output = Format.TEXT) -> None:
     """List the plans that were accepted, oldest first."""
-    from dataclasses import asdict
+    from skyctl.reconcile.report.history import history_of
 
     with open_session(context) as session:
-        found = store.history() if (store := session.store()) else []
+        report = history_of(session)
     if style is Format.JSON:
-        output.print_json({"format_version": 1, "history": [asdict(entry) for entry in found]})
-    elif found:
-        rows = (
-            (str(e.serial), output.clock(e.time), e.actor, _revision(e.source), e.digest[:12], _summary(e.changes))
-            for e in found
-        )
-        output.table(("SERIAL", "TIME", "BY", "REVISION", "DIGEST", "CHANGES"), rows)
+        output.print_json(report)
+    elif report["history"]:
+        output.table(("SERIAL", "TIME", "BY", "REVISION", "DIGEST", "CHANGES"), map(_history_row, report["history"]))
     else:
         output.note("Nothing has been applied yet.")
 
 
-def _revision(source: Source | None) -> str:
-    return str(source) if source and source.commit else "-"
+def _history_row(plan: "AcceptedPlanInfo") -> tuple[str, ...]:
+    from skyctl.model.sync import Source
+
+    source = plan["source"]
+    revision = str(Source(**source)) if source and source["commit"] else "-"
+    moment = output.clock(plan["time"])
+    return str(plan["serial"]), moment, plan["actor"], revision, plan["digest"][:12], _summary(plan["changes"])
 
 
-def _summary(changes: list[dict[str, Any]]) -> str:
+def _summary(changes: "list[AcceptedChangeInfo]") -> str:
     if len(changes) <= 4:
         return ", ".join(f"{change['action']} {change['address']}" for change in changes)
     return ", ".join(f"{action} {number:,}" for action, number in Counter(c["action"] for c in changes).items())

@@ -1,4 +1,4 @@
-"""Commands that give an order, which changes no spec."""
+"""Commands that record an action, such as `retry` or `stop`. An action changes no spec."""
 
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from skyctl.model.unit import machines_in
 app = typer.Typer()
 
 
-def _order(
+def _act(
     context: typer.Context,
     verb: str,
     address: str | None,
@@ -20,10 +20,10 @@ def _order(
     detach: bool = False,
     timeout: str | None = None,
 ) -> None:
-    """Gives it, here or through a server, and waits for what follows from it."""
+    """Records the action, here or through a server, and waits for its result."""
     seconds = read_timeout(timeout)
     if server := server_of(context):
-        raise typer.Exit(0 if server.order(verb, address, force, detach, seconds) else 1)
+        raise typer.Exit(0 if server.act(verb, address, force, detach, seconds) else 1)
 
     from skyctl.cli.flows.driving import drive_and_report
     from skyctl.reconcile.ops.actions import give
@@ -39,13 +39,13 @@ def _order(
 @app.command()
 def retry(context: typer.Context, address: Address, detach: Detach = False, timeout: Timeout = None) -> None:
     """Try a failed or cancelled resource again, unchanged."""
-    _order(context, "retry", address, detach=detach, timeout=timeout)
+    _act(context, "retry", address, detach=detach, timeout=timeout)
 
 
 @app.command()
 def cancel(context: typer.Context, address: Address, timeout: Timeout = None) -> None:
     """End a Job, with all its processes."""
-    _order(context, "cancel", address, timeout=timeout)
+    _act(context, "cancel", address, timeout=timeout)
 
 
 @app.command()
@@ -56,13 +56,13 @@ def stop(
     timeout: Timeout = None,
 ) -> None:
     """Stop a Cluster, and keep its disk."""
-    _order(context, "stop", address, force=force, timeout=timeout)
+    _act(context, "stop", address, force=force, timeout=timeout)
 
 
 @app.command()
 def start(context: typer.Context, address: Address, detach: Detach = False, timeout: Timeout = None) -> None:
     """Start a stopped Cluster."""
-    _order(context, "start", address, detach=detach, timeout=timeout)
+    _act(context, "start", address, detach=detach, timeout=timeout)
 
 
 @app.command()
@@ -98,10 +98,10 @@ def discard(context: typer.Context, address: Address, yes: Yes = False, timeout:
 @app.command()
 def suspend(context: typer.Context, address: AnyAddress = None) -> None:
     """Keep `watch` from changing or starting one resource, or any."""
-    _order(context, "suspend", address)
+    _act(context, "suspend", address)
 
 
 @app.command()
 def resume(context: typer.Context, address: AnyAddress = None) -> None:
     """Undo `suspend`."""
-    _order(context, "resume", address)
+    _act(context, "resume", address)

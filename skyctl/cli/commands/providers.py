@@ -15,6 +15,8 @@ app = typer.Typer()
 def check(context: typer.Context, style: Output = Format.TEXT) -> None:
     """Say which providers work, and how to fix those that do not."""
     from skyctl.model.provider import Check, ProviderError
+    from skyctl.responses.common import FORMAT_VERSION
+    from skyctl.responses.providers import CheckInfo, CheckResponse
 
     found: list[Check] = []
     with open_session(context) as session:
@@ -27,7 +29,8 @@ def check(context: typer.Context, style: Output = Format.TEXT) -> None:
                 found.append(Check(name, False, error.cause, error.fix))
         found += session.buckets.check() if session.project.stores.named else ()
     if style is Format.JSON:
-        output.print_json({"format_version": 1, "checks": [item._asdict() for item in found]})
+        checks = [CheckInfo(place=item.place, ok=item.ok, finding=item.finding, fix=item.fix) for item in found]
+        output.print_json(CheckResponse(format_version=FORMAT_VERSION, checks=checks))
     else:
         verdicts = {True: ("ok     ", "green"), None: ("limited", "yellow"), False: ("FAILED ", "red")}
         for item in found:
@@ -57,6 +60,8 @@ def offers(
     from skyctl.placement.search import doubts_about, search
     from skyctl.reconcile.observe.capacity import free_capacity
     from skyctl.reconcile.observe.observe import observe_all
+    from skyctl.responses.common import FORMAT_VERSION
+    from skyctl.responses.providers import OffersResponse
     from skyctl.spec.base import explain
     from skyctl.spec.models.resources import Candidate
 
@@ -75,7 +80,9 @@ def offers(
     doubts = doubts_about(wanted, capacity)
     if style is Format.JSON:
         listed = list(map(offer_json, found))
-        output.print_json({"format_version": 1, "warnings": doubts, "origins": origins, "offers": listed})
+        output.print_json(
+            OffersResponse(format_version=FORMAT_VERSION, warnings=doubts, origins=origins, offers=listed)
+        )
     else:
         print_offers(found)
         more = len(owned) + len(rented) - len(found)

@@ -1,4 +1,4 @@
-"""`skyctl state`: looking at state and repairing it."""
+"""`skyctl state`: inspecting and repairing state."""
 
 from contextlib import closing, suppress
 from pathlib import Path
@@ -11,16 +11,21 @@ from skyctl.cli.render import output
 from skyctl.errors import SkyctlError
 from skyctl.model.unit import BucketUnit
 
-app = typer.Typer(help="Look at state, and repair it.")
+app = typer.Typer(help="Inspect and repair state.")
 
 
 @app.command("list")
 def list_addresses(context: typer.Context, style: Output = Format.TEXT) -> None:
     """List the addresses in state."""
+    from skyctl.responses.common import FORMAT_VERSION
+    from skyctl.responses.state import StateListResponse
+
     with open_session(context) as session:
         world = session.world()
     if style is Format.JSON:
-        output.print_json({"format_version": 1, "serial": world.serial, "addresses": sorted(world.tops)})
+        output.print_json(
+            StateListResponse(format_version=FORMAT_VERSION, serial=world.serial, addresses=sorted(world.tops))
+        )
     elif world.resources:
         print("\n".join(sorted(world.tops)))
 
@@ -30,16 +35,24 @@ def show(context: typer.Context, address: Address, style: Output = Format.TEXT) 
     """Print what was accepted for a resource, with its units and runs."""
     from skyctl.reconcile.report.status import status_of
     from skyctl.reconcile.request.addresses import find
+    from skyctl.responses.common import FORMAT_VERSION
+    from skyctl.responses.state import StateShowResponse
 
     with open_session(context) as session:
         resource = find(session.world(), address)
-        report = status_of(session, resource.address, look=False)["resources"][0]
+        status = status_of(session, resource.address, False)["resources"][0]
     content = resource.accepted.content
-    report |= {"manifest": content.manifest.normal_form(), "snapshots": content.files, "commit": content.commit or None}
+    report: StateShowResponse = {
+        "format_version": FORMAT_VERSION,
+        **status,
+        "manifest": content.manifest.normal_form(),
+        "snapshots": content.files,
+        "commit": content.commit or None,
+    }
     if style is Format.JSON:
-        output.print_json({"format_version": 1, **report})
+        output.print_json(report)
     else:
-        output.print_yaml([report])
+        output.print_yaml([{key: value for key, value in report.items() if key != "format_version"}])
 
 
 @app.command("rm")
@@ -81,6 +94,8 @@ def recover(
     from skyctl.reconcile.observe.other_states import SHARE_OR_PART, origin_of
     from skyctl.reconcile.ops.recover import find_lost, take_in
     from skyctl.reconcile.request.request import Request
+    from skyctl.responses.common import FORMAT_VERSION
+    from skyctl.responses.state import RecoverResponse
 
     inputs = read_inputs(env, var)
     with open_session(context) as session:
@@ -93,9 +108,12 @@ def recover(
         lost = find_lost(session, fresh, take_over)
         left = [] if take_over else lost.others
         if style is Format.JSON:
-            recovered = [{"address": address, "from": note} for address, note in sorted(lost.notes.items())]
-            others = [{"address": unit.address, "unit": unit.id, "origin": origin_of(unit)} for unit in left]
-            output.print_json({"format_version": 1, "recovered": recovered, "left": others})
+            response: RecoverResponse = {
+                "format_version": FORMAT_VERSION,
+                "recovered": [{"address": address, "from": note} for address, note in sorted(lost.notes.items())],
+                "left": [{"address": unit.address, "unit": unit.id, "origin": origin_of(unit)} for unit in left],
+            }
+            output.print_json(response)
         elif lost.notes:
             output.table(("ADDRESS", "FOUND"), sorted(lost.notes.items()))
         for unit in lost.others:
@@ -129,6 +147,8 @@ def backup(
     """Copy state to a SQLite file. It is safe while a driver runs."""
     import time
 
+    from skyctl.responses.common import FORMAT_VERSION
+    from skyctl.responses.state import BackupResponse
     from skyctl.spec.settings.project import DEFAULT_STATE
     from skyctl.state.lineage import record_backup
     from skyctl.state.sqlite import SqliteFile
@@ -148,7 +168,7 @@ def backup(
             with suppress(SkyctlError):
                 record_backup(session.writer())
     if style is Format.JSON:
-        output.print_json({"format_version": 1, "path": str(target)})
+        output.print_json(BackupResponse(format_version=FORMAT_VERSION, path=str(target)))
     else:
         print(target)
 

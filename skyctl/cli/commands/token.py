@@ -1,14 +1,17 @@
 """`skyctl token`. It works on state itself, so no token can make another."""
 
-from dataclasses import asdict
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from skyctl.cli.flows.options import Format, Output, open_session, read_duration
 from skyctl.cli.render import output
 from skyctl.errors import SkyctlError, choose_from
+
+if TYPE_CHECKING:
+    from skyctl.responses.state import TokenInfo
+    from skyctl.state.tokens import Token
 
 app = typer.Typer(help="Create, list and revoke tokens for `watch --listen`.")
 
@@ -32,6 +35,8 @@ def create(
 ) -> None:
     """Make a token for the workspace, and print it once."""
     from skyctl.diagnostics.masking import hide
+    from skyctl.responses.common import FORMAT_VERSION
+    from skyctl.responses.state import NewTokenResponse
     from skyctl.spec.values import is_name
     from skyctl.state import tokens
 
@@ -46,7 +51,8 @@ def create(
         token, value = tokens.create(session.writer(), name, role.value, tuple(workspaces), seconds)
     hide(value)
     if style is Format.JSON:
-        output.print_json({"format_version": 1, "token": value, **asdict(token)})
+        response: NewTokenResponse = {"format_version": FORMAT_VERSION, "token": value, **_token_info(token)}
+        output.print_json(response)
     else:
         print(value)
         output.note(f"It is shown only now, and lasts until {output.clock(token.expires_at)}. Put it in $SKYCTL_TOKEN.")
@@ -55,12 +61,15 @@ def create(
 @app.command("list")
 def list_tokens(context: typer.Context, style: Output = Format.TEXT) -> None:
     """List the tokens of every workspace, without their values."""
+    from skyctl.responses.common import FORMAT_VERSION
+    from skyctl.responses.state import ListedTokenInfo, TokensResponse
     from skyctl.state import tokens
 
     with open_session(context) as session:
         found = tokens.listed(store) if (store := session.store()) else []
     if style is Format.JSON:
-        output.print_json({"format_version": 1, "tokens": [asdict(each) | {"status": each.status} for each in found]})
+        listed: list[ListedTokenInfo] = [{**_token_info(each), "status": each.status} for each in found]
+        output.print_json(TokensResponse(format_version=FORMAT_VERSION, tokens=listed))
     elif found:
         rows = (
             (t.name, t.status, t.role, ",".join(t.workspaces), output.clock(t.expires_at), t.created_by) for t in found
@@ -79,3 +88,15 @@ def revoke(context: typer.Context, name: Name) -> None:
         session.existing_store()
         was_valid = tokens.revoke(session.writer(), name)
     output.note(f"Revoked {name}." if was_valid else f"{name} was no longer valid.")
+
+
+def _token_info(token: "Token") -> "TokenInfo":
+    return {
+        "name": token.name,
+        "role": token.role,
+        "workspaces": list(token.workspaces),
+        "created_by": token.created_by,
+        "created_at": token.created_at,
+        "expires_at": token.expires_at,
+        "revoked_at": token.revoked_at,
+    }

@@ -1,4 +1,4 @@
-"""Every command, in the order of `--help`. Building all of them would slow each, so only those asked for are built."""
+"""Every command, in the order of `--help`. Only the one that runs is built, which keeps start-up fast."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial

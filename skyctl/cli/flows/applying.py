@@ -1,7 +1,6 @@
 """The steps that `plan`, `apply`, `destroy`, `run` and `down` share."""
 
 import os
-import random
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import typer
 
+from skyctl.backoff import Backoff
 from skyctl.cli.flows.options import Format
 from skyctl.cli.render import output
 from skyctl.cli.render.plan_text import plan_text
@@ -21,10 +21,12 @@ from skyctl.reconcile.request.one_offs import check_only_adds, with_free_names, 
 from skyctl.reconcile.request.request import Request
 from skyctl.reconcile.request.targets import selected
 from skyctl.reconcile.session import Session
+from skyctl.responses.plan import ApplyResponse
 from skyctl.spec.loading.loader import Revision, check_envs_are_used, load_file, load_revision
 from skyctl.spec.loading.variables import AcceptedSpecs, Inputs
 
 _REPLAN_SECONDS = 120
+_REPLANS = Backoff(first=0.1, longest=0.25)
 
 
 def propose_project(session: Session, request: Request, inputs: Inputs, refresh: bool = True) -> Proposal:
@@ -90,7 +92,9 @@ def apply(
         afresh = {change.address for change in proposal.plan.changes if change.starts_afresh}
         succeeded &= drive_and_report(session, goal, old_failures=failures_in(proposal.world) - afresh)
     if style is Format.JSON:
-        output.print_json(proposal.plan.to_json() | {"resources": status_of(session, None, look=False)["resources"]})
+        resources = status_of(session, None, False)["resources"]
+        response: ApplyResponse = {**proposal.plan.to_json(), "resources": resources}
+        output.print_json(response)
     if not succeeded:
         raise typer.Exit(1)
 
@@ -104,12 +108,13 @@ def _accept(
     from skyctl.state.writer import Conflict
 
     deadline = time.monotonic() + _REPLAN_SECONDS
+    conflicts = 0
     while True:
         proposal = make_plan()
         plan = proposal.plan
         if style is Format.TEXT:
             print(plan_text(plan, proposal.request.destroy), flush=True)
-            # With nothing to approve, the closing report follows at once, and names these itself.
+            # With nothing to approve, the summary follows at once, and names old failures itself.
             told_later = set() if plan.changes else set(warnings.of_old_failures(proposal.world))
             for warning in plan.warnings:
                 if warning not in told_later:
@@ -130,7 +135,8 @@ def _accept(
         except Conflict:
             if time.monotonic() > deadline:
                 raise
-            time.sleep(random.random() / 4)
+            conflicts += 1
+            time.sleep(_REPLANS.delay(conflicts, str(os.getpid())))
             output.note("Another plan was accepted first, so this one is being made again.")
             continue
         return proposal

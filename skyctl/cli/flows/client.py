@@ -15,6 +15,10 @@ from skyctl.cli.flows.local_server import LocalPool
 from skyctl.cli.render import output
 from skyctl.diagnostics.masking import hide
 from skyctl.errors import Problem, Rejected, SkyctlError
+from skyctl.responses.common import ErrorInfo
+from skyctl.responses.events import EventsResponse
+from skyctl.responses.plan import PlanResponse
+from skyctl.responses.status import StatusResponse
 from skyctl.spec.settings.listen import is_loopback
 
 Json = dict[str, Any]
@@ -39,10 +43,17 @@ class Client:
         else:
             self._is_local = is_loopback(host)
 
-    def get(self, path: str, **query: object) -> Json:
-        with self._explained():
-            found: Json = json.loads(self._ask(path, query).data)
-        return found
+    def status(self, address: str | None, refresh: bool) -> StatusResponse:
+        response: StatusResponse = self._get("status", {"address": address, "refresh": refresh})
+        return response
+
+    def events(self, address: str | None, last: int | None) -> EventsResponse:
+        response: EventsResponse = self._get("events", {"address": address, "last": last})
+        return response
+
+    def plan(self, **query: object) -> PlanResponse:
+        response: PlanResponse = self._get("plan", query)
+        return response
 
     def logs(self, address: str, **query: object) -> tuple[str, Iterator[bytes | str]]:
         """The address that was meant, and what a `LogReader` would give."""
@@ -50,8 +61,8 @@ class Client:
         meant = next(lines)["address"]
         return meant, (base64.b64decode(line["data"]) if "data" in line else line["note"] for line in lines)
 
-    def order(self, verb: str, address: str | None, force: bool, detach: bool, timeout: int | None) -> bool:
-        """Prints how it goes, and says whether all went well."""
+    def act(self, verb: str, address: str | None, force: bool, detach: bool, timeout: int | None) -> bool:
+        """Sends an action, prints its progress, and returns whether it succeeded."""
         body = {"address": address, "force": force, "wait": "started" if detach else "settled", "timeout": timeout}
         succeeded = False
         for line in self._lines(verb, {}, body):
@@ -63,20 +74,25 @@ class Client:
             succeeded = line.get("succeeded", succeeded)
         return succeeded
 
+    def _get(self, path: str, query: dict[str, object]) -> Any:
+        """Decoded JSON. It is not validated, so that a server of another version can be used."""
+        with self._explained():
+            return json.loads(self._request(path, query).data)
+
     def _lines(self, path: str, query: dict[str, object], body: Json | None = None) -> Iterator[Json]:
-        with self._explained(), self._ask(path, query, body) as response:
+        with self._explained(), self._request(path, query, body) as response:
             for line in map(json.loads, filter(bytes.strip, response)):
                 if "error" in line:
-                    raise _error_in(line)
+                    raise _as_exception(line["error"])
                 if line.get("end"):
                     return
                 yield line
         raise SkyctlError(f"{self._url} ended its answer early", "`skyctl status` shows how things stand.")
 
-    def _ask(self, path: str, query: dict[str, object], body: Json | None = None) -> urllib3.BaseHTTPResponse:
+    def _request(self, path: str, query: dict[str, object], body: Json | None = None) -> urllib3.BaseHTTPResponse:
         given = {key: value for key, value in (query | {"workspace": self._workspace}).items() if value is not None}
         text = urlencode({key: int(v) if isinstance(v, bool) else v for key, v in given.items()}, doseq=True)
-        # With no retry an order is given once, and with no redirect the token goes nowhere else.
+        # With no retry an action is sent once, and with no redirect the token goes nowhere else.
         pools = urllib3.PoolManager(timeout=_TIMEOUT, retries=False)
         if self._is_local:
             pools.pool_classes_by_scheme = {**pools.pool_classes_by_scheme, "http": LocalPool}
@@ -91,7 +107,7 @@ class Client:
         if response.status == 200:
             return response
         try:
-            raise _error_in(json.loads(response.data))
+            raise _as_exception(json.loads(response.data)["error"])
         except (ValueError, LookupError, TypeError):
             fix = "Check the URL. A token needs a route that does not pass the sign-in proxy."
             raise SkyctlError(f"{self._url} answered {response.status}, and not as skyctl does", fix) from None
@@ -123,8 +139,7 @@ def _checked_host(url: str) -> str:
     return parts.hostname
 
 
-def _error_in(answer: Json) -> SkyctlError:
-    error = answer["error"]
+def _as_exception(error: ErrorInfo) -> SkyctlError:
     if error["problems"]:
         return Rejected(Problem(item["file"], item["line"], item["cause"], item["fix"]) for item in error["problems"])
     return SkyctlError(error["cause"], error["fix"])

@@ -1,4 +1,4 @@
-"""Drives from the command line: signals, progress, and the closing report."""
+"""Drives from the command line: signals, progress, and the summary."""
 
 import signal
 import threading
@@ -17,7 +17,7 @@ from skyctl.reconcile.session import Session
 
 @contextmanager
 def catching_signals(caught: threading.Event | None = None) -> Iterator[threading.Event]:
-    """A signal ends the driving between two passes, so that the lease is given back."""
+    """Lets a signal stop the driver between two passes, so that it releases the lease."""
     caught = caught or threading.Event()
     numbers = [
         number
@@ -29,7 +29,7 @@ def catching_signals(caught: threading.Event | None = None) -> Iterator[threadin
 
 
 def drive_and_report(session: Session, goal: Goal, expected: str = "", old_failures: set[str] | None = None) -> bool:
-    """Whether all went well. `expected` is an address whose failure was asked for."""
+    """Drives to the goal, and returns whether all went well. The failure of the address `expected` is no error."""
     with catching_signals() as interrupted, showing_progress(session.writer(), goal.covers) as progress:
         report = drive(session, goal, progress, interrupted.is_set, old_failures)
     if report.changed != goal.changed:  # a one-off was renamed meanwhile

@@ -21,7 +21,7 @@ class _Connection(HTTPConnection):
         super().request(method, url, body, {**(headers or {}), **signed}, **options)
 
     def _proven_token(self) -> str:
-        """A file can outlive its server, and anyone can then take the port. So the other end must have it already."""
+        """The token, if the server proves that it has it: after a server has gone, anyone can take its port."""
         ours, theirs = self.sock.getsockname(), self.sock.getpeername()
         if not (token := TokenFiles(theirs).read()):
             return ""

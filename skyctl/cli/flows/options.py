@@ -99,7 +99,7 @@ def server_of(context: typer.Context) -> "Client | None":
 
 
 def check_no_server(context: typer.Context) -> None:
-    # Else `plan` would show the server's changes, and `apply` make others.
+    # Without this check `plan` would show the server's changes, and `apply` make others.
     if context.obj.server:
         cause = f"`{context.command_path}` does not work through a server"
         raise SkyctlError(cause, "To run it on the project here, leave out --server and unset $SKYCTL_SERVER.")
@@ -111,7 +111,7 @@ def open_session(context: typer.Context) -> Iterator["Session"]:
 
     check_no_server(context)
     with Session(require_project(context, may_be_gone=True)) as session:
-        # A workspace that was removed from the settings can still be looked at and destroyed.
+        # A workspace that was removed from the settings can still be inspected and destroyed.
         if session.project.workspace not in session.project.workspaces and not session.world().resources:
             session.project.check_workspace()
         yield session

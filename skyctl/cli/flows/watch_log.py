@@ -7,9 +7,10 @@ from skyctl.cli.flows.options import Format
 from skyctl.cli.render import output
 from skyctl.cli.render.progress import Lines
 from skyctl.model.world import Event, World
+from skyctl.responses.automation import WatchLine
 from skyctl.state.store import Store
 
-_SOON_SECONDS, _POLL_SECONDS = 0.1, 1  # after a write of its own, and for those of others
+_SOON_SECONDS, _POLL_SECONDS = 0.1, 1  # how soon events are read: after its own write, and otherwise
 _TROUBLE = ("FAILED", "DEGRADED", "UNKNOWN", "DRIFT", "HELD", "SYNC_FAILED", "TICK_FAILED", "OVER_BUDGET")
 
 
@@ -29,8 +30,8 @@ class WatchLog:
 
     def write(self, moment: float, level: str, message: str, address: str = "", status: str = "") -> None:
         if self._style is Format.JSON:
-            line = {"time": moment, "level": level, "address": address or None, "status": status or None}
-            print(output.json_text(line | {"message": message}) + "\n", end="", flush=True)
+            line = WatchLine(time=moment, level=level, address=address or None, status=status or None, message=message)
+            print(output.json_text(line) + "\n", end="", flush=True)
         else:
             label = status or ("warning:" if level == "warning" else "")
             output.note(

@@ -59,7 +59,7 @@ def _write(descriptor: int, data: bytes) -> None:
 
 
 def guard_streams() -> None:
-    """`::stop-commands::` would not do: it would be in our data, or on stderr, which the runner may read too late."""
+    """Defuses stdout and stderr. `::stop-commands::` would corrupt data on stdout, and may come late on stderr."""
     for name in ("stdout", "stderr") if is_on() else ():
         stream = getattr(sys, name)
         if stream and not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
@@ -77,7 +77,7 @@ def annotate(level: str, text: str) -> None:
 
 
 def _placed(text: str) -> tuple[dict[str, str], str]:
-    for colon in re.finditer(": ", text[:4096]):  # a file's name may have one too
+    for colon in re.finditer(": ", text[:4096]):  # a file's name may hold a colon too
         if (place := _PLACE.fullmatch(text[: colon.start()])) and (file := _in_repository(place["file"])):
             if place["rendered"] or not place["line"]:  # a template's lines are not those of its output
                 return {"title": "skyctl", "file": file}, text

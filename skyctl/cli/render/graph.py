@@ -1,15 +1,14 @@
 """The dependency graph, drawn. An address holds no character that either language would need escaped."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from skyctl.responses.authoring import GraphEdgeInfo, GraphNodeInfo, GraphResponse
+from skyctl.responses.common import FORMAT_VERSION
 from skyctl.spec.models.manifest import Job, Manifest
 
-Graph = dict[str, Any]
 
-
-def as_json(manifests: Sequence[Manifest]) -> Graph:
-    edges = [
+def as_json(manifests: Sequence[Manifest]) -> GraphResponse:
+    edges: list[GraphEdgeInfo] = [
         {
             "from": need,
             "to": item.address,
@@ -20,18 +19,18 @@ def as_json(manifests: Sequence[Manifest]) -> Graph:
     ]
     groups = {item.address: item.group.name for item in manifests if isinstance(item, Job) and item.group}
     addresses = sorted({item.address for item in manifests} | {edge["from"] for edge in edges})
-    nodes = [{"address": address, "group": groups.get(address)} for address in addresses]
-    return {"format_version": 1, "nodes": nodes, "edges": edges}
+    nodes: list[GraphNodeInfo] = [{"address": address, "group": groups.get(address)} for address in addresses]
+    return {"format_version": FORMAT_VERSION, "nodes": nodes, "edges": edges}
 
 
-def _by_group(graph: Graph) -> dict[str | None, list[str]]:
+def _by_group(graph: GraphResponse) -> dict[str | None, list[str]]:
     groups: dict[str | None, list[str]] = {}
     for node in graph["nodes"]:
         groups.setdefault(node["group"], []).append(node["address"])
     return groups
 
 
-def as_mermaid(graph: Graph) -> str:
+def as_mermaid(graph: GraphResponse) -> str:
     ids = {node["address"]: f"n{index}" for index, node in enumerate(graph["nodes"])}
     lines = ["flowchart LR"]
     for index, (group, addresses) in enumerate(_by_group(graph).items()):
@@ -42,7 +41,7 @@ def as_mermaid(graph: Graph) -> str:
     return "\n".join(lines)
 
 
-def as_dot(graph: Graph) -> str:
+def as_dot(graph: GraphResponse) -> str:
     lines = ["digraph skyctl {", "  rankdir=LR;", "  node [shape=box];"]
     for group, addresses in _by_group(graph).items():
         nodes = [f'  "{address}";' for address in addresses]

@@ -2,22 +2,26 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from skyctl.cli.render import output
 from skyctl.model.capacity import Capacity, Offer, dollars
+from skyctl.responses.providers import HardwareInfo, OfferInfo
 
 
-def _amounts(capacity: Capacity) -> dict[str, Any]:
+def _amounts(capacity: Capacity) -> HardwareInfo:
     gpus = dict(Counter(gpu.name for gpu in capacity.gpus))
     return {"cpus": round(capacity.cpus, 2), "memory": round(capacity.memory, 1), "accelerators": gpus}
 
 
-def offer_json(offer: Offer) -> dict[str, Any]:
-    """`free` is null where the provider does its own scheduling."""
-    free = None if offer.schedules_itself else _amounts(offer.free)
-    rental = {"instance_type": offer.instance_type or None, "spot": offer.is_spot}
-    return {"infra": offer.infra, **rental, **_amounts(offer.total), "free": free, "hourly_cost": offer.hourly_cost}
+def offer_json(offer: Offer) -> OfferInfo:
+    return {
+        "infra": offer.infra,
+        "instance_type": offer.instance_type or None,
+        "spot": offer.is_spot,
+        **_amounts(offer.total),
+        "free": None if offer.schedules_itself else _amounts(offer.free),
+        "hourly_cost": offer.hourly_cost,
+    }
 
 
 def print_offers(offers: Sequence[Offer]) -> None:

@@ -5,15 +5,18 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
 
 from skyctl.cli.render import annotations
 from skyctl.errors import Problem, SkyctlError
 from skyctl.model.words import counted
+
+if TYPE_CHECKING:
+    from skyctl.responses.common import Response
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOUR_CODES = re.compile("\x1b\\[[0-9;]*m")
@@ -30,7 +33,7 @@ _STATUS_COLOURS = {
 
 
 def inert(text: str) -> str:
-    """Users' text must not move the cursor: it could hide a line of a plan from its reviewer."""
+    """Escapes control characters, with which a user's text could hide a line of a plan from its reviewer."""
     return text if text.isprintable() else _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
@@ -57,13 +60,13 @@ def clock(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
-def print_json(data: Any) -> None:
-    # Only compact JSON takes the fast encoder, and a program does not mind.
+def print_json(data: "Response | Sequence[Mapping[str, object]]") -> None:
+    # Only JSON without indentation uses the fast encoder, so it is indented only on a terminal.
     print(json_text(data, indent=2 if sys.stdout.isatty() else None))
 
 
-def json_text(data: Any, indent: int | None = None) -> str:
-    # The same value, spelt so that it is no workflow command, and needs no defusing under GitHub Actions.
+def json_text(data: object, indent: int | None = None) -> str:
+    # `##[` is escaped, so that GitHub Actions cannot read JSON as a workflow command.
     return json.dumps(data, indent=indent).replace("##[", "##\\u005b")
 
 
@@ -104,7 +107,7 @@ def error(cause: str, fix: str = "") -> None:
 
 
 def say(kind: str, text: str, fix: str = "") -> None:
-    """A line of a closing report."""
+    """Prints one line of the summary that ends an `apply`."""
     if kind == "error":
         error(text, fix)
     elif kind == "log":

@@ -33,7 +33,7 @@ def marker(project: str, workspace: str) -> str:
 
 
 def digest_in(comment: str) -> str | None:
-    """Only the marker counts, as it is the one place that users' text cannot come before."""
+    """The digest in a comment's marker. Users' text cannot come before the marker, so it cannot forge one."""
     found = re.match(r"<!-- skyctl plan \S+ digest=([0-9a-f]{64}) -->", comment)
     return found[1] if found else None
 
@@ -114,7 +114,7 @@ def _entry(change: Change) -> _Entry:
 
 
 def _add_diffs(entries: list[_Entry], room: int) -> int:
-    """Small diffs go in first, so that one long script cannot crowd them out. Gives the number that are not whole."""
+    """Small diffs go in first, so that one long script cannot crowd them out. Returns how many were shortened."""
     large = []
     for entry in entries:
         lines = list(map(_inert, entry.rest))

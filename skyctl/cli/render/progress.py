@@ -44,11 +44,14 @@ class Lines:
         self._shown_at = 0.0
         self._holder = ""
         self._width = 0
+        self._world: World | None = None
 
     def update(self, world: World) -> None:
         if time.monotonic() - self._shown_at >= _REFRESH_SECONDS:
             self._shown_at = time.monotonic()
-            self._widen(world.resources)
+            if world is not self._world:  # a scan of every address is too slow for each refresh
+                self._world = world
+                self._widen(world.resources)
             self.catch_up()
             self._draw(world)
 
@@ -57,7 +60,7 @@ class Lines:
         self._widen(event.address for event in events)
         for event in events:
             self._seen = event.id
-            # A sweep has too many trials to tell of each step.
+            # A sweep has too many trials to show each step of each.
             is_detail = event.address.startswith("job/") and event.address.count("/") > 1
             is_own = event.address == WHOLE or self._covers(top_of(event.address))
             if is_own and (not is_detail or event.status.startswith(_TRIAL_NEWS)):
@@ -72,7 +75,7 @@ class Lines:
         self._say(text)
 
     def _widen(self, addresses: Iterable[str]) -> None:
-        """Never narrower, as a deleted resource leaves the world before its last event is shown."""
+        """The column never narrows, as a deleted resource leaves the world before its last event is shown."""
         self._width = min(max([self._width, *map(len, addresses)]), 40)
 
     def _show(self, event: Event) -> None:

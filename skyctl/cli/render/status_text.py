@@ -1,17 +1,18 @@
 """`status` as text. It prints from the JSON form, so the two cannot disagree."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Final
 
 from skyctl.cli.render import output
 from skyctl.model.sync import Source
 from skyctl.model.words import age_text
+from skyctl.responses.status import GatewayInfo, MemberInfo, ResourceInfo, RunInfo, StatusResponse, UnitInfo
 
-Json = dict[str, Any]
+_REPLICA_COLUMNS: Final = ("version", "port", "in_flight", "requests", "errors")
 
 
-def print_status(report: Json, in_detail: bool, refreshed: bool, now: float) -> None:
+def print_status(report: StatusResponse, in_detail: bool, refreshed: bool, now: float) -> None:
     resources = report["resources"]
     if resources:
         output.table(("ADDRESS", "STATUS", "FOR", "NODES", "MESSAGE"), (_row(item, now) for item in resources))
@@ -26,21 +27,21 @@ def print_status(report: Json, in_detail: bool, refreshed: bool, now: float) -> 
     if not resources:
         return
     if refreshed or report["observed_at"] is None:
-        seen = "As the providers show it now." if refreshed else "No driver has looked at the providers yet."
+        seen = "As the providers show it now." if refreshed else "The providers have not been observed yet."
     else:
-        seen = f"As last seen {age_text(now - report['observed_at'])} ago; --refresh looks now."
+        seen = f"As last seen {age_text(now - report['observed_at'])} ago; --refresh observes them now."
     print(f"\n{seen}")
     if report["driver"]:
         print(f"Being driven by {report['driver']}.")
     elif waiting := [item for item in resources if item["needs_driver"]]:
-        print("Nothing is driving. These need `skyctl apply` or `skyctl watch`:")
+        print("No `apply` or `watch` is running. These need one:")
         for item in waiting:
             print(f"  {item['address']}, {item['needs_driver']}")
 
 
-def _sync_lines(report: Json, now: float) -> Iterator[str]:
+def _sync_lines(report: StatusResponse, now: float) -> Iterator[str]:
     sync = report["sync"]
-    source = (sync and sync["is_live"] and sync["in_force"]) or report["revision"]
+    source = (sync["in_force"] if sync and sync["is_live"] else None) or report["revision"]
     if source and source["commit"]:
         yield f"Revision: {Source(**source)}" + (f": {source['subject']}" if source["subject"] else "")
     if report["suspended"]:
@@ -62,19 +63,19 @@ def _sync_lines(report: Json, now: float) -> Iterator[str]:
         yield f"Changes are held, for `skyctl resume`: {', '.join(sync['held_changes'])}"
 
 
-def _where(unit: Json) -> str:
+def _where(unit: UnitInfo) -> str:
     kind = unit.get("instance_type")  # an older server does not say
     return (f"{'spot ' * unit['spot']}{kind} " if kind else "") + f"on {unit['infra']}"
 
 
-def _reach(holder: Json | None) -> str:
+def _reach(holder: ResourceInfo | GatewayInfo | None) -> str:
     """Who can reach the endpoints of its units, where their provider knows."""
     units = holder["units"] if holder else ()
     who = next((unit["reached_by"] for unit in units if unit.get("reached_by")), None)
     return f", which can be reached by: {', '.join(who)}" if who else ""
 
 
-def _row(resource: Json, now: float) -> tuple[str, ...]:
+def _row(resource: ResourceInfo, now: float) -> tuple[str, ...]:
     nodes = Counter(_where(unit) for unit in resource["units"] for _ in unit["nodes"])
     endpoint = resource["endpoint"] if "replicas" in resource and resource["status"] == "READY" else None
     return (
@@ -86,49 +87,50 @@ def _row(resource: Json, now: float) -> tuple[str, ...]:
     )
 
 
-def _print_members(resource: Json) -> bool:
-    """Whether it is of a sort that has them."""
+def _print_members(resource: ResourceInfo) -> bool:
+    """Prints the table of a resource's members, and returns whether it is of a kind that has them."""
     if "trials" in resource:
-        _table(resource["trials"], "TRIAL", values=lambda row: " ".join(f"{k}={v}" for k, v in row["values"].items()))
+        trials = resource["trials"]
+        values = [" ".join(f"{name}={value}" for name, value in trial["values"].items()) for trial in trials]
+        # A trial's address shows its values, unless they are too long or odd for a name.
+        is_shown = all("=" in trial["address"] for trial in trials)
+        _table(trials, "TRIAL", values=[] if is_shown else values)
     elif "ticks" in resource:
         _table(resource["ticks"], "TICK")
     elif "workers" in resource:
-        _table(resource["workers"], "WORKER", version=_field("version"), jobs=lambda row: ", ".join(row["jobs"]))
+        workers = resource["workers"]
+        jobs = [", ".join(worker["jobs"]) for worker in workers]
+        _table(workers, "WORKER", version=[str(worker["version"]) for worker in workers], jobs=jobs)
     elif "replicas" in resource:
-        counters = ("version", "port", "in_flight", "requests", "errors")
-        _table(resource["replicas"], "REPLICA", **{key: _field(key) for key in counters})
+        replicas, gateway = resource["replicas"], resource["gateway"]
+        columns = {
+            key: ["" if replica[key] is None else str(replica[key]) for replica in replicas] for key in _REPLICA_COLUMNS
+        }
+        _table(replicas, "REPLICA", **columns)
         if resource["endpoint"]:
             print(
-                f"\nEndpoint: {resource['endpoint']}"
-                + (f" ({front['type']})" if (front := resource["gateway"]) else "")
-                + _reach(front)
+                f"\nEndpoint: {resource['endpoint']}" + (f" ({gateway['type']})" if gateway else "") + _reach(gateway)
             )
-    return bool(resource.keys() & {"trials", "ticks", "workers", "replicas"})
+    else:
+        return False
+    return True
 
 
-def _field(key: str) -> Callable[[Json], str]:
-    return lambda row: "" if row[key] is None else str(row[key])
-
-
-def _table(rows: list[Json], title: str, **columns: Callable[[Json], str]) -> None:
-    """Leaves out a column that says nothing, or nothing that the address does not."""
-    shown = {
-        name: cell
-        for name, cell in columns.items()
-        if any(cell(row) and (name != "values" or "=" not in row["address"]) for row in rows)
-    }
-    if rows:
+def _table(members: Sequence[MemberInfo], title: str, **columns: list[str]) -> None:
+    """Each further column has a cell for each member. A column whose cells are all empty is left out."""
+    shown = {name: cells for name, cells in columns.items() if any(cells)}
+    if members:
         print()
         output.table(
             (title, "STATUS", *(name.replace("_", " ").upper() for name in shown), "MESSAGE"),
             (
-                (row["address"], row["status"], *(cell(row) or "-" for cell in shown.values()), row["message"])
-                for row in rows
+                (row["address"], row["status"], *(cells[index] or "-" for cells in shown.values()), row["message"])
+                for index, row in enumerate(members)
             ),
         )
 
 
-def _print_detail(resource: Json, now: float) -> None:
+def _print_detail(resource: ResourceInfo, now: float) -> None:
     if nodes := [node for unit in resource["units"] for node in unit["nodes"]]:
         print()
         rows = ((str(rank), n["address"], ",".join(n["gpus"]) or "-", n["home"]) for rank, n in enumerate(nodes))
@@ -143,7 +145,7 @@ def _print_detail(resource: Json, now: float) -> None:
         )
 
 
-def _run(run: Json, now: float) -> tuple[str, ...]:
+def _run(run: RunInfo, now: float) -> tuple[str, ...]:
     return (
         str(run["generation"]),
         str(run["attempt"]),

@@ -1,4 +1,4 @@
-"""Typer's help and usage errors, put as the manual and skyctl's other errors are."""
+"""Typer's help and usage errors, worded like the manual and skyctl's other errors."""
 
 from typing import Any
 
@@ -43,7 +43,7 @@ class Group(TyperGroup):
 
 
 def explain(error: typer.TyperException) -> tuple[str, str]:
-    """Its cause and its fix."""
+    """The cause and the fix of a usage error."""
     context: Any = getattr(error, "ctx", None)
     text: str = getattr(error, "format_message", error.__str__)()
     if context and text.startswith("No such option"):

@@ -1,4 +1,4 @@
-"""What each call of the API may be asked. The OpenAPI description is made from these."""
+"""The schemas of the API's requests. The OpenAPI description is generated from these."""
 
 from typing import Annotated, Literal, TypeVar, get_origin
 
@@ -6,38 +6,38 @@ from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from skyctl.errors import SkyctlError
-from skyctl.server.core.refusal import Refusal
+from skyctl.server.core.http_error import HttpError
 
-_LARGEST = 2**31 - 1  # that PostgreSQL compares an id with
+_LARGEST = 2**31 - 1  # the largest number that PostgreSQL will compare with an id
 _Count = Annotated[int, Field(ge=1, le=_LARGEST)]
 _Address = Annotated[str, Field(description="Like `job/train` or `job/sweep/LR=0.1`, or a name that only one has.")]
 
 
-class Asked(BaseModel):
+class RequestSchema(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Status(Asked):
+class Status(RequestSchema):
     address: _Address | None = None
-    refresh: bool = Field(default=False, description="Ask the providers, not only state.")
+    refresh: bool = Field(default=False, description="Observe the providers, not only state.")
 
 
-class Events(Asked):
+class Events(RequestSchema):
     address: _Address | None = None
     last: _Count | None = Field(default=None, description="Only the newest so many.")
     after: int = Field(default=0, ge=0, le=_LARGEST, description="Only those with a greater `id`.")
 
 
-class Plan(Asked):
+class Plan(RequestSchema):
     target: tuple[str, ...] = ()
     replace: tuple[str, ...] = ()
-    refresh: bool = Field(default=True, description="Look at the providers for drift.")
+    refresh: bool = Field(default=True, description="Check the providers for drift.")
     destroy: bool = False
     allow_empty: bool = False
     view: Literal["text", "markdown"] | None = Field(default=None, description="Adds `view`, as the command prints it.")
 
 
-class Logs(Asked):
+class Logs(RequestSchema):
     follow: bool = False
     node: int = Field(default=0, ge=0, description="The node's rank.")
     attempt: _Count | None = None
@@ -45,14 +45,14 @@ class Logs(Asked):
     format: Literal["text", "ndjson"] = "text"
 
 
-class Order(Asked):
+class Action(RequestSchema):
     address: _Address | None = Field(default=None, description="Without it, suspend and resume mean the workspace.")
     force: bool = Field(default=False, description="Stop a Cluster even while Jobs run on it.")
     wait: Literal["started", "settled"] | None = Field(default=None, description="Answer with a stream, until then.")
     timeout: _Count | None = Field(default=None, description="Seconds after which to stop waiting.")
 
 
-A = TypeVar("A", bound=Asked)
+A = TypeVar("A", bound=RequestSchema)
 
 
 def in_query(request: web.Request, kind: type[A]) -> A:
@@ -67,7 +67,7 @@ def in_query(request: web.Request, kind: type[A]) -> A:
 
 async def in_body(request: web.Request, kind: type[A]) -> A:
     if request.content_type != "application/json":
-        raise Refusal(415, "the body must be JSON", "Send `Content-Type: application/json`.")
+        raise HttpError(415, "the body must be JSON", "Send `Content-Type: application/json`.")
     try:
         return kind.model_validate_json(await request.read())
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""Sends what a blocking iterator gives, for as long as the visitor stays and may."""
+"""Streams what a blocking iterator yields, for as long as the client stays connected and authorized."""
 
 import asyncio
 import json
@@ -7,22 +7,22 @@ import time
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
 
 from aiohttp import web
 
 from skyctl.reconcile.session import Session
+from skyctl.responses.streams import ActionLine, EndLine, LogLine
 from skyctl.server.auth.guard import admit
-from skyctl.server.core.context import visit_of
-from skyctl.server.core.failures import as_refusal, error_json
-from skyctl.server.core.refusal import Refusal, too_slow
+from skyctl.server.core.context import context_of
+from skyctl.server.core.failures import as_http_error, error_json
+from skyctl.server.core.http_error import HttpError, too_slow
 from skyctl.server.core.site import Site
 
 Pause = Callable[[], None]
 Source = Callable[[Session, Pause], Generator[bytes]]
 
 MOST_STREAMS = 256
-_SPARE_FOR_ORDERS = 32  # so that viewers' logs cannot keep an operator from cancelling
+_SPARE_FOR_ACTIONS = 32  # so that viewers' logs cannot keep an operator from cancelling
 _POLL_SECONDS = 0.25
 _POLLS_A_SECOND = 20  # of all streams together, as each may start a process on a node
 _RECHECK_SECONDS = 3
@@ -33,29 +33,29 @@ class _Closed(Exception):
     pass
 
 
-def line(data: Any) -> bytes:
+def line(data: LogLine | ActionLine) -> bytes:
     return json.dumps(data).encode() + b"\n"
 
 
 async def stream(request: web.Request, source: Source, is_json: bool) -> web.StreamResponse:
     """An error before the first piece gets its own status. As JSON lines, the last is an `end` or an `error`."""
-    visit = visit_of(request)
-    if visit.site.streams >= MOST_STREAMS + _SPARE_FOR_ORDERS * (request.method == "POST"):
-        raise Refusal(503, "too many streams are open", "Try again shortly.", {"Retry-After": "5"})
+    context = context_of(request)
+    if context.site.streams >= MOST_STREAMS + _SPARE_FOR_ACTIONS * (request.method == "POST"):
+        raise HttpError(503, "too many streams are open", "Try again shortly.", {"Retry-After": "5"})
     closed, thread = threading.Event(), ThreadPoolExecutor(1, "stream")
 
     def produce() -> Generator[bytes]:
-        with visit.site.session(visit.workspace, visit.user) as session:
-            yield from source(session, lambda: _pause(visit.site, closed))
+        with context.site.session(context.workspace, context.user) as session:
+            yield from source(session, lambda: _pause(context.site, closed))
 
     pieces = produce()
 
     def next_piece() -> "asyncio.Future[bytes | None]":
         future = asyncio.wrap_future(thread.submit(next, pieces, None))
-        future.add_done_callback(lambda done: done.cancelled() or done.exception())  # the visitor may have left
+        future.add_done_callback(lambda done: done.cancelled() or done.exception())  # the client may have left
         return future
 
-    visit.site.streams += 1
+    context.site.streams += 1
     try:
         try:
             first = await asyncio.wait_for(next_piece(), _PATIENCE_SECONDS)
@@ -63,7 +63,7 @@ async def stream(request: web.Request, source: Source, is_json: bool) -> web.Str
             raise too_slow() from None
         return await _send(request, first, next_piece, is_json)
     finally:
-        visit.site.streams -= 1
+        context.site.streams -= 1
         closed.set()
         thread.submit(pieces.close)
         thread.shutdown(wait=False)
@@ -96,16 +96,16 @@ async def _send(
             if coming.done():
                 piece, coming = coming.result(), None
             else:
-                piece = b"\n" if is_json else b""  # so that a proxy does not take it for dead
-        last = line({"end": True}) if is_json else b""
+                piece = b"\n" if is_json else b""  # so that a proxy does not close the idle stream
+        last = line(EndLine(end=True)) if is_json else b""
     except (ConnectionError, TimeoutError):
         if request.transport:
             request.transport.abort()
         return response
     except Exception as error:
-        refusal = as_refusal(request, error)
-        text = f"\nskyctl: {refusal.cause}\n".encode(errors="replace")
-        last = line(error_json(refusal, error)) if is_json else text
+        failure = as_http_error(request, error)
+        text = f"\nskyctl: {failure.cause}\n".encode(errors="replace")
+        last = line(error_json(failure, error)) if is_json else text
     with suppress(ConnectionError, TimeoutError):
         await write(last)
     return response

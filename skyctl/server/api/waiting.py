@@ -1,22 +1,22 @@
-"""Follows an order to its end, as the command would, but leaves the driving to whoever has the lease."""
+"""Follows an action to its end, as the command would, but leaves the driving to whoever has the lease."""
 
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Any
 
 from skyctl.errors import SkyctlError
 from skyctl.model.member import top_of
 from skyctl.reconcile.loop.goal import End, Goal, failures_in, is_between_writes, report_on
+from skyctl.reconcile.report.events import event_info
 from skyctl.reconcile.report.summary import summary_lines
 from skyctl.reconcile.session import Session
+from skyctl.responses.streams import ActionLine, EventLine, ResultLine, SummaryLine
 from skyctl.server.api.streams import Pause
 
 _HANDOVER_SECONDS = 10
 
 
-def follow(session: Session, goal: Goal, expected: str, seen: int, pause: Pause) -> Iterator[dict[str, Any]]:
-    """The events after `seen`, then the closing report, then whether all went well."""
+def follow(session: Session, goal: Goal, expected: str, seen: int, pause: Pause) -> Iterator[ActionLine]:
+    """The events after `seen`, then the summary, then whether all went well."""
     store, world = session.writer(), session.world()
     old_failures = failures_in(world)
     began = driven_at = time.monotonic()
@@ -28,8 +28,8 @@ def follow(session: Session, goal: Goal, expected: str, seen: int, pause: Pause)
         for event in store.events(after=seen):
             seen = event.id
             if event.status != "ORDERED" and (goal.covers(event.address) or goal.covers(top_of(event.address))):
-                yield {"event": asdict(event), "width": width}
-        # The driver may be between two of its writes, so one look is not enough.
+                yield EventLine(event=event_info(event), width=width)
+        # The driver may be between two of its writes, so one reading is not enough.
         agreeing = agreeing + 1 if goal.is_reached(world) and not is_between_writes(world) else 0
         now = time.monotonic()
         driven_at = now if store.lease.holder() else driven_at
@@ -38,8 +38,9 @@ def follow(session: Session, goal: Goal, expected: str, seen: int, pause: Pause)
         elif goal.timeout and now - began > goal.timeout:
             end = End.TIMED_OUT
         elif now - driven_at > _HANDOVER_SECONDS:
-            cause = f"the order stands, but nothing is driving the workspace {store.workspace}"
+            cause = f"the action is recorded, but no `apply` or `watch` is running in the workspace {store.workspace}"
             raise SkyctlError(cause, f"Start `skyctl -w {store.workspace} watch`.")
     report = report_on(end, world, goal, old_failures)
-    yield from map(asdict, summary_lines(session, goal, report, expected))
-    yield {"succeeded": report.succeeded}
+    for line in summary_lines(session, goal, report, expected):
+        yield SummaryLine(kind=line.kind, text=line.text, fix=line.fix)
+    yield ResultLine(succeeded=report.succeeded)

@@ -18,7 +18,7 @@ class Passwords:
         self._by_name, self._by_address = Attempts(10), Attempts(100)
         self._turn = asyncio.Lock()
         self._key = secrets.token_bytes(32)
-        self._proven: dict[str, bytes] = {}  # by hash, as a browser sends its password with each request
+        self._proven: dict[str, bytes] = {}  # cached by hash, as a browser sends its password with each request
 
     async def is_right(self, htpasswd: str, user: str, password: str, peer: str) -> bool:
         entries = (line.strip().partition(":") for line in htpasswd.splitlines() if not line.startswith("#"))
@@ -29,7 +29,7 @@ class Passwords:
         if proven := self._proven.get(hashed):
             if hmac.compare_digest(proven, proof):
                 return True
-            # Before any wait, or of many guesses sent at once the right one would be let in while none had counted.
+            # Count the failure before waiting. Otherwise many guesses sent at once would all escape the limit.
             self._fail(user, peer)
             async with self._turn:  # only to take as long as for any other name
                 await asyncio.to_thread(_matches, given, hashed)

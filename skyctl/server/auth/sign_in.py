@@ -1,4 +1,4 @@
-"""Finds out who is asking, and what role they have in each workspace."""
+"""Finds out who sent a request, and what role they have in each workspace."""
 
 import base64
 from collections.abc import Collection
@@ -10,8 +10,8 @@ from aiohttp import hdrs, web
 from skyctl.reconcile.secrets.values import Secrets
 from skyctl.server.auth.attempts import Attempts
 from skyctl.server.auth.passwords import Passwords
+from skyctl.server.core.http_error import HttpError
 from skyctl.server.core.local_token import is_same
-from skyctl.server.core.refusal import Refusal
 from skyctl.server.core.site import Site
 from skyctl.spec.models.secrets import SecretSource
 from skyctl.spec.settings.project import Project
@@ -32,30 +32,32 @@ class Identity:
     is_token: bool = False
 
 
-class Door:
+class Authenticator:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._passwords = Passwords()
         self._bad_tokens = Attempts(20)
 
     async def identify(self, request: web.Request) -> Identity:
-        terms, peer = self._site.terms, request.remote or ""
-        project, ways = terms.project, terms.project.server.sign_in
-        if terms.needs_sign_in and not ways:
+        config, peer = self._site.config, request.remote or ""
+        project, ways = config.project, config.project.server.sign_in
+        if config.needs_sign_in and not ways:
             fix = "Put it back. To do without on loopback, restart `watch`."
-            raise Refusal(401, "`server.sign_in` was removed, so nobody can sign in", fix)
+            raise HttpError(401, "`server.sign_in` was removed, so nobody can sign in", fix)
         scheme, _, credentials = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
         scheme, credentials = scheme.lower(), credentials.strip()
-        if not ways and scheme == "bearer" and is_same(credentials, terms.token):
+        if not ways and scheme == "bearer" and is_same(credentials, config.token):
             return _owner(project, is_token=True)
         # A proxy may pass on a bearer token of its own.
         is_proxied = bool(ways and ways.proxy and _is_from(peer, ways.proxy))
         if scheme == "bearer" and (credentials.startswith(tokens.PREFIX) or not is_proxied):
             return await self._by_token(credentials, ways, peer)
         if not ways:
-            if is_same(request.cookies.get(_cookie_name(request), ""), terms.token):
+            if is_same(request.cookies.get(_cookie_name(request), ""), config.token):
                 return _owner(project, is_token=False)
-            raise Refusal(401, "you are not signed in", _HOW_TO_SIGN_IN, {"WWW-Authenticate": 'Bearer realm="skyctl"'})
+            raise HttpError(
+                401, "you are not signed in", _HOW_TO_SIGN_IN, {"WWW-Authenticate": 'Bearer realm="skyctl"'}
+            )
         if ways.proxy and is_proxied:
             users = request.headers.getall(ways.proxy.user_header, [])
             lists = request.headers.getall(ways.proxy.groups_header, [])
@@ -72,15 +74,15 @@ class Door:
 
     def follow_link(self, request: web.Request) -> web.Response | None:
         """Moves the token of a sign-in link from the address bar to a cookie."""
-        terms = self._site.terms
-        if terms.needs_sign_in or request.method != hdrs.METH_GET:
+        config = self._site.config
+        if config.needs_sign_in or request.method != hdrs.METH_GET:
             return None
-        if not is_same(request.query.get("token", ""), terms.token):
+        if not is_same(request.query.get("token", ""), config.token):
             return None
         page = str(request.rel_url.without_query_params("token"))
         response = web.Response(status=303, headers={hdrs.LOCATION: "/" + page.lstrip("/")})
         # Strict would withhold it after a link from anywhere else, even from the sign-in page on disk.
-        response.set_cookie(_cookie_name(request), terms.token, httponly=True, samesite="Lax")
+        response.set_cookie(_cookie_name(request), config.token, httponly=True, samesite="Lax")
         return response
 
     async def _by_token(self, value: str, ways: SignIn | None, peer: str) -> Identity:
@@ -88,7 +90,7 @@ class Door:
             raise _not_signed_in(ways, "this server takes no tokens")
         # A token cannot be guessed, so a good one is let in whatever others at its address have tried.
         if token := await self._site.check(lambda: tokens.valid(self._site.store(), value)):
-            known = self._site.terms.project.workspaces.intersection(token.workspaces)
+            known = self._site.config.project.workspaces.intersection(token.workspaces)
             return Identity(f"token:{token.name}", dict.fromkeys(known, token.role), is_token=True)
         self._bad_tokens.check(peer)
         self._bad_tokens.fail(peer)
@@ -96,7 +98,7 @@ class Door:
 
 
 def secret_at(project: Project, source: SecretSource) -> str:
-    """Empty if it cannot be read, which lets nobody in."""
+    """The secret's value. It is empty if it cannot be read, which lets nobody in."""
     try:
         return Secrets(project, lambda _: None).value_at(source)
     except LookupError:
@@ -134,7 +136,7 @@ def _person(project: Project, user: str, groups: Collection[str]) -> Identity:
     return Identity(user, roles)
 
 
-def _not_signed_in(ways: SignIn, cause: str) -> Refusal:
+def _not_signed_in(ways: SignIn, cause: str) -> HttpError:
     challenge = 'Basic realm="skyctl", charset="UTF-8"' if ways.htpasswd else 'Bearer realm="skyctl"'
     fix = "For a command, put a token from `skyctl token create` in $SKYCTL_TOKEN." if ways.tokens else ""
-    return Refusal(401, cause, fix, {"WWW-Authenticate": challenge})
+    return HttpError(401, cause, fix, {"WWW-Authenticate": challenge})

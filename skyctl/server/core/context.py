@@ -1,7 +1,7 @@
-"""Who is asking, and about which workspace. By the time that a handler runs, `guard` has let them in.
+"""The request context: who sent a request, and for which workspace. `guard` makes it before any handler runs.
 
-Reading is cheap: a visit's session decodes only the rows that have changed since any request last read them, so
-`session.world()` needs no cache and is never stale. Do not alter what it gives.
+Reading is cheap: a context's session decodes only the rows that have changed since any request last read them, so
+`session.world()` needs no cache and is never stale. Requests share that world, so do not alter it.
 """
 
 from collections.abc import Awaitable, Callable, Hashable
@@ -19,17 +19,17 @@ _READ_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Visit:
+class RequestContext:
     site: Site = field(repr=False)
     user: str
     workspace: str
     may_operate: bool
-    workspaces: list[str]  # that the user may view
+    workspaces: list[str]  # those that the user may view
 
     @property
-    def is_to_own_workspace(self) -> bool:
-        """The `watch`'s options and environment are meant for no other."""
-        return self.workspace == self.site.terms.project.workspace
+    def is_own_workspace(self) -> bool:
+        """The `watch`'s options and environment apply only to the workspace that it drives."""
+        return self.workspace == self.site.config.project.workspace
 
     @property
     def csrf_headers(self) -> dict[str, str]:
@@ -46,16 +46,16 @@ class Visit:
         return await self.site.work(in_session, seconds)
 
     async def shared(self, key: Hashable, call: Callable[[Session], T]) -> T:
-        """A `read` whose answer is shared by those who ask at once, so it must not depend on who asks."""
+        """A `read` whose result is shared by concurrent requests, so it must not depend on the user."""
         return await self.site.shared.answer((self.workspace, key), lambda: self.read(call))
 
     async def costly(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
-        """Shared too, and counted against the visitor, as it calls the providers that the driver needs."""
+        """Shared like `shared`, and limited for each user, as it calls the providers that the driver needs."""
         return await self.site.shared.answer((self.workspace, key), make, charged_to=self.user)
 
 
-VISIT = web.RequestKey("visit", Visit)
+CONTEXT = web.RequestKey("context", RequestContext)
 
 
-def visit_of(request: web.Request) -> Visit:
-    return request[VISIT]
+def context_of(request: web.Request) -> RequestContext:
+    return request[CONTEXT]

@@ -9,8 +9,8 @@ from skyctl.diagnostics.tracebacks import report_unexpected
 from skyctl.errors import NotFound, Rejected, SkyctlError
 from skyctl.model.provider import ProviderError
 from skyctl.responses.common import ErrorResponse, problem_info
-from skyctl.server.core.context import VISIT
-from skyctl.server.core.refusal import Refusal
+from skyctl.server.core.context import CONTEXT
+from skyctl.server.core.http_error import HttpError
 from skyctl.state.database import StateError
 
 
@@ -21,32 +21,32 @@ async def explain(request: web.Request, handler: Handler) -> web.StreamResponse:
     except (web.HTTPSuccessful, web.HTTPRedirection, ConnectionError):
         raise
     except Exception as error:
-        refusal = as_refusal(request, error)
+        failure = as_http_error(request, error)
         if request.path.startswith("/api/"):
-            return web.json_response(error_json(refusal, error), status=refusal.status, headers=refusal.headers)
-        text = "\n".join(filter(None, (refusal.cause, refusal.fix))) + "\n"
-        return web.Response(text=text, status=refusal.status, headers=refusal.headers)
+            return web.json_response(error_json(failure, error), status=failure.status, headers=failure.headers)
+        text = "\n".join(filter(None, (failure.cause, failure.fix))) + "\n"
+        return web.Response(text=text, status=failure.status, headers=failure.headers)
 
 
-def as_refusal(request: web.Request, error: Exception) -> Refusal:
+def as_http_error(request: web.Request, error: Exception) -> HttpError:
     match error:
-        case Refusal():
+        case HttpError():
             return error
         case StateError():
             # Where state is, is nobody's business before they have signed in.
-            cause = error.cause if VISIT in request else "state cannot be read"
-            return Refusal(503, cause, "Workloads keep running. Try again shortly.", {"Retry-After": "5"})
+            cause = error.cause if CONTEXT in request else "state cannot be read"
+            return HttpError(503, cause, "Workloads keep running. Try again shortly.", {"Retry-After": "5"})
         case ProviderError():
-            return Refusal(502, error.cause, error.fix)
+            return HttpError(502, error.cause, error.fix)
         case NotFound():
-            return Refusal(404, error.cause, error.fix)
+            return HttpError(404, error.cause, error.fix)
         case SkyctlError():
-            return Refusal(400, error.cause, error.fix)
+            return HttpError(400, error.cause, error.fix)
         case web.HTTPException():
             allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
-            return Refusal(error.status, error.reason.lower(), headers=allowed)
+            return HttpError(error.status, error.reason.lower(), headers=allowed)
     report_crash(error)
-    return Refusal(500, "skyctl failed to answer this", "The log of its `watch` names the file with the traceback.")
+    return HttpError(500, "skyctl failed to answer this", "The log of its `watch` names the file with the traceback.")
 
 
 def report_crash(error: BaseException) -> None:
@@ -54,6 +54,6 @@ def report_crash(error: BaseException) -> None:
     print(f"error: in the server, {report_unexpected(error, with_message=False)}", file=sys.stderr, flush=True)
 
 
-def error_json(refusal: Refusal, error: Exception) -> ErrorResponse:
+def error_json(failure: HttpError, error: Exception) -> ErrorResponse:
     problems = [problem_info(problem) for problem in error.problems] if isinstance(error, Rejected) else []
-    return {"error": {"cause": refusal.cause, "fix": refusal.fix, "problems": problems}}
+    return {"error": {"cause": failure.cause, "fix": failure.fix, "problems": problems}}

@@ -1,4 +1,4 @@
-"""What the `watch` tells its server, whenever it changes and at least each second."""
+"""What `watch` sends to its server process: at once when the configuration changes, and otherwise each second."""
 
 from dataclasses import dataclass, field
 
@@ -8,18 +8,18 @@ from skyctl.spec.settings.project import Project
 
 
 @dataclass(frozen=True)
-class Terms:
-    """What it serves under."""
+class ServerConfig:
+    """What the server needs to know of the `watch` that runs it."""
 
     project: Project  # of the revision in force
     inputs: Inputs
     host: str  # as --listen named it
-    needs_sign_in: bool  # beyond loopback, or ever since settings have asked for it
-    has_state: bool  # the `watch` has opened it, and so has made or migrated it
-    token: str = field(default="", repr=False)  # signs in, unless `needs_sign_in`
+    needs_sign_in: bool  # it listens beyond loopback, or `server.sign_in` has been set since it started
+    has_state: bool  # `watch` has opened state, and so has created or migrated it
+    token: str = field(default="", repr=False)  # the local token, which signs in unless `needs_sign_in`
 
 
 @dataclass(frozen=True)
-class Pulse:
+class Heartbeat:
     meter: Meter
-    terms: Terms | None  # if they are new
+    config: ServerConfig | None  # None if it has not changed

@@ -1,17 +1,17 @@
-"""Lets requests that ask the same costly thing share one answer."""
+"""Lets concurrent requests for the same costly result share one computation."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, TypeVar
 
-from skyctl.server.core.refusal import Refusal
+from skyctl.server.core.http_error import HttpError
 
 T = TypeVar("T")
-MOST_COSTLY = 4  # different questions of one visitor, which leaves half of the workers to the others
+MOST_COSTLY = 4  # different costly requests of one user at a time, which leaves half of the threads to others
 
 
 class Shared:
-    """No answer is older than its question: those who come while one is being made all wait for the next."""
+    """No result is older than its request: requests that arrive during a computation all wait for the next one."""
 
     def __init__(self) -> None:
         self._running: dict[Hashable, asyncio.Task[Any]] = {}
@@ -19,14 +19,14 @@ class Shared:
         self._charged: dict[asyncio.Task[Any], tuple[str, Hashable]] = {}
 
     async def answer(self, key: Hashable, make: Callable[[], Awaitable[T]], charged_to: str = "") -> T:
-        """An answer is made even if all who asked have left, so it is charged until then."""
+        """The computation goes on even if every client has left, so it counts against `charged_to` until it ends."""
         if key not in self._next:
             others = {other for user, other in self._charged.values() if user == charged_to} - {key}
             if charged_to and len(others) >= MOST_COSTLY:
                 cause = f"{charged_to} has {MOST_COSTLY} plans or refreshes under way"
-                raise Refusal(429, cause, "Try again when one has ended.", {"Retry-After": "5"})
+                raise HttpError(429, cause, "Try again when one has ended.", {"Retry-After": "5"})
             self._next[key] = task = asyncio.create_task(self._in_turn(key, make))
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())  # all may have left
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())  # every client may have left
             if charged_to:
                 self._charged[task] = charged_to, key
                 task.add_done_callback(self._charged.pop)

@@ -1,4 +1,4 @@
-"""What all requests share: the terms in force, and the connections to state and to providers."""
+"""What all requests share: the configuration in force, and the connections to state and to providers."""
 
 import asyncio
 import threading
@@ -14,8 +14,8 @@ from aiohttp import web
 from skyctl.providers.registry import Providers
 from skyctl.reconcile.plan.planning import Proposal
 from skyctl.reconcile.session import Session
-from skyctl.server.core.heartbeat import Pulse
-from skyctl.server.core.refusal import too_slow
+from skyctl.server.core.heartbeat import Heartbeat
+from skyctl.server.core.http_error import too_slow
 from skyctl.server.core.sharing import Shared
 from skyctl.spec.settings.project import Project
 from skyctl.state.caching import CachingStore
@@ -28,9 +28,11 @@ _CHECK_SECONDS = 10
 
 
 class Site:
-    def __init__(self, first: Pulse, plan_views: PlanViews) -> None:
-        assert first.terms
-        self.terms, self.meter, self.heard_at = first.terms, first.meter, time.monotonic()
+    """The server process's state. Handlers run on the event loop, and hand blocking calls to its thread pools."""
+
+    def __init__(self, first: Heartbeat, plan_views: PlanViews) -> None:
+        assert first.config
+        self.config, self.meter, self.heartbeat_at = first.config, first.meter, time.monotonic()
         self.plan_views = plan_views
         self.shared = Shared()
         self.streams = 0
@@ -41,16 +43,16 @@ class Site:
         self._workers = ThreadPoolExecutor(8, "read")
         self._checkers = ThreadPoolExecutor(4, "check")
 
-    def take(self, pulse: Pulse) -> None:
-        self.terms, self.meter, self.heard_at = pulse.terms or self.terms, pulse.meter, time.monotonic()
+    def receive(self, heartbeat: Heartbeat) -> None:
+        self.config, self.meter, self.heartbeat_at = heartbeat.config or self.config, heartbeat.meter, time.monotonic()
 
     def store(self, workspace: str = "") -> CachingStore:
-        project = self.terms.project
+        project = self.config.project
         workspace = workspace or project.workspace
         if workspace in self._stores:
             return self._stores[workspace]
         with self._opening:
-            if not self._stores and self.terms.has_state:
+            if not self._stores and self.config.has_state:
                 own = CachingStore.open(project.state_location, project.name, project.workspace, writable=True)
                 self._stores = {project.workspace: own} if own else {}
             if not self._stores:
@@ -60,14 +62,14 @@ class Site:
             return self._stores[workspace]
 
     def providers(self, project: Project) -> Providers:
-        # Their settings may name files in the checkout, which the next commit's replaces.
+        # A provider's settings may name files in the checkout, and each commit gets a new checkout.
         known, basis = self._providers.get(project.workspace), (project.root, project.providers)
         if known is None or known[0] != basis:
             known = self._providers[project.workspace] = basis, Providers(project)
         return known[1]
 
     def session(self, workspace: str, user: str) -> Session:
-        return _Borrowed(replace(self.terms.project, workspace=workspace), self, user)
+        return _Borrowed(replace(self.config.project, workspace=workspace), self, user)
 
     async def work(self, call: Callable[[], T], seconds: float | None) -> T:
         return await _within(seconds, self._workers, call)
@@ -85,7 +87,7 @@ async def _within(seconds: float | None, pool: ThreadPoolExecutor, call: Callabl
 
 
 class _Borrowed(Session):
-    """It opens nothing of its own, and writes in the visitor's name."""
+    """A session on the server's shared connections, which writes in the user's name."""
 
     def __init__(self, project: Project, site: Site, user: str) -> None:
         super().__init__(project)

@@ -3,11 +3,11 @@
 from aiohttp import web
 
 from skyctl.server.dashboard import assets, cost, graph, history, infrastructure, overview, resource, workspaces
-from skyctl.server.dashboard.look import LOOKOUT, Lookout
+from skyctl.server.dashboard.refresh import REFRESH_CACHE, RefreshCache
 
 
 def add_routes(app: web.Application) -> None:
-    app[LOOKOUT] = Lookout()
+    app[REFRESH_CACHE] = RefreshCache()
     app.router.add_get("/", overview.show)
     app.router.add_get("/resources/{address:.+}", resource.show)
     app.router.add_get("/graph", graph.show)

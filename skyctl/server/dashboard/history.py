@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 from aiohttp import web
 
@@ -11,6 +10,7 @@ from skyctl.model.change import FieldDiff
 from skyctl.reconcile.plan.diff import FILE
 from skyctl.reconcile.plan.diff_text import is_script, mark_of, place_of, script_lines, value_text
 from skyctl.reconcile.session import Session
+from skyctl.responses.history import AcceptedChangeInfo
 from skyctl.server.dashboard.paging import number_in, paged
 from skyctl.server.dashboard.render import Values, View, respond
 from skyctl.state.store import Acceptance
@@ -45,7 +45,7 @@ def _entry(plan: Acceptance, page: int, size: int) -> Values:
     return {"plan": plan, "counts": counts, "page": paged(plan.changes, page, _change, size)}
 
 
-def _change(change: dict[str, Any]) -> Values:
+def _change(change: AcceptedChangeInfo) -> Values:
     """What `state recover` and the like record has only an address and an action."""
     diffs = [FieldDiff(item["path"], item["before"], item["after"]) for item in change.get("diff", ())]
     diffs.sort(key=lambda diff: (diff.path.startswith(FILE), place_of(diff.path)))

@@ -13,8 +13,8 @@ from skyctl.model.world import World
 from skyctl.placement.market import price_key
 from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.session import Session
-from skyctl.server.dashboard.look import Look, look_for
 from skyctl.server.dashboard.paging import number_in, paged
+from skyctl.server.dashboard.refresh import Refresh, latest_refresh
 from skyctl.server.dashboard.render import View, respond
 
 _SHOWN_HOLDERS = 25
@@ -30,13 +30,13 @@ class Stock:
 
 async def show(request: web.Request) -> web.Response:
     page = number_in(request.query.get("page"))
-    return await respond(request, partial(view_of, await look_for(request, patience=2), page))
+    return await respond(request, partial(view_of, await latest_refresh(request, patience=2), page))
 
 
-def view_of(look: Look | None, page: int, session: Session) -> View:
-    capacity = look.capacity if look else FreeCapacity([], ())
+def view_of(refresh: Refresh | None, page: int, session: Session) -> View:
+    capacity = refresh.capacity if refresh else FreeCapacity([], ())
     values = {
-        "look": look,
+        "refresh": refresh,
         "gpus": _stocks(capacity.offers),
         "page": paged(sorted(capacity.offers, key=lambda offer: offer.infra), page, capacity.priced),
         "to_rent": _cheapest(offer for market in capacity.markets for offer in market.offers),

@@ -62,7 +62,7 @@ def _size(slot: _Slot) -> int:
 
 
 def _middles(column: Mapping[_Slot, int], routes: Iterable[list[_Slot]]) -> dict[_Slot, float]:
-    """Sweeps to and fro, sorting each column by where its neighbours are, which undoes most crossings."""
+    """Passes back and forth, sorting each column by its neighbours' positions, which removes most crossings."""
     before, after, columns = defaultdict(list), defaultdict(list), defaultdict(list)
     for left, right in (pair for route in routes for pair in pairwise(route)):
         before[right].append(left)
@@ -72,14 +72,14 @@ def _middles(column: Mapping[_Slot, int], routes: Iterable[list[_Slot]]) -> dict
     middle = dict.fromkeys(column, 0.0)
     for neighbours in (before, after, before):
         for at in sorted(columns, reverse=neighbours is after):
-            wish = {slot: fmean(middle[other] for other in neighbours[slot] or [slot]) for slot in columns[at]}
-            columns[at].sort(key=wish.__getitem__)
+            ideal = {slot: fmean(middle[other] for other in neighbours[slot] or [slot]) for slot in columns[at]}
+            columns[at].sort(key=ideal.__getitem__)
             floor = float("-inf")
             for slot in columns[at]:
-                middle[slot] = max(wish[slot], floor + _size(slot) / 2)
+                middle[slot] = max(ideal[slot], floor + _size(slot) / 2)
                 floor = middle[slot] + _size(slot) / 2 + _GAP_Y
-            pushed = fmean(middle[slot] - wish[slot] for slot in wish)
-            middle |= {slot: middle[slot] - pushed for slot in wish}
+            pushed = fmean(middle[slot] - ideal[slot] for slot in ideal)
+            middle |= {slot: middle[slot] - pushed for slot in ideal}
     return middle
 
 

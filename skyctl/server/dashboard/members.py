@@ -1,15 +1,17 @@
 """The trials, ticks, workers or replicas of a resource."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from skyctl.model.resource import FAILURES
 from skyctl.model.world import World
+from skyctl.responses.status import MembersInfo
 from skyctl.server.dashboard.paging import Page, paged
 from skyctl.server.dashboard.wording import tone, words
 
-Json = dict[str, Any]
+Json = Mapping[str, Any]
 _COLUMNS = {
     "trial": ("attempts",),
     "tick": (),
@@ -28,12 +30,17 @@ class Members:
     gateway: str
 
 
-def members_in(report: Json, world: World, page: int) -> Members | None:
+def members_in(report: MembersInfo, world: World, page: int) -> Members | None:
     """`report` is the members' part of `status`."""
-    noun = next((noun for noun in _COLUMNS if f"{noun}s" in report), None)
-    if noun is None:
+    by_noun: dict[str, Sequence[Json] | None] = {
+        "trial": report.get("trials"),
+        "tick": report.get("ticks"),
+        "worker": report.get("workers"),
+        "replica": report.get("replicas"),
+    }
+    noun, rows = next(((noun, rows) for noun, rows in by_noun.items() if rows is not None), ("", ()))
+    if not noun:
         return None
-    rows = report[f"{noun}s"]
     if noun == "trial":  # among thousands, the few that failed must be on the first page
         rows = sorted(rows, key=lambda row: row["status"] not in FAILURES)
     counts = Counter(row["status"] for row in rows) if noun == "trial" else {}
@@ -50,5 +57,5 @@ def members_in(report: Json, world: World, page: int) -> Members | None:
         [column for column in _COLUMNS[noun] if any(row[column] is not None for row in rows)],
         paged(rows[::-1] if noun == "tick" else rows, page, shown, size=25),
         sorted(tally, key=lambda part: _TONES.index(part[0])),
-        (report.get("gateway") or {}).get("address", ""),
+        gateway["address"] if (gateway := report.get("gateway")) else "",
     )

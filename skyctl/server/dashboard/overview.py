@@ -10,17 +10,17 @@ from skyctl.model.resource import Resource
 from skyctl.model.sync import Sync
 from skyctl.reconcile.observe import warnings
 from skyctl.reconcile.session import Session
-from skyctl.server.core.context import visit_of
+from skyctl.server.core.context import context_of
 from skyctl.server.core.spend import spend_of
-from skyctl.server.dashboard.look import LOOKOUT, Look
-from skyctl.server.dashboard.orders import for_workspace
+from skyctl.server.dashboard.actions import for_workspace
 from skyctl.server.dashboard.paging import number_in, paged
+from skyctl.server.dashboard.refresh import REFRESH_CACHE, Refresh
 from skyctl.server.dashboard.render import View, respond
 from skyctl.server.dashboard.rows import GROUPS, group_of, row_of
 
 
 @dataclass(frozen=True)
-class Wanted:
+class Filter:
     words: str
     kind: str
     state: str
@@ -36,14 +36,14 @@ class Wanted:
 
 async def show(request: web.Request) -> web.Response:
     words, kind, state = (request.query.get(name, "") for name in ("q", "kind", "state"))
-    wanted = Wanted(words[:200], kind, state if state in GROUPS else "", number_in(request.query.get("page")))
-    lookout, visit = request.app[LOOKOUT], visit_of(request)
-    response = await respond(request, partial(_view, wanted, lookout.known(visit)))
-    lookout.freshen(visit)  # only now, so that a large page does not compete with it
+    wanted = Filter(words[:200], kind, state if state in GROUPS else "", number_in(request.query.get("page")))
+    cache, context = request.app[REFRESH_CACHE], context_of(request)
+    response = await respond(request, partial(_view, wanted, cache.known(context)))
+    cache.start_if_stale(context)  # only now, so that the refresh does not compete with a large page
     return response
 
 
-def _view(wanted: Wanted, look: Look | None, session: Session) -> View:
+def _view(wanted: Filter, refresh: Refresh | None, session: Session) -> View:
     store = session.existing_store()
     world, sync, holder = store.world(), store.sync(), store.lease.holder()
     tops = list(world.tops.values())
@@ -66,8 +66,8 @@ def _view(wanted: Wanted, look: Look | None, session: Session) -> View:
         "held_losses": losses,
         "is_suspended": bool(world.suspended_at),
         "is_driven": holder is not None,
-        "order": for_workspace(world),
-        "look": look,
+        "action": for_workspace(world),
+        "refresh": refresh,
         "spend": spend_of(world, session.project.budget),
         "warnings": list(warnings.of_abandoned(world)),
         "wanted": wanted,

@@ -11,7 +11,7 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from skyctl.reconcile.session import Session
-from skyctl.server.core.context import visit_of
+from skyctl.server.core.context import context_of
 from skyctl.server.dashboard import assets
 from skyctl.server.dashboard.wording import FILTERS
 
@@ -43,8 +43,8 @@ def environment() -> Environment:
 
 async def respond(request: web.Request, make: Callable[[Session], View]) -> web.Response:
     """Reads and renders on a worker thread."""
-    visit = visit_of(request)
-    kept = {"workspace": visit.workspace} if request.query.get("workspace") else {}
+    context = context_of(request)
+    kept = {"workspace": context.workspace} if request.query.get("workspace") else {}
 
     def link(path: str, /, **query: object) -> str:
         return quote(path, safe="/=,") + (f"?{urlencode(kept | query)}" if kept or query else "")
@@ -54,10 +54,10 @@ async def respond(request: web.Request, make: Callable[[Session], View]) -> web.
 
     def page(session: Session) -> tuple[bytes, int]:
         view = make(session)
-        frame = {"visit": visit, "project": session.project.name, "section": view.section, "now": time.time()}
+        frame = {"context": context, "project": session.project.name, "section": view.section, "now": time.time()}
         links = {"link": link, "here": here, "kept": kept}
         text = environment().get_template(f"{view.template}.html.j2").render(frame | links | view.values)
         return text.encode(errors="replace"), view.status  # a message may quote bytes that were not UTF-8
 
-    body, status = await visit.read(page)
+    body, status = await context.read(page)
     return web.Response(body=body, status=status, content_type="text/html", charset="utf-8")

@@ -16,13 +16,13 @@ from skyctl.model.world import World
 from skyctl.reconcile.report.status_members import members_json
 from skyctl.reconcile.request.member import telling_member
 from skyctl.reconcile.session import Session
-from skyctl.server.core.context import visit_of
-from skyctl.server.dashboard.look import Look, look_for
+from skyctl.server.core.context import context_of
+from skyctl.server.dashboard.actions import for_resource
 from skyctl.server.dashboard.manifest import manifest_lines
 from skyctl.server.dashboard.members import members_in
-from skyctl.server.dashboard.orders import for_resource
+from skyctl.server.dashboard.notices import notices_for
 from skyctl.server.dashboard.paging import number_in
-from skyctl.server.dashboard.reasons import reasons_for
+from skyctl.server.dashboard.refresh import Refresh, latest_refresh
 from skyctl.server.dashboard.render import View, respond
 from skyctl.server.dashboard.rollout import rollout_of
 from skyctl.server.dashboard.rows import Row, row_of
@@ -42,30 +42,32 @@ class Log:
 
 async def show(request: web.Request) -> web.Response:
     has_traffic = request.match_info["address"].startswith("service/")
-    return await respond(request, partial(_view, request, await look_for(request, patience=1 if has_traffic else 0)))
+    return await respond(
+        request, partial(_view, request, await latest_refresh(request, patience=1 if has_traffic else 0))
+    )
 
 
-def _view(request: web.Request, look: Look | None, session: Session) -> View:
+def _view(request: web.Request, refresh: Refresh | None, session: Session) -> View:
     address, store = request.match_info["address"], session.existing_store()
     world, events = store.world(), store.events(address, last=_SHOWN_EVENTS)[::-1]
     if (resource := world.resources.get(address)) is None:
         return View("missing", {"address": address, "events": events if "/" in address else []}, "/", 404)
     sync, units, steps = store.sync(), world.units_under(address), address.split("/")
-    report = members_json(resource, world, look.views if look else {}, in_detail=True)
-    teller = telling_member(world, resource)
-    runs = [run for run in store.runs(teller.address) if run.address == teller.address]
+    report = members_json(resource, world, refresh.views if refresh else {}, in_detail=True)
+    logged = telling_member(world, resource)
+    runs = [run for run in store.runs(logged.address) if run.address == logged.address]
     row = row_of(resource, world, sync)
     values = {
         "address": address,
         "row": row,
         "owners": ["/".join(steps[:depth]) for depth in range(2, len(steps))],
-        "orders": for_resource(resource, world, session) if visit_of(request).may_operate else [],
-        "reasons": list(reasons_for(resource, world, sync, store.lease.holder() is not None, look)),
-        "look": look,
+        "actions": for_resource(resource, world, session) if context_of(request).may_operate else [],
+        "notices": list(notices_for(resource, world, sync, store.lease.holder() is not None, refresh)),
+        "refresh": refresh,
         "rollout": rollout_of(resource, report) if "replicas" in report else None,
         "members": members_in(report, world, number_in(request.query.get("page"))),
-        "log": _log(teller, runs, request.query.get("node", "")),
-        "runs": runs[::-1][:_SHOWN_RUNS] if teller is resource else [],
+        "log": _log(logged, runs, request.query.get("node", "")),
+        "runs": runs[::-1][:_SHOWN_RUNS] if logged is resource else [],
         "units": units[:_SHOWN_UNITS],
         "unit_count": len(units),
         "manifest": manifest_lines(resource.accepted.content.spec),

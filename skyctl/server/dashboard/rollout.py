@@ -1,11 +1,11 @@
 """A Service's traffic, and how far its update has come."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from skyctl.model.resource import ReplicaSetStatus, Resource
 from skyctl.model.words import counted
 from skyctl.reconcile.kinds.shared.specs import service_in
+from skyctl.responses.status import MembersInfo
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Rollout:
     rule: str
 
 
-def rollout_of(service: Resource, report: dict[str, Any]) -> Rollout:
+def rollout_of(service: Resource, report: MembersInfo) -> Rollout:
     """`report` is the members' part of `status`."""
     replica_set, update = service.replica_set or ReplicaSetStatus(), service_in(service.accepted.content).service.update
     canary, steps = update.canary, []
@@ -33,19 +33,19 @@ def rollout_of(service: Resource, report: dict[str, Any]) -> Rollout:
     return Rollout(update.strategy, _traffic(report), _split(report, replica_set.routes.canary_percent), steps, rule)
 
 
-def _traffic(report: dict[str, Any]) -> list[tuple[str, int]]:
+def _traffic(report: MembersInfo) -> list[tuple[str, int]]:
     gateway = report["gateway"]
     if not gateway or gateway["in_flight"] is None:
         return []
     return [
-        ("Requests in the last minute", gateway["requests_in_last_minute"]),
+        ("Requests in the last minute", gateway["requests_in_last_minute"] or 0),
         ("In flight", gateway["in_flight"]),
         ("Sent to these replicas", sum(row["requests"] or 0 for row in report["replicas"])),
         ("Errors among those", sum(row["errors"] or 0 for row in report["replicas"])),
     ]
 
 
-def _split(report: dict[str, Any], percent: int) -> list[tuple[str, str, int]]:
+def _split(report: MembersInfo, percent: int) -> list[tuple[str, str, int]]:
     stable, wanted = report["stable_version"], report["version"]
     ready = [row["version"] for row in report["replicas"] if row["status"] == "READY"]
     if percent and stable in ready and wanted in ready:

@@ -1,4 +1,4 @@
-"""`/workspaces`: those that the visitor may view, side by side."""
+"""`/workspaces`: those that the client may view, side by side."""
 
 from collections import Counter
 from dataclasses import replace
@@ -6,15 +6,15 @@ from dataclasses import replace
 from aiohttp import web
 
 from skyctl.reconcile.session import Session
-from skyctl.server.core.context import visit_of
+from skyctl.server.core.context import context_of
 from skyctl.server.core.spend import spend_of
 from skyctl.server.dashboard.render import Values, View, respond
 from skyctl.server.dashboard.rows import GROUPS, group_of
 
 
 async def show(request: web.Request) -> web.Response:
-    visit = visit_of(request)
-    spaces = [await replace(visit, workspace=name).shared("summary", _summary) for name in visit.workspaces]
+    context = context_of(request)
+    spaces = [await replace(context, workspace=name).shared("summary", _summary) for name in context.workspaces]
     return await respond(request, lambda _: View("workspaces", {"spaces": spaces}, "/workspaces"))
 
 

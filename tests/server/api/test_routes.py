@@ -3,16 +3,19 @@
 import json
 import re
 
+import pytest
 from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 from ruamel.yaml import YAML
 
+from skyctl.errors import NotFound, SkyctlError
 from skyctl.model.capacity import Capacity, Gpu
 from skyctl.model.sync import Sync
 from skyctl.model.unit import Marks, Phase, Unit
 from skyctl.model.world import World
 from skyctl.reconcile.session import Session
 from skyctl.server.api.openapi import description
+from skyctl.server.core.failures import as_http_error
 from skyctl.server.metrics import _of_state
 from skyctl.spec.settings.project import load_project
 from skyctl.state.store import SYNC
@@ -44,9 +47,32 @@ def test_the_description_is_valid_and_has_each_route(project):
     assert described == {route for route in routes_of(project) if route[1].startswith("/api/")}
 
 
+def check_schema(schema, answer):
+    """Stricter than the description: an answer may have no key that it leaves out."""
+    schemas = description()["components"]["schemas"]
+    closed = {
+        name: each | {"additionalProperties": False} if "properties" in each else each for name, each in schemas.items()
+    }
+    Draft202012Validator(schema | {"components": {"schemas": closed}}).validate(answer)
+
+
 def check_shape(name, answer):
-    Draft202012Validator(description()["components"]["schemas"][name]).validate(answer)
-    return answer
+    check_schema({"$ref": f"#/components/schemas/{name}"}, answer)
+
+
+def check_lines(method, path, response):
+    content = description()["paths"][path][method]["responses"]["200"]["content"]
+    lines = [json.loads(line) for line in response.data.splitlines() if line]
+    assert lines[-1] == {"end": True}
+    for line in lines:
+        check_schema(content["application/x-ndjson"]["schema"], line)
+
+
+@pytest.mark.parametrize(
+    ("error", "status"), [(NotFound("job/a is unknown"), 404), (SkyctlError("there is no room for it"), 400)]
+)
+def test_the_status_follows_from_the_errors_type_and_not_its_words(error, status):
+    assert as_http_error(None, error).status == status
 
 
 def test_commands_through_a_server_say_and_do_the_same(project):
@@ -74,7 +100,13 @@ def test_commands_through_a_server_say_and_do_the_same(project):
     check_shape("Status", json.loads(same("status", "-o", "json")))
     check_shape("Events", json.loads(same("events", "job/s/LR=0.1", "-o", "json")))
     check_shape("Plan", json.loads(same("plan", "--replace", "long", "-o", "json")))
-    check_shape("Error", watch.request("GET", "/api/v1/logs/job/none", token).json())
+    check_shape("Status", watch.get("/api/v1/status?address=job/s", token))
+    missing = watch.request("GET", "/api/v1/logs/job/none", token)
+    assert missing.status == 404
+    check_shape("Error", missing.json())
+    check_lines("get", "/api/v1/logs/{address}", watch.request("GET", "/api/v1/logs/long?format=ndjson", token))
+    retried = watch.request("POST", "/api/v1/retry", token, json={"address": "s", "wait": "settled"})
+    check_lines("post", "/api/v1/retry", retried)
     assert "will be run again" in same("plan", "--replace", "long", "--detailed-exitcode", code=2)
     assert same("logs", "job/s/LR=0.1").encode() == watch.request("GET", "/api/v1/logs/job/s/LR=0.1", token).data
     same("stop", "job/lung", code=1)
@@ -103,10 +135,12 @@ def test_commands_through_a_server_say_and_do_the_same(project):
     assert follower.stdout.readline() == "went\n"
     assert "Done: 1 CANCELLED." in remotely("cancel", "long").stderr
     assert follower.wait(60) == 0
-    orders = [
+    actions = [
         event["message"] for event in watch.get("/api/v1/events", token)["events"] if event["status"] == "ORDERED"
     ]
-    assert set(orders) >= {f"{verb}, by token:ci" for verb in ("retry", "stop", "start", "suspend", "resume", "cancel")}
+    assert set(actions) >= {
+        f"{verb}, by token:ci" for verb in ("retry", "stop", "start", "suspend", "resume", "cancel")
+    }
     watch.stop()
 
 

@@ -84,13 +84,13 @@ def test_a_failed_job_is_found_read_and_retried_by_keyboard_and_markup_stays_tex
         page.await_text("#log-state", "Ended")
         assert page.texts("#log")[0].endswith(f"200\n{MARKUP} *** ***\n100%\n")
         assert "run exited with code 3" in page.texts("#why")[0]
-        assert page.texts("[data-order]") == ["Retry", "Suspend"]
+        assert page.texts("[data-action]") == ["Retry", "Suspend"]
         page.check_page()
 
         release(project, "fixed")
-        page.focus("[data-order=retry]")
+        page.focus("[data-action=retry]")
         page.press(Keys.ENTER)
-        page.await_text("#toast", "Ordered: retry job/train")
+        page.await_text("#toast", "Requested: retry job/train")
         page.await_text("#log", "second try")  # with no help: the page updates by itself
         page.await_text("h1", "Running", hurry=True)
 
@@ -103,7 +103,7 @@ def test_a_failed_job_is_found_read_and_retried_by_keyboard_and_markup_stays_tex
         where = "return [document.activeElement.id, document.activeElement.scrollTop, scrollY]"
         assert page.js(where) == ["log", 40, 150]
 
-        page.focus("[data-order=cancel]")
+        page.focus("[data-action=cancel]")
         page.press(Keys.ENTER)
         page.await_text("#question", "Cancel job/train?")
         page.press(Keys.TAB)

@@ -23,10 +23,10 @@ def text_of(*args, **options):
 
 
 def buttons(*args):
-    return re.findall(r'data-order="(\w+)"', source_of(*args))
+    return re.findall(r'data-action="(\w+)"', source_of(*args))
 
 
-def test_a_visitor_sees_only_their_workspaces_and_buttons_and_is_told_of_a_failed_look(project):
+def test_a_user_sees_only_their_workspaces_and_buttons_and_is_told_of_a_failed_refresh(project):
     faults = use_faulty_provider(project)
     settings = "workspaces: {lab: {}, hidden: {}}\nserver: {sign_in: {}}\n"
     project.write("skyctl.yaml", (project.root / "skyctl.yaml").read_text() + settings)
@@ -38,13 +38,13 @@ def test_a_visitor_sees_only_their_workspaces_and_buttons_and_is_told_of_a_faile
     server.await_line("UP", "cluster/dev")
     viewer = project.run("token", "create", "viewer", "--also", "lab").stdout.strip()
     operator = project.run("token", "create", "operator", "--role", "operator").stdout.strip()
-    (faults / "sweep-fails").touch()
 
     assert buttons(server, "/resources/cluster/dev", operator) == ["stop", "suspend"]
+    (faults / "sweep-fails").touch()  # only now, as a Cluster that has become UNKNOWN offers no stop
     assert buttons(server, "/resources/job/j00", operator) == ["retry", "suspend"]
     for path in PAGES:
         source = source_of(server, f"{path}?workspace=default", viewer)
-        assert "data-order" not in source and "workspace=hidden" not in source
+        assert "data-action" not in source and "workspace=hidden" not in source
         links = re.findall(r'<a [^>]*href="(/[^"]*)"', source)
         assert [link for link in links if "workspace=" not in link] == []
     assert "workspace=lab" in source_of(server, "/workspaces", viewer)

@@ -1,4 +1,4 @@
-"""The dashboard's drawings and its shared look, with no server."""
+"""The dashboard's drawings and its shared refresh, with no server."""
 
 import asyncio
 from itertools import combinations
@@ -12,8 +12,8 @@ from skyctl.model.capacity import Capacity, Gpu, Market, Offer
 from skyctl.model.spend import Span
 from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.session import Session
-from skyctl.server.core.context import Visit
-from skyctl.server.dashboard import infrastructure, look, render
+from skyctl.server.core.context import RequestContext
+from skyctl.server.dashboard import infrastructure, refresh, render
 from skyctl.server.dashboard.chart import DAY, HOUR, Period, chart_of
 from skyctl.server.dashboard.layout import BOX, draw
 from skyctl.server.dashboard.manifest import manifest_lines
@@ -63,15 +63,15 @@ def test_visitors_share_one_look_and_a_failed_or_hanging_one_is_told(monkeypatch
             raise SkyctlError("state is away")
 
     async def visits():
-        lookout, visit = look.Lookout(), Slow()
-        assert await asyncio.gather(*(lookout.latest(visit, 0) for _ in range(20))) == [None] * 20
+        cache, context = refresh.RefreshCache(), Slow()
+        assert await asyncio.gather(*(cache.latest(context, 0) for _ in range(20))) == [None] * 20
         with monkeypatch.context() as patch:
-            patch.setattr(look, "_SLOW_SECONDS", -1)
-            assert "have not all answered" in (await lookout.latest(visit, 0)).failures["providers"]
+            patch.setattr(refresh, "_SLOW_SECONDS", -1)
+            assert "have not all answered" in (await cache.latest(context, 0)).failures["providers"]
         answered.set()
         for _ in range(2):
-            assert "state is away" in (await lookout.latest(visit, 60)).failures["providers"]
-        assert visit.reads == 1
+            assert "state is away" in (await cache.latest(context, 60)).failures["providers"]
+        assert context.reads == 1
 
     answered = asyncio.Event()
     asyncio.run(visits())
@@ -83,9 +83,9 @@ def test_a_look_finds_drift(project, monkeypatch):
     monkeypatch.setenv("SKYCTL_HOME", str(project.home))
     monkeypatch.delenv("SKYCTL_STATE", raising=False)
     with Session(load_project(project.root)) as session:
-        assert look.take_look(session).drift == {}
+        assert refresh.refresh_now(session).drift == {}
         session.providers["local"].delete(*session.world().units.values())
-        assert look.take_look(session).drift == {"cluster/dev": "its nodes are gone"}
+        assert refresh.refresh_now(session).drift == {"cluster/dev": "its nodes are gone"}
 
 
 def test_infrastructure_tells_free_gpus_from_scheduled_ones_and_lists_the_cheapest_to_rent(project):
@@ -98,9 +98,15 @@ def test_infrastructure_tells_free_gpus_from_scheduled_ones_and_lists_the_cheape
     rented = [
         Offer("aws", "aws/r", "c", one, one, hourly_cost=cost, instance_type=name) for name, cost in prices.items()
     ]
-    seen = look.Look(0, {}, capacity=FreeCapacity(owned, (), markets=[Market(tuple(rented))]))
+    seen = refresh.Refresh(0, {}, capacity=FreeCapacity(owned, (), markets=[Market(tuple(rented))]))
     view = infrastructure.view_of(seen, 1, Session(load_project(project.root)))
-    frame = {"visit": Visit(None, "", "default", False, []), "project": "", "section": "", "now": 0, "link": str}
+    frame = {
+        "context": RequestContext(None, "", "default", False, []),
+        "project": "",
+        "section": "",
+        "now": 0,
+        "link": str,
+    }
     page = render.environment().get_template("infrastructure.html.j2").render(frame | view.values)
     assert "1 in use, and 2 under a scheduler" in page
     assert [name for name in prices if f">{name}<" in page] == ["cheap"]

@@ -1,4 +1,4 @@
-"""`skyctl ci`: a plan's way from a pull request to the apply after its merge."""
+"""`skyctl ci`: carries a reviewed plan from a pull request to the apply after its merge."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -55,6 +55,8 @@ def digest(context: typer.Context, style: Output = Format.TEXT) -> None:
     """Print the digest on the pull request that this commit merged."""
     from skyctl.cli.commands.ci.forge import current_forge
     from skyctl.cli.render.plan_markdown import digest_in
+    from skyctl.responses.automation import ReviewedPlanResponse
+    from skyctl.responses.common import FORMAT_VERSION
 
     marker, forge = _marker(context), current_forge()
     if (merge := forge.merge()) is None:
@@ -66,6 +68,8 @@ def digest(context: typer.Context, style: Output = Format.TEXT) -> None:
     if merge.merged_at and found.updated_at > merge.merged_at:
         raise SkyctlError(f"the plan on #{merge.number} was written after the merge, so it was not reviewed", _BY_HAND)
     if style is Format.JSON:
-        output.print_json({"format_version": 1, "digest": reviewed, "pull_request": merge.number})
+        output.print_json(
+            ReviewedPlanResponse(format_version=FORMAT_VERSION, digest=reviewed, pull_request=merge.number)
+        )
     else:
         print(reviewed)

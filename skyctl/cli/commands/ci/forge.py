@@ -87,7 +87,7 @@ class GitHub(Forge):
     def __init__(self) -> None:
         super().__init__(_variable("GITHUB_API_URL"), "GITHUB_TOKEN", "`pull-requests: write`, or `read` for a digest")
         self._repository = f"/repos/{_variable('GITHUB_REPOSITORY')}"
-        # A job's own token may not ask who it is.
+        # A CI job's own token is not allowed to look up its user.
         self._login = os.environ.get("SKYCTL_BOT") or "github-actions[bot]"
 
     def open_request(self) -> int:

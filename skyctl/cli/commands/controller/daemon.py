@@ -15,10 +15,10 @@ _LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 @dataclass(frozen=True)
 class Daemon:
     chosen_name: str | None
-    project: Project | None  # with --git there need be none here
+    project: Project | None  # None if --git is given outside a project
     folder: Path
     workspace: str
-    options: dict[str, Any]  # of `watch`, by flag
+    options: dict[str, Any]  # `watch`'s options, by flag
 
     @property
     def name(self) -> str:
@@ -37,7 +37,7 @@ class Daemon:
         return words
 
     def public_port(self) -> int | None:
-        """The one that --listen opens beyond loopback."""
+        """The port that --listen opens beyond loopback, if any."""
         if not (listen := self.options.get("--listen")):
             return None
         host, port = read_listen(listen)

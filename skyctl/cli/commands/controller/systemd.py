@@ -16,11 +16,11 @@ _USER = re.compile(r"\w[\w.@-]*", re.ASCII)
 
 
 def systemd_unit(daemon: Daemon, user: str | None) -> str:
-    daemon.public_port()  # for its checks
+    daemon.public_port()  # raises if the server would be open with no sign-in
     me = getpass.getuser()
     if not _USER.fullmatch(user := user or me):
         raise SkyctlError("--user is not a valid user name")
-    # So that the daemon finds the programs, clusters and local nodes that this shell does.
+    # These variables let the daemon find the programs, clusters and local nodes that this shell finds.
     environment = {key: os.environ[key] for key in ("PATH", "KUBECONFIG") if user == me and key in os.environ}
     if user == me or os.environ.get("SKYCTL_HOME"):
         environment["SKYCTL_HOME"] = str(skyctl_home())

@@ -1,4 +1,4 @@
-"""Which buttons apply. The rules that would take the order decide, so the page and the commands cannot disagree."""
+"""Which buttons apply. The rules that the commands use decide, so a page cannot disagree with them."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from skyctl.reconcile.session import Session
 class Button:
     verb: str
     label: str
-    question: str = ""  # to ask first, where work would be lost
+    question: str = ""  # asked before an action that loses work
     is_main: bool = False
 
 
@@ -27,7 +27,7 @@ def for_workspace(world: World) -> Button:
 
 
 def for_resource(resource: Resource, world: World, session: Session) -> list[Button]:
-    address, orders, status = resource.address, resource.actions, resource.status
+    address, actions, status = resource.address, resource.actions, resource.status
     is_scheduled = resource.calendar is not None
 
     def stop(resource: Resource, world: World) -> dict[str, ManualActions]:
@@ -39,8 +39,8 @@ def for_resource(resource: Resource, world: World, session: Session) -> list[But
         (Button("retry", "Run now" if is_scheduled else "Retry", is_main=True), operate.retry, True),
         (Button("start", "Start", is_main=True), operate.start, status is Status.STOPPED),
         (Button("resume", "Resume", is_main=True), operate.resume, True),
-        (Button("cancel", "Cancel job", cancelling), operate.cancel, not orders.cancelled),
-        (Button("stop", "Stop", stopping), stop, status in (Status.INIT, Status.UP) and not orders.stopped),
+        (Button("cancel", "Cancel job", cancelling), operate.cancel, not actions.cancelled),
+        (Button("stop", "Stop", stopping), stop, status in (Status.INIT, Status.UP) and not actions.stopped),
         (Button("suspend", "Suspend"), operate.suspend, not world.is_suspended(resource)),
     ]
     return [button for button, rule, is_timely in offered if is_timely and _would_act(rule, resource, world)]
