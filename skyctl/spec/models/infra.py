@@ -47,6 +47,9 @@ def split_infra(text: str | None) -> Infra:
 
 
 def is_within(place: str, outer: str) -> bool:
+    """Whether `place` is `outer` or a part of it. A Kubernetes context has no parts, whatever slashes it holds."""
+    if outer.startswith(f"{KUBERNETES}/"):
+        return place == outer
     return f"{place}/".startswith(f"{outer}/")
 
 
