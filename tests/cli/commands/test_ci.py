@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from skyctl.cli.render.plan_markdown import digest_in
-from tests.cli.forge import TOKEN, Forge, read_yaml, run_gitlab_job, run_workflow
+from tests.cli.commands.forge import TOKEN, Forge, read_yaml, run_gitlab_job, run_workflow
 from tests.harness import REPOSITORY, require
 
 JOB = "kind: Job\nname: a\nworkdir: .\nenvs: {WORD: one}\nrun: echo $WORD$GITHUB_TOKEN$GITLAB_TOKEN >>@OUT@/ran\n"

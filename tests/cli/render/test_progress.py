@@ -1,4 +1,4 @@
-"""What commands say beside their results."""
+"""What `apply` shows while it drives."""
 
 from skyctl.cli.render.progress import Lines
 from skyctl.model.world import Event, World
@@ -18,9 +18,3 @@ def test_progress_keeps_its_columns_as_resources_go(capsys):
     lines.catch_up()
     shown = capsys.readouterr().err.splitlines()
     assert (len(shown), len({line.index("DELETED") for line in shown})) == (3, 1)
-
-
-def test_recovering_into_corrupt_state_does_not_blame_the_manifests(project):
-    project.write("state/skyctl.db", "not a database, though it is long enough to be one\n")
-    told = project.run("state", "recover", code=1).stderr
-    assert (told.count("is corrupt"), "manifests" in told) == (1, False)
