@@ -12,8 +12,9 @@ from skyctl.model.unit import Node
 
 @dataclass(frozen=True)
 class Program:
-    """It is given SKYCTL_PORT and SKYCTL_GATEWAY_LISTEN, and may be given the secrets of `spec.scaling`.
+    """The scripts and files that run a gateway on its node.
 
+    `run` gets SKYCTL_PORT, SKYCTL_GATEWAY_LISTEN, and the token and TLS secrets if there are any.
     It keeps `~/.skyctl/traffic` up to date, as `node.probe.read_traffic` reads it, from the moment that it listens.
     """
 

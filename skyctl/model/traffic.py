@@ -1,4 +1,7 @@
-"""What a Service's front is told, and what it says back. A front is a gateway, or a provider's own endpoint."""
+"""The routes that an ingress is given, and the traffic that it reports.
+
+An ingress is what takes a Service's requests: a gateway, or a provider's own endpoint.
+"""
 
 import json
 import re
@@ -16,18 +19,18 @@ class Probe:
 
     version: str
     path: str
-    interval: float  # once it is ready; until then it is asked at least each second
+    interval: float  # between probes of a ready replica. An unready one is probed at least each second
     timeout: float
     body: str | None = None  # JSON, which makes it a POST
     headers: dict[str, str] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
-        """A front keeps the secrets that it first got for a key, as old replicas still expect those."""
+        """An ingress keeps the secrets that it first got for a key, as old replicas still expect those."""
         return json_digest([self.version, self.path, self.interval, self.timeout, self.body, self.headers], 12)
 
     def filled(self, secrets: Mapping[str, str]) -> "Probe":
-        """With the secrets' values, so it is for a node's stdin alone. Take `key` before this."""
+        """A copy with the secrets' values in it, which may go only to a node's stdin. Its `key` is another one."""
 
         def fill(text: str, values: Mapping[str, str]) -> str:
             return _REFERENCE.sub(lambda match: values.get(match[1] or match[2], match[0]), text)
@@ -46,17 +49,17 @@ class Backend:
     address: str
     port: int
     probe: Probe | None  # with none, it is ready while it accepts connections
-    weight: float = 1  # its capacity beside the others. At 0 it is probed, and gets no new request
+    weight: float = 1  # capacity relative to the other backends. At 0 it is still probed, but gets no new request
     is_canary: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Routes:
-    serial: int = 0  # moves with each change
+    serial: int = 0  # goes up with each change
     backends: tuple[Backend, ...] = ()
     policy: str = "least_load"
     canary_percent: int = 0  # of requests; either side takes all of them while the other has nothing ready
-    idle_timeout: float = 120  # for a silent replica
+    idle_timeout: float = 120  # how long a replica may stay silent during a request
     hold: float = 10  # how long a request waits for a replica to be ready
     port: int = 0  # of a provider's own endpoint
 
@@ -70,14 +73,14 @@ class Routes:
 class Load:
     is_ready: bool = False
     in_flight: int = 0
-    requests: int = 0  # that have been answered or have failed, since the front started
+    requests: int = 0  # answered or failed since the ingress started
     errors: int = 0  # of those: a 5xx, or no whole answer
     note: str = ""  # why it is not ready
 
 
 @dataclass(frozen=True, slots=True)
 class Traffic:
-    serial: int = 0  # of the routes in force: since those, a backend of weight 0 has had no new request
+    serial: int = 0  # of the routes in force. Since they took effect, a backend of weight 0 has had no new request
     recent: int = 0  # requests in the last minute, held ones too, but not those refused for their token
     held: int = 0
     loads: dict[str, Load] = field(default_factory=dict)  # by backend

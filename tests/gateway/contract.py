@@ -152,12 +152,12 @@ class GatewayContract:
         wait_until(lambda: gateway.load(b).note)
         assert_kept_private(gateway, SECRET)
 
-    def test_one_failed_probe_is_survived(self, gateway, a):
+    def test_two_failed_probes_in_a_row_are_survived(self, gateway, a):
         gateway.serve(a.backend(), hold=0)
-        failures, statuses = [500], set()
+        failures, statuses = [500, 500], set()
         a.health = lambda seen: failures.pop() if failures else 200
         probes = len(a.probes)
-        wait_until(lambda: statuses.add(gateway.ask().status) or len(a.probes) > probes + 2)
+        wait_until(lambda: statuses.add(gateway.ask().status) or len(a.probes) > probes + 3)
         assert (failures, statuses) == ([], {200})
 
     def test_a_changed_probe_does_not_make_a_backend_blink(self, gateway, a):
@@ -318,6 +318,20 @@ class GatewayContract:
         b.drops = True
         assert gateway.ask("/once", "POST", b"pay").status == 502
         assert [seen.target for seen in a.requests + b.requests].count("/once") == 1
+
+    def test_a_request_that_kills_replicas_does_not_reach_them_all(self, gateway, new_replica):
+        replicas = [new_replica() for _ in range(5)]
+        for replica in replicas:
+            replica.drops = True
+        gateway.serve(*(replica.backend() for replica in replicas))
+        assert gateway.ask().status == 502
+        assert sum(len(replica.requests) for replica in replicas) == 3
+
+    def test_a_request_with_a_body_is_not_retried_after_it_was_sent(self, gateway, a, b):
+        gateway.serve(a.backend(), b.backend())
+        a.drops = b.drops = True
+        assert gateway.ask("/once", "PUT", b"data").status == 502
+        assert len(a.requests + b.requests) == 1
 
     def test_a_500_is_counted_and_never_retried(self, gateway, a, b):
         gateway.serve(a.backend(), b.backend())

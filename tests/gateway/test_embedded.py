@@ -131,14 +131,6 @@ class TestEmbedded(GatewayContract):
         assert shares(gateway, 3) == {a.id: 3}
         wait_until(lambda: (gateway.load(a).requests, gateway.load(a).errors) == (3, 0))
 
-    def test_a_request_that_kills_replicas_does_not_reach_them_all(self, gateway, new_replica):
-        replicas = [new_replica() for _ in range(5)]
-        for replica in replicas:
-            replica.drops = True
-        gateway.serve(*(replica.backend() for replica in replicas))
-        assert gateway.ask().status == 502
-        assert sum(len(replica.requests) for replica in replicas) == 3
-
     def test_headers_named_by_connection_are_dropped_but_never_the_framing(self, gateway, a):
         gateway.serve(a.backend())
         headers = {"Connection": "X-Hop, Content-Length", "X-Hop": "1", "X-Forwarded-For": "192.0.2.1"}

@@ -181,7 +181,7 @@ def test_setup_says_how_to_get_a_usable_haproxy(tmp_path, installed, fix):
 
 def test_the_scripts_pass_shellcheck():
     program = Haproxy().program(True)
-    route = render("haproxy/route.sh", node=Node("n", "127.0.0.1", "local", "/a home"), serial=1, patience=1)
+    route = render("haproxy/route.sh", node=Node("n", "127.0.0.1", "local", "/a home"), serial=1, timeout=1)
     shellcheck = [Path(sys.executable).with_name("shellcheck"), "--shell=bash", "--severity=warning", "-"]
     for script in (program.setup, program.run, route):
         assert subprocess.run(shellcheck, input=script, capture_output=True, text=True).stdout == ""
