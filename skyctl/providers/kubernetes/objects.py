@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Generic
 
+from ruamel.yaml import YAML
+
+from skyctl.gateway.proxy import rules
 from skyctl.model.codec import encode
 from skyctl.model.provider import ProviderError
 from skyctl.model.unit import U, Unit, VolumeUnit
@@ -43,7 +46,7 @@ def merged(lower: Any, upper: Any) -> Any:
 
 
 def _template(name: str, /, **values: Any) -> Json:
-    built: Json = json.loads(render(f"kubernetes/{name}.json", **values))
+    built: Json = YAML(typ="safe").load(render(f"kubernetes/{name}.yaml", **values))
     return built
 
 
@@ -115,7 +118,7 @@ class Objects(Generic[U]):
         )
 
     def secret(self, name: str, data: dict[str, str], kind: str = "Opaque") -> Json:
-        return _template("secret", metadata=self.metadata(name), data=data, kind=kind)
+        return _template("secret", metadata=self.metadata(name), kind=kind) | {"data": data}
 
     def anchor(self) -> Json:
         return _template("anchor", metadata=self.metadata())
@@ -131,18 +134,10 @@ class Objects(Generic[U]):
         metadata, pod = self.metadata(), self._pod(bundle, gpu_label, is_stored)
         if queue := self.config["kueue"].get("local_queue_name") or (self.config.get("quota") or {}).get("queue"):
             metadata["labels"][_QUEUE_LABEL] = queue
-        values = {
-            "metadata": metadata,
-            "name": self.name,
-            "unit": self.unit.id,
-            "nodes": len(self.unit.shares),
-            "pod": pod,
-        }
-        return (
-            ("jobs", _template("job", **values))
-            if bundle.halt_when_done
-            else ("statefulsets", _template("statefulset", **values))
-        )
+        kind = "job" if bundle.halt_when_done else "statefulset"
+        built = _template(kind, metadata=metadata, name=self.name, unit=self.unit.id, nodes=len(self.unit.shares))
+        built["spec"]["template"] = pod
+        return f"{kind}s", built
 
     def _pod(self: "Objects[Unit]", bundle: Bundle, gpu_label: str, is_stored: bool) -> Json:
         share, login, is_job = self.unit.shares[0], bundle.registry_login, bundle.halt_when_done
@@ -175,6 +170,7 @@ class Objects(Generic[U]):
             entry=_literal(entry),
             serves=bundle.options.serves,
             port_name=names.PORT,
+            rules=rules,
             readiness=_literal(render("kubernetes/readiness_probe.sh")),
             requests=requests | gpus,
             limits=(requests if self.config.get("set_pod_resource_limits") else {}) | gpus,
