@@ -17,6 +17,7 @@ from kubernetes.client import ApiClient, Configuration
 from kubernetes.client.exceptions import ApiException
 from kubernetes.stream import ws_client
 
+from skyctl.diagnostics.masking import hide
 from skyctl.model.provider import ProviderError
 from skyctl.providers.kubernetes.names import Json
 from skyctl.providers.kubernetes.settings import IN_CLUSTER
@@ -35,6 +36,7 @@ _GROUPS = {
 _STRICT = {"fieldValidation": "Strict"}  # or a misspelt key in `pod_config` would be dropped in silence
 _CLUSTER_WIDE = ("nodes", "selfsubjectaccessreviews")
 
+_log = logging.getLogger(__name__)
 logging.getLogger().addHandler(logging.NullHandler())  # the client logs a plug-in's failure; we report it
 
 
@@ -81,9 +83,10 @@ class Api:
             authority = Path(settings.ssl_ca_cert).read_bytes() if settings.ssl_ca_cert else b""
         except Exception as error:
             raise _unusable(error) from None
-        settings.retries = urllib3.Retry(
-            total=1, connect=0, allowed_methods=["GET"]
-        )  # for a pooled connection gone stale
+        for header in settings.api_key.values():
+            hide(header.rpartition(" ")[2])
+        # One retry, for a pooled connection that has gone stale.
+        settings.retries = urllib3.Retry(total=1, connect=0, allowed_methods=["GET"])
         settings.connection_pool_maxsize = 32
         self.namespace: str = namespace or usual
         # Two clusters may share an authority, and two may in turn be behind one address.
@@ -145,6 +148,7 @@ class Api:
         with self.explained():
             reply = self._client.call_api(*self._request(method, path, query or {}, body), _request_timeout=_TIMEOUTS)  # type: ignore[misc]
             data: bytes = reply.read()
+        _log.debug("%s: %s %s: HTTP %d", self.context, method, path, reply.status)
         if reply.status >= 400:
             raise self._refusal(reply.status, data)
         return data
@@ -193,6 +197,7 @@ class Api:
         return self.call("GET", self._path("pods", pod, "/log"), {"container": container})
 
     def socket(self, pod: str, verb: str, query: dict[str, Any], protocol: str) -> websocket.WebSocket:
+        _log.debug("%s: %s in the pod %s", self.context, verb, pod)
         with self.explained():
             _, url, headers, *_ = self._request("GET", self._path("pods", pod, f"/{verb}"), query)
             headers = {key.lower(): value for key, value in headers.items()} | {"sec-websocket-protocol": protocol}

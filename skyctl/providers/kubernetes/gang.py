@@ -14,6 +14,7 @@ from skyctl.providers.kubernetes.pod import (
     container_status,
     deleted_at,
     disruption,
+    has_ended,
     incarnation,
     is_leaving,
     is_of_job,
@@ -83,6 +84,11 @@ class Gang:
     @property
     def is_scaled_down(self) -> bool:
         return self.statefulset is not None and self.statefulset["spec"].get("replicas") == 0
+
+    def awaits_keeping(self, now: float) -> bool:
+        """Whether its new pods still need the delivery that gives them their second owner. See `keeping`."""
+        is_whole = self.job and not self.has_failed and not any(map(has_ended, self.pods.values()))
+        return bool(is_whole and now < self.launch.get("keep_until", 0))
 
     def completed(self, index: int) -> bool:
         """Known to the Job even after the pod has been collected."""

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 from dataclasses import replace
 
 from skyctl.model.provider import ProviderError
@@ -10,7 +11,7 @@ from skyctl.node.bundle import Bundle, common_part, own_part
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Refused
 from skyctl.providers.kubernetes.grace import stated_period, writes_to_buckets
-from skyctl.providers.kubernetes.keeping import keep_new_pods
+from skyctl.providers.kubernetes.keeping import PODS_APPEAR_WITHIN, keep_new_pods
 from skyctl.providers.kubernetes.names import Json
 from skyctl.providers.kubernetes.objects import BOOT_RUN, Objects, owner
 from skyctl.providers.kubernetes.pod import annotation
@@ -74,6 +75,8 @@ class Launcher:
             self._put("secrets", objects.secret(objects.name, stored))
         self.open_up()
         made = self._api.create(*objects.workload(self._site.gpu_label(objects.unit), is_stored=bool(stored)))
+        has_result = bundle.halt_when_done and not bundle.options.serves
+        is_queued = made and made["spec"].get("suspend")  # a queue may hold its pods back for days
         self._note(
             timeout=int(objects.config["provision_timeout"]),
             stored=bool(stored),
@@ -82,10 +85,15 @@ class Launcher:
             is_unmade=False,
             grace=self._stated_grace,
             uploads=writes_to_buckets(bundle),
-            has_result=bundle.halt_when_done and not bundle.options.serves,
+            has_result=has_result,
+            keep_until=time.time() + PODS_APPEAR_WITHIN if has_result and not is_queued else 0,
         )
-        if self.launch["has_result"] and not (made and made["spec"].get("suspend")):  # a queue may hold it for days
-            keep_new_pods(self._api, self._owner, objects.unit)
+        self.keep_pods()
+
+    def keep_pods(self) -> None:
+        """Tries once to give the new pods their second owner. See `keeping`."""
+        if self.launch.get("keep_until") and keep_new_pods(self._api, self._owner, self._objects.unit):
+            self._note(keep_until=0)
 
     def open_up(self) -> None:
         """What is beside the pods, and may change while they stay."""

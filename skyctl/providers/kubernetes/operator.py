@@ -89,6 +89,10 @@ class PodOperator(Operator):
             for node in unit.nodes:
                 self._touch(node)
             return False
+        if launcher and launcher.launch.get("keep_until"):
+            launcher.keep_pods()
+            for node in unit.nodes:
+                self._touch(node)
         if launcher and bundle.halt_when_done and launcher.launch["stored"]:
             return False  # its pods start it themselves
         pods = [pod for pod in map(self._pod, bundle.nodes) if pod and is_running(pod)]

@@ -66,6 +66,8 @@ class Prober:
     def finding(self, node: Node, runs: Sequence[str], gang: Gang, rank: int) -> Finding:
         if gang.service and not gang.launch:
             return _every_run(runs, Rank(), is_bare=True)
+        if gang.awaits_keeping(time.time()):
+            return _every_run(runs, Rank(), is_bare=not is_running(gang.pods.get(rank)))
         if gang.gives_up(time.time(), self._has_elsewhere()):
             given_back = Rank(ending=Ending.LOST, over=True, cause=gang.note(), is_confirmed=True)
             return _every_run(runs, given_back, is_bare=True, is_gone=True)

@@ -1,10 +1,10 @@
-"""Makes a Service's endpoint, and says which pods it leads to. Kubernetes leaves out those that are not ready."""
+"""Makes an endpoint, and labels the pods that it leads to. Kubernetes leaves out those that are not ready."""
 
 import time
 from collections.abc import Mapping
 
 from skyctl.model.codec import encode
-from skyctl.model.provider import ProviderError
+from skyctl.model.provider import Busy, ProviderError
 from skyctl.model.traffic import Backend, Routes
 from skyctl.model.unit import EndpointUnit
 from skyctl.node.operator import in_parallel
@@ -22,27 +22,26 @@ _HANDOVER_SECONDS = 10
 
 
 def create_endpoint(site: Site, unit: EndpointUnit) -> None:
-    """It leads nowhere, and has no Ingress, until it is first routed."""
+    """The endpoint leads nowhere, and has no Ingress, until it is first routed."""
     site.api.create("services", Objects(unit, site.settings).endpoint(unit.serves))
 
 
 def route(site: Site, unit: EndpointUnit, routes: Routes, secrets: Mapping[str, str]) -> None:
-    endpoint, routing = _look(site, unit), Routing.of(routes, site.settings.exposure)
+    endpoint, routing = _observe(site, unit), Routing.of(routes, site.settings.exposure)
     pairs = zip(routing.targets, routes.backends, strict=True)
-    troubles = in_parallel(lambda pair: _admit(site, endpoint, *pair, secrets), pairs)
+    errors = in_parallel(lambda pair: _admit(site, endpoint, *pair, secrets), pairs)
     wanted = [target for target in routing.targets if target.is_routed]
     leaving = [pod for key, pod in endpoint.selected().items() if all(target.unit != key for target in wanted)]
-    if wanted and any(map(is_ready, leaving)):
-        _await_successor(site, unit, endpoint, wanted)
+    _check_handover(site, endpoint, wanted, leaving)
     # Only now, after the others are in, so that the Service is never empty in between.
     for pod in leaving:
         _patch(site, pod, {names.BEHIND: None}, {names.LEFT: f"{time.time():.1f}"})
-    if trouble := next(filter(None, troubles), None):
-        raise trouble
+    if error := next(filter(None, errors), None):
+        raise error
     _record(site, unit, endpoint, routing, routes.port or endpoint.port)
 
 
-def _look(site: Site, unit: EndpointUnit) -> Endpoint:
+def _observe(site: Site, unit: EndpointUnit) -> Endpoint:
     endpoint = site.snapshot().endpoints.get(unit.id)
     if endpoint is None or not is_marked_for(unit, endpoint.service):
         raise ProviderError("its Kubernetes Service is gone")
@@ -56,9 +55,9 @@ def _patch(site: Site, pod: Json, labels: Json, annotations: Json) -> None:
 def _admit(
     site: Site, endpoint: Endpoint, target: Target, backend: Backend, secrets: Mapping[str, str]
 ) -> ProviderError | None:
-    """Its error is handed back, so that one pod does not hold up the rest."""
+    """Gives a pod its check and its label. An error is returned, so that one pod does not hold up the rest."""
     if (pod := endpoint.pod_of(target)) is None:
-        return None  # it never comes back
+        return None  # the pod of a backend never comes back
     has_check = annotation(pod, names.CHECK) == target.check
     joins = target.is_routed and pod["metadata"]["labels"].get(names.BEHIND) != endpoint.id
     try:
@@ -72,15 +71,17 @@ def _admit(
     return None
 
 
-def _await_successor(site: Site, unit: EndpointUnit, endpoint: Endpoint, wanted: list[Target]) -> None:
-    """When a gateway comes or goes, pods that already work have only now been given a check to pass."""
-    deadline = time.monotonic() + _HANDOVER_SECONDS
-    while time.monotonic() < deadline:
-        pods = [pod for pod in map(endpoint.pod_of, wanted) if pod]
-        if not pods or any(map(is_ready, pods)):
-            return
-        time.sleep(0.25)
-        endpoint = _look(site, unit)
+def _check_handover(site: Site, endpoint: Endpoint, wanted: list[Target], leaving: list[Json]) -> None:
+    """Raises Busy, for a limited time, while taking out the leaving pods would leave the endpoint with no ready one.
+
+    That happens when a gateway comes or goes: pods that already work have only now been given a check to pass.
+    """
+    successors = [pod for pod in map(endpoint.pod_of, wanted) if pod]
+    if successors and any(map(is_ready, leaving)) and not any(map(is_ready, successors)):
+        began = site.handovers.setdefault(endpoint.id, time.monotonic())
+        if time.monotonic() - began < _HANDOVER_SECONDS:
+            raise Busy("waiting for the pods that take over to pass their readiness check")
+    site.handovers.pop(endpoint.id, None)
 
 
 def _record(site: Site, unit: EndpointUnit, endpoint: Endpoint, routing: Routing, port: int) -> None:

@@ -63,6 +63,7 @@ class Site:
         self.settings = settings
         self.infra = f"kubernetes/{api.context}"
         self.latest: Snapshot | None = None
+        self.handovers: dict[str, float] = {}  # by endpoint: since when it has waited for new pods to be ready
         self._shapes: tuple[float, list[Shape] | None] | None = None
         self._node_address = ""
 

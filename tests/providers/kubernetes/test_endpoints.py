@@ -143,7 +143,7 @@ def test_an_endpoint_is_private_by_default_and_follows_the_ports_setting(kube):
         provider = provider_in(kube, **settings)
         assert details(provider, endpoint).traffic.serial == 0
         provider.route(endpoint, Routes(1, (Backend("a", "gone", "", 1, None),), port=8080), {})
-        [found] = seen(provider, endpoint)
+        found = details(provider, endpoint)
         assert (found.traffic.serial, found.traffic.loads) == (1, {"a": Load(note="its pod is not running")})
         return found
 
