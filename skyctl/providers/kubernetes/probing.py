@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from skyctl.model.observed import INTERRUPTED, Ending, NodeReport, Rank, Stage, Unknown
+from skyctl.model.observed import Ending, Halt, NodeReport, Rank, Stage, Unknown
 from skyctl.model.unit import Node
 from skyctl.node.probe import Finding, probe
 from skyctl.providers.kubernetes.endings import after_restart, cut_short
@@ -104,7 +104,7 @@ class Prober:
         least = Stage.SETUP if gang.launch.get("stored") else Stage.UNCLAIMED  # it is unpacking by itself
         ranks = {key: found.ranks.get(key, Rank()) for key in runs}
         # A rank is over when its pod is, as only then has Kubernetes recorded why. But unsent data keeps a pod.
-        is_kept = found.halted == "unsent"
+        is_kept = found.halted == Halt.UNSENT
         return NodeReport(
             ranks={key: replace(each, stage=max(each.stage, least), over=is_kept) for key, each in ranks.items()},
             traffic=found.traffic,
@@ -125,9 +125,9 @@ class Prober:
         pod, now = gang.pods.get(rank), time.time()
         if pod and is_shutting_down(pod, now) and (runs or not gang.is_scaled_down):
             leaving = self._of_leaving(node, runs, pod)
-            return replace(leaving, is_coming=False, halted="autodown") if gang.is_scaled_down else leaving
+            return replace(leaving, is_coming=False, halted=Halt.AUTODOWN) if gang.is_scaled_down else leaving
         if gang.is_scaled_down:
-            return _every_run(runs, Rank(), is_bare=True, halted="autodown")
+            return _every_run(runs, Rank(), is_bare=True, halted=Halt.AUTODOWN)
         if pod is None or not is_running(pod):
             if gang.launch.get("is_unmade"):
                 return _every_run(runs, Rank(), is_bare=True)
@@ -135,22 +135,24 @@ class Prober:
                 return None
             if runs and pod and is_restarting(pod, now) and "pods" in gang.launch:
                 return Unknown(gang.note() or "its container is restarting")  # its journals will be there
-            return replace(_of_unstarted(runs, gang, now), halted=INTERRUPTED if gang.needs_setup else "")
+            return replace(_of_unstarted(runs, gang, now), halted=Halt.INTERRUPTED if gang.needs_setup else Halt.NONE)
         came_back = gang.has_come_back(rank)
         found = self._ask(node, [*runs, BOOT_RUN] if came_back else runs, pod, trust_for=FRESH_SECONDS)
         if found is None:  # its records were removed, but its disk is there
             self._shell(node, pod).run("mkdir -p .skyctl")
-            found = _every_run(runs, Rank(), halted=INTERRUPTED)
+            found = _every_run(runs, Rank(), halted=Halt.INTERRUPTED)
         if isinstance(found, Unknown):
             return found
         boot = found.ranks.get(BOOT_RUN) if gang.launch.get("stored") else None
         never_began = boot == Rank() and now - started_at(pod) > _BOOT_SECONDS  # its stored bundle is gone
         is_booting = boot is not None and not (boot.ending or never_began)
         is_unready = came_back and (gang.needs_setup or boot is None or boot.ending is not Ending.OK)
-        if found.halted not in ("", INTERRUPTED):
-            halted = "autodown"  # a pod cannot stop and keep its disk, so autostop always takes it down
+        if found.halted not in (Halt.NONE, Halt.INTERRUPTED):
+            halted = Halt.AUTODOWN  # a pod cannot stop and keep its disk, so autostop always takes it down
         else:
-            halted = INTERRUPTED if (found.halted or is_unready or not gang.service) and not is_booting else ""
+            halted = (
+                Halt.INTERRUPTED if (found.halted or is_unready or not gang.service) and not is_booting else Halt.NONE
+            )
         ranks = {key: self._explained(node, found.ranks[key], pod) for key in runs}
         return replace(found, ranks=ranks, halted=halted, is_coming=is_booting)
 

@@ -20,7 +20,7 @@ from skyctl.node.options import NodeOptions
 from skyctl.providers.kubernetes import KubernetesProvider, meter
 from skyctl.providers.kubernetes.settings import KubernetesSettings
 from skyctl.providers.kubernetes.shell import PodShell
-from skyctl.testing.contract import rank_of, report_of, seen
+from skyctl.testing.contract import rank_of, report_of
 from tests.harness import wait_until
 from tests.providers.kubernetes.conftest import IMAGE
 
