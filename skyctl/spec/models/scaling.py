@@ -177,6 +177,16 @@ class ServiceSettings(Model):
     def is_in_cluster(self) -> bool:
         return self.gateway.cloud == KUBERNETES
 
+    def reaches(self, provider: str) -> bool:
+        """Whether its ingress can send requests to a replica there. Pods are reached only from their cluster."""
+        return self.is_in_cluster == (provider == KUBERNETES)
+
+    @property
+    def listen_address(self) -> str:
+        """Where its gateway listens. On this machine that is the loopback, unless `listen` says otherwise."""
+        default = "127.0.0.1" if self.gateway.cloud == LOCAL else "0.0.0.0"
+        return "0.0.0.0" if self.is_in_cluster else self.gateway.listen or default
+
     @property
     def gateway_kind(self) -> str:
         """The type of gateway that is needed. It is empty if the provider's own endpoint is enough."""
