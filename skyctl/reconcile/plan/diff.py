@@ -58,7 +58,7 @@ def stated_fields(content: Content) -> list[FieldDiff]:
 def field_diffs(old: Content, new: Content) -> list[FieldDiff]:
     if (old.spec, old.commit, old.inline_secrets) == (new.spec, new.commit, new.inline_secrets):
         return []
-    from deepdiff import DeepDiff  # slow to import and to run, so it sees only the pairs that differ
+    from deepdiff import DeepDiff  # slow to import and to run, so it sees only the sections that differ
 
     views = [_for_people(content.manifest.normal_form(), content) for content in (old, new)]
     if len({len(_candidates(content)) for content in (old, new)}) > 1:
@@ -68,7 +68,9 @@ def field_diffs(old: Content, new: Content) -> list[FieldDiff]:
         paths: set[tuple[Any, ...]] = {("resources",)}
     else:
         paths = set()
-    found = DeepDiff(views[0], views[1], view="tree", threshold_to_diff_deeper=0, ignore_numeric_type_changes=True)
+    same = {key for key in views[0].keys() & views[1].keys() if repr(views[0][key]) == repr(views[1][key])}
+    before, after = ({key: value for key, value in view.items() if key not in same} for view in views)
+    found = DeepDiff(before, after, view="tree", threshold_to_diff_deeper=0, ignore_numeric_type_changes=True)
     for levels in found.values():
         for level in levels:
             path = tuple(level.path(output_format="list"))
