@@ -16,17 +16,17 @@ def advance(step: ReplicaSetStep) -> None:
         return
     replica_set = ReplicaSet(step, Role.WORKER)
     replica_set.drop_ended()
-    for number, member_status in replica_set.statuses.items():
+    for number, known in replica_set.statuses.items():
         worker = replica_set.all[number]
         is_up = worker.status is Status.UP
         replica_set.statuses[number] = replace(
-            replica_set.statuses[number],
+            known,
             is_ready=is_up and replica_set.is_new(number),
-            was_ready=member_status.was_ready or is_up,
+            was_ready=known.was_ready or is_up,
         )
-        if is_up and not member_status.was_ready:
+        if is_up and not known.was_ready:
             step.progress = replace(step.progress, misses=0)
-    ready = [number for number, member_status in replica_set.statuses.items() if member_status.is_ready]
+    ready = [number for number, known in replica_set.statuses.items() if known.is_ready]
     if ready and replica_set.basis is step.accepted:
         step.record = replace(step.record, stable=step.accepted)
     target = _target(replica_set) if replica_set.basis else 0
@@ -34,9 +34,7 @@ def advance(step: ReplicaSetStep) -> None:
     replica_set.save()
     old = sum(not replica_set.is_new(number) for number in replica_set.statuses)
     doing = f"{old} to be replaced" + ("" if replica_set.is_unproven else " when idle") if old else ""
-    replica_set.show_status(
-        target, sum(member_status.is_ready for member_status in replica_set.statuses.values()), doing
-    )
+    replica_set.show_status(target, sum(known.is_ready for known in replica_set.statuses.values()), doing)
 
 
 def _is_busy(replica_set: ReplicaSet, number: int) -> bool:

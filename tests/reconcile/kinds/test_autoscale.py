@@ -77,7 +77,7 @@ def test_a_replicas_capacity_is_that_of_the_closest_key(gpus, qps):
         (4, True, 2, 0, (0, 2)),
     ],
 )
-def test_on_demand_replicas_stand_in_for_spot_ones(base, dynamic, count, ready_spot, split):
+def test_on_demand_replicas_are_the_fallback_for_spot_ones(base, dynamic, count, ready_spot, split):
     settings = policy(base_ondemand_fallback_replicas=base, dynamic_ondemand_fallback=dynamic)
     assert spot_split(settings, count, ready_spot) == split
 

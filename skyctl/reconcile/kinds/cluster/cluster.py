@@ -6,7 +6,7 @@ replaced beside the others, a new size is taken by a stop and a start, and new n
 
 from dataclasses import replace
 
-from skyctl.model.observed import Present, Stage, Unknown
+from skyctl.model.observed import Halt, Present, Stage, Unknown
 from skyctl.model.reason import Cause, Reason
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Phase, Run, Unit
@@ -59,10 +59,10 @@ def _is_held(step: ClusterStep) -> bool:
     return step.resource.actions.stopped or (isinstance(step.manifest, Cluster) and step.manifest.stopped)
 
 
-def _halted(step: ClusterStep, unit: Unit) -> str:
+def _halted(step: ClusterStep, unit: Unit) -> Halt:
     view = step.view(unit.id)
     if not isinstance(view, Present) or (view.is_interrupted and not view.can_stop):
-        return ""
+        return Halt.NONE
     return view.halted
 
 
@@ -74,7 +74,7 @@ def _is_interrupted(step: ClusterStep, unit: Unit) -> bool:
 def _note_idleness(step: ClusterStep, unit: Unit | None) -> None:
     """A Cluster that stopped itself stays stopped until someone or something asks for it."""
     address, starts = step.resource.address, step.resource.actions.starts
-    if unit and unit.phase is Phase.READY and _halted(step, unit) in ("autostop", "autodown"):
+    if unit and unit.phase is Phase.READY and _halted(step, unit) in (Halt.AUTOSTOP, Halt.AUTODOWN):
         step.progress = replace(step.progress, idle=True)
     wanted = step.world.demand.wakes[address] > 0
     if wanted or starts != step.progress.starts or _is_held(step):
@@ -131,7 +131,7 @@ def _reason_to_delete(step: ClusterStep, unit: Unit) -> Cause | None:
     # A new spec that cannot start yet, for want of a secret or as it is stopped, takes nothing away.
     if unit.hardware != step.accepted.hardware and not (step.situation.missing or (_is_held(step) and unit.used)):
         return _REPLACED
-    return _AUTODOWN if _halted(step, unit) == "autodown" else None
+    return _AUTODOWN if _halted(step, unit) == Halt.AUTODOWN else None
 
 
 def _has_disks_to_keep(step: ClusterStep, unit: Unit) -> bool:

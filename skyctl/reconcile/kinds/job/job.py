@@ -270,11 +270,7 @@ def _take_slots(step: JobStep, request: CapacityRequest, target: str) -> None:
     other, answer = step.world.resources[target], step.situation.answer
     pool = target if other.kind is Kind.POOL else ""
     statuses = other.replica_set.members if other.replica_set else {}
-    holders = (
-        [f"{pool}/{number}" for number, member_status in statuses.items() if member_status.is_ready]
-        if pool
-        else [target]
-    )
+    holders = [f"{pool}/{number}" for number, known in statuses.items() if known.is_ready] if pool else [target]
     hosts = tuple(
         unit.id for holder in holders for unit in step.world.machines_of(holder) if _takes_tenants(step, unit)
     )

@@ -11,7 +11,6 @@ from skyctl.model.unit import Run, Unit
 from skyctl.reconcile.kinds.shared import autoscale, specs
 from skyctl.reconcile.kinds.shared.endings import LOSSES
 from skyctl.reconcile.kinds.shared.replica_set import ReplicaSet
-from skyctl.spec.models.infra import KUBERNETES
 from skyctl.spec.models.scaling import ServiceSettings
 from skyctl.spec.values import duration_text, seconds_in
 
@@ -28,7 +27,7 @@ def _running(replica_set: ReplicaSet, number: int) -> tuple[Unit, Run] | None:
 
 
 def in_service(replica_set: ReplicaSet) -> list[int]:
-    return [number for number, member_status in replica_set.statuses.items() if not member_status.draining_since]
+    return [number for number, known in replica_set.statuses.items() if not known.draining_since]
 
 
 def is_on_spot(replica_set: ReplicaSet, number: int) -> bool:
@@ -47,45 +46,36 @@ def load_of(number: int, traffic: Traffic) -> Load:
 
 def backends(replica_set: ReplicaSet, settings: ServiceSettings) -> Iterator[Backend]:
     """A replica is listed during its setup, so that it gets requests when it is ready, with no driver about."""
-    for number, member_status in replica_set.statuses.items():
-        if not (found := _running(replica_set, number)) or member_status.probe is None:
+    listed = {backend.unit for backend in replica_set.step.record.routes.backends}
+    for number, known in replica_set.statuses.items():
+        if not (found := _running(replica_set, number)) or known.probe is None:
             continue
         unit, run = found
-        is_listed = any(backend.unit == unit.id for backend in replica_set.step.record.routes.backends)
-        is_reachable = settings.is_in_cluster == (unit.provider == KUBERNETES)
+        is_listed = unit.id in listed
+        is_reachable = settings.reaches(unit.provider)
         if is_reachable and (is_listed or run.status is Status.RUNNING or replica_set.all[number].wait is Wait.NODES):
-            weight = (
-                0
-                if member_status.draining_since or member_status.is_withheld
-                else capacity(replica_set, number, settings)
-            )
+            weight = 0 if known.draining_since or known.is_withheld else capacity(replica_set, number, settings)
             place = unit.id, unit.nodes[0].address, run.port
-            yield Backend(f"r{number}", *place, member_status.probe, weight, member_status.is_canary)
-            if member_status.next_probe:
-                yield Backend(f"r{number}n{member_status.next_probe.key}", *place, member_status.next_probe, 0)
+            yield Backend(f"r{number}", *place, known.probe, weight, known.is_canary)
+            if known.next_probe:
+                yield Backend(f"r{number}n{known.next_probe.key}", *place, known.next_probe, 0)
 
 
 def give_probes(replica_set: ReplicaSet, traffic: Traffic | None) -> None:
     """Each replica is probed as its own version says."""
     step = replica_set.step
-    for number, member_status in replica_set.statuses.items():
+    for number, known in replica_set.statuses.items():
         basis = replica_set.basis
-        if basis and replica_set.all[number].accepted.version == basis.version and not member_status.draining_since:
+        if basis and replica_set.all[number].accepted.version == basis.version and not known.draining_since:
             wanted = specs.probe_in(basis.content, basis.version)
         else:
-            wanted = member_status.probe or specs.probe_in(
-                step.accepted.content, replica_set.all[number].accepted.version
-            )
+            wanted = known.probe or specs.probe_in(step.accepted.content, replica_set.all[number].accepted.version)
         tried = traffic.loads.get(f"r{number}n{wanted.key}") if traffic else None
-        if wanted == member_status.probe or not member_status.is_ready or (tried and tried.is_ready):
-            replica_set.statuses[number] = replace(
-                replica_set.statuses[number], probe=wanted, next_probe=None, next_probe_since=0
-            )
-        elif member_status.next_probe != wanted or not tried:
-            replica_set.statuses[number] = replace(
-                replica_set.statuses[number], next_probe=wanted, next_probe_since=step.now
-            )
-        elif step.has_passed(member_status.next_probe_since + wanted.timeout + _NEW_PROBE_SECONDS):
+        if wanted == known.probe or not known.is_ready or (tried and tried.is_ready):
+            replica_set.statuses[number] = replace(known, probe=wanted, next_probe=None, next_probe_since=0)
+        elif known.next_probe != wanted or not tried:
+            replica_set.statuses[number] = replace(known, next_probe=wanted, next_probe_since=step.now)
+        elif step.has_passed(known.next_probe_since + wanted.timeout + _NEW_PROBE_SECONDS):
             replica_set.fail(
                 f"replica {number} serves, but does not pass the new readiness probe: {tried.note}", Reason.PROBE_FAILED
             )
@@ -93,25 +83,25 @@ def give_probes(replica_set: ReplicaSet, traffic: Traffic | None) -> None:
 
 def take_report(replica_set: ReplicaSet, settings: ServiceSettings, traffic: Traffic) -> None:
     now = replica_set.step.now
-    for number, member_status in list(replica_set.statuses.items()):
+    for number, known in list(replica_set.statuses.items()):
         load = load_of(number, traffic)
-        if member_status.draining_since:
+        if known.draining_since:
             if not load.in_flight or replica_set.step.has_passed(
-                member_status.draining_since + seconds_in(settings.update.drain)
+                known.draining_since + seconds_in(settings.update.drain)
             ):
-                replica_set.remove(number, member_status.fault)
+                replica_set.remove(number, known.fault)
             continue
         found = _running(replica_set, number)
         has_started = found is not None and found[1].status is Status.RUNNING
         is_ready = has_started and load.is_ready
-        if is_ready and not member_status.was_ready:
+        if is_ready and not known.was_ready:
             replica_set.step.progress = replace(replica_set.step.progress, misses=0)
         replica_set.statuses[number] = replace(
-            replica_set.statuses[number],
-            started_at=member_status.started_at or (now if has_started else 0),
+            known,
+            started_at=known.started_at or (now if has_started else 0),
             is_ready=is_ready,
-            was_ready=member_status.was_ready or is_ready,
-            unready_since=(member_status.unready_since or now) if member_status.was_ready and not is_ready else 0,
+            was_ready=known.was_ready or is_ready,
+            unready_since=(known.unready_since or now) if known.was_ready and not is_ready else 0,
             note=load.note if has_started and not is_ready else "",
         )
         if found and _is_lost(replica_set, found[1]):
@@ -136,14 +126,14 @@ def drain(replica_set: ReplicaSet, number: int) -> None:
 
 
 def _fault(replica_set: ReplicaSet, number: int, port: int) -> str:
-    step, member_status, replica = replica_set.step, replica_set.statuses[number], replica_set.all[number]
+    step, known, replica = replica_set.step, replica_set.statuses[number], replica_set.all[number]
     settings = specs.service_in(_spec_of(replica_set, number).content).service
     probe = settings.readiness_probe
-    why = f" ({member_status.note})" if member_status.note else ""
+    why = f" ({known.note})" if known.note else ""
     delay, patience = probe.initial_delay_seconds, probe.consecutive_failure_threshold_timeout
-    if member_status.unready_since and step.has_passed(member_status.unready_since + patience):
+    if known.unready_since and step.has_passed(known.unready_since + patience):
         return f"it failed its readiness probe for {duration_text(round(patience))}{why}"
-    if member_status.started_at and not member_status.was_ready and step.has_passed(member_status.started_at + delay):
+    if known.started_at and not known.was_ready and step.has_passed(known.started_at + delay):
         within = f"within its `initial_delay_seconds` of {duration_text(round(delay))}"
         return f"it was not ready on port {port} {within}{why}"
     # While an old version serves, a new one that finds no room must not keep the rollout open for ever.
@@ -152,7 +142,7 @@ def _fault(replica_set: ReplicaSet, number: int, port: int) -> str:
     )
     falls_back = settings.replica_policy.dynamic_ondemand_fallback and step.record.sold_out_for == step.accepted.version
     has_fallback = falls_back and is_on_spot(replica_set, number)  # the deadline then applies to the fallback
-    if is_stuck and not (has_fallback or replica_set.leaving) and step.has_passed(member_status.created_at + delay):
+    if is_stuck and not (has_fallback or replica_set.leaving) and step.has_passed(known.created_at + delay):
         fix = "to make room by stopping an old replica first, set `service.update.max_unavailable`"
         return f"it spent {duration_text(round(delay))} {replica.progress.message}; {fix}"
     return ""

@@ -40,9 +40,7 @@ def advance(step: ReplicaSetStep) -> None:
     percent = _canary_percent(replica_set, settings)
     ingress.publish(list(replicas.backends(replica_set, settings)), percent)
     replica_set.save()
-    ready = sum(
-        member_status.is_ready and replica_set.is_new(number) for number, member_status in replica_set.statuses.items()
-    )
+    ready = sum(known.is_ready and replica_set.is_new(number) for number, known in replica_set.statuses.items())
     replica_set.show_status(target, ready, _doing(replica_set, settings, percent))
     if step.progress.status is Status.READY and _fallbacks_keep_spot_out(replica_set, settings):
         fix = "to make room by stopping an on-demand fallback first, set `service.update.max_unavailable`"
@@ -126,9 +124,9 @@ def _roll(replica_set: ReplicaSet, settings: ServiceSettings, target: int, traff
     _judge_canary(replica_set, settings, target, traffic)
     stable = step.record.stable
     for number in in_service(replica_set):
-        member_status, version = replica_set.statuses[number], replica_set.all[number].accepted.version
+        known, version = replica_set.statuses[number], replica_set.all[number].accepted.version
         is_abandoned = not replica_set.is_new(number) and not (stable and version == stable.version)
-        if is_abandoned and (member_status.is_withheld or member_status.is_canary or replica_set.basis is None):
+        if is_abandoned and (known.is_withheld or known.is_canary or replica_set.basis is None):
             replicas.drain(replica_set, number)
     _note_if_sold_out(replica_set)
     basis = replica_set.basis
@@ -147,8 +145,8 @@ def _roll(replica_set: ReplicaSet, settings: ServiceSettings, target: int, traff
             replica_set.statuses[number], is_withheld=is_new and moves.withhold, is_canary=is_new and moves.is_canary
         )
     statuses = [(replica_set.is_new(number), replica_set.statuses[number]) for number in in_service(replica_set)]
-    ready = sum(is_new and member_status.is_ready for is_new, member_status in statuses)
-    is_complete = ready >= target and all(is_new and not member_status.next_probe for is_new, member_status in statuses)
+    ready = sum(is_new and known.is_ready for is_new, known in statuses)
+    is_complete = ready >= target and all(is_new and not known.next_probe for is_new, known in statuses)
     if basis is step.accepted and (is_complete if stable else ready):
         step.record = replace(step.record, stable=basis, canary=None)
 
@@ -222,8 +220,6 @@ def _doing(replica_set: ReplicaSet, settings: ServiceSettings, percent: int) -> 
         f"canary at {percent}%{until}" if percent else "",
         f"{old} old" if old else "",
         f"{draining} draining" if draining else "",
-        "trying the new probe"
-        if any(member_status.next_probe for member_status in replica_set.statuses.values())
-        else "",
+        "trying the new probe" if any(known.next_probe for known in replica_set.statuses.values()) else "",
     ]
     return ", ".join(filter(None, parts))

@@ -34,12 +34,12 @@ class ReplicaSet:
         self._precondition = self._unmet_precondition()
         family = step.world.members_of(step.resource.address)
         self.all = {item.accepted.member.number: item for item in family if item.accepted.member and item.role is role}
-        known = step.record.members
+        recorded = step.record.members
         # A live member with no status has been recovered from a state that was lost.
         self.statuses = {
-            number: known.get(number) or MemberStatus(step.now)
+            number: recorded.get(number) or MemberStatus(step.now)
             for number, item in sorted(self.all.items())
-            if not item.accepted.deleting and (number in known or not _has_ended(item))
+            if not item.accepted.deleting and (number in recorded or not _has_ended(item))
         }
         step.record = replace(step.record, made=max([step.record.made, *self.all]))
         for number in self.statuses:
@@ -50,13 +50,8 @@ class ReplicaSet:
         step, content, needs = self.step, item.accepted.content, item.accepted.needs
         if needs and item.accepted.member and item.accepted.version == step.accepted.version:
             content, needs = self._spec_for(step.accepted, item.accepted.member)
-        members.amend(
-            step,
-            item,
-            replace(
-                item.accepted, content=content, needs=needs, secret_digests=members.digests_for(step.accepted, content)
-            ),
-        )
+        digests = members.digests_for(step.accepted, content)
+        members.amend(step, item, replace(item.accepted, content=content, needs=needs, secret_digests=digests))
 
     def _spec_for(self, basis: Accepted, member: Member) -> tuple[Content, tuple[str, ...]]:
         """What it runs, and the Volumes that it needs."""
@@ -90,11 +85,11 @@ class ReplicaSet:
 
     @property
     def leaving(self) -> list[Resource]:
-        """Those that no longer count, but have yet to give their hardware back."""
+        """The members that no longer count, but have yet to give their hardware back."""
         gone = (self.step.members.get(item.address, item) for key, item in self.all.items() if key not in self.statuses)
         return [item for item in gone if item.wait is not Wait.NOTHING]
 
-    def add(self, basis: Accepted, member: Member, member_status: MemberStatus) -> None:
+    def add(self, basis: Accepted, member: Member, known: MemberStatus) -> None:
         step = self.step
         self._is_held_back = step.world.is_frozen(step.resource.address)
         if self._is_held_back or self._has_given_up or step.is_backing_off:
@@ -103,7 +98,7 @@ class ReplicaSet:
         step.record = replace(step.record, made=number)
         content, volumes = self._spec_for(basis, member)
         members.make(step, number, replace(member, number=number), content, basis.version, volumes)
-        self.all[number], self.statuses[number] = step.members[f"{step.resource.address}/{number}"], member_status
+        self.all[number], self.statuses[number] = step.members[f"{step.resource.address}/{number}"], known
 
     def remove(self, number: int, fault: str = "") -> None:
         """Stops counting the member. One with a `fault` is ended but kept, with its log; any other is deleted."""
@@ -125,9 +120,9 @@ class ReplicaSet:
 
     def take_failure(self, number: int, cause: str, reason: Reason, is_own: bool = True) -> None:
         """Counts a member's failure against its version. `is_own` is false if it only lost its node."""
-        step, item, member_status = self.step, self.all[number], self.statuses[number]
+        step, item, known = self.step, self.all[number], self.statuses[number]
         message = members.about(item, cause)
-        if member_status.was_ready:
+        if known.was_ready:
             step.drifted(message)
         if not self.is_new(number):
             return
@@ -135,15 +130,13 @@ class ReplicaSet:
         is_suspect = is_own or is_unconfirmed
         if self.is_unproven and is_suspect:
             step.progress = replace(step.progress, restarts=step.progress.restarts + 1)
-            if (is_own and not member_status.was_ready) or step.progress.restarts >= _FAILURE_LIMIT:
+            if (is_own and not known.was_ready) or step.progress.restarts >= _FAILURE_LIMIT:
                 self.fail(message, reason)
                 return
         if step.progress.outcome:  # the failure of the rollout stays the one that is shown
             message, reason = step.progress.outcome_message, step.progress.outcome_reason
-        step.back_off(member_status.created_at, message, reason)
-        step.progress = replace(
-            step.progress, misses=step.progress.misses + (is_suspect and not member_status.was_ready)
-        )
+        step.back_off(known.created_at, message, reason)
+        step.progress = replace(step.progress, misses=step.progress.misses + (is_suspect and not known.was_ready))
 
     def fail(self, cause: str, reason: Reason, outcome: Status = Status.FAILED) -> None:
         if not self.step.progress.outcome:
@@ -157,7 +150,7 @@ class ReplicaSet:
             members.remove(self.step, self.all[number])
 
     def show_status(self, target: int, ready: int, doing: str = "") -> None:
-        """`doing` is what stands between it and rest, besides members that are not ready or not gone."""
+        """Sets the owner's status. `doing` describes any other work under way, such as old replicas to replace."""
         step, progress = self.step, self.step.progress
         is_short = ready < target
         is_busy = is_short or bool(doing or self.leaving)
@@ -178,11 +171,8 @@ class ReplicaSet:
         elif was_starting or not step.record.stable:
             status = Status.STARTING
         else:
-            is_hurt = (
-                why
-                and not queued
-                and (self._is_backing_off or any(each.unready_since for each in self.statuses.values()))
-            )
+            has_unready = any(known.unready_since for known in self.statuses.values())
+            is_hurt = why and not queued and (self._is_backing_off or has_unready)
             was_hurt = step.resource.progress.status is Status.DEGRADED and step.resource.is_current
             status = Status.DEGRADED if (is_hurt or was_hurt) and not self.is_unproven else Status.UPDATING
         wait = Wait.DRIVER if step.members else Wait.NOTHING if not is_busy else Wait.QUEUE if queued else Wait.NODES
@@ -195,13 +185,8 @@ class ReplicaSet:
         step.set_status(status, wait, message, reason)
         if not step.members:
             members.show_blocked_member(step, [*(self.all[number] for number in self.statuses), *self.leaving], status)
-        if self._precondition and step.progress.wait is not Wait.DRIVER:
-            step.set_status(
-                self._precondition.status,
-                self._precondition.wait,
-                self._precondition.message,
-                self._precondition.reason,
-            )
+        if (unmet := self._precondition) and step.progress.wait is not Wait.DRIVER:
+            step.set_status(unmet.status, unmet.wait, unmet.message, unmet.reason)
 
     @property
     def _has_given_up(self) -> bool:
@@ -216,10 +201,10 @@ class ReplicaSet:
             return Cause(queued[0].progress.reason, members.about(queued[0], queued[0].progress.message))
         if self._is_backing_off:
             return Cause(self.step.progress.outcome_reason, self.step.progress.outcome_message)
-        for number, member_status in self.statuses.items():
-            if member_status.note and self.is_new(number):
-                when = "no longer" if member_status.was_ready else "not yet"
-                return Cause(Reason.PROBE_FAILED, f"{self.role} {number} is {when} ready ({member_status.note})")
+        for number, known in self.statuses.items():
+            if known.note and self.is_new(number):
+                when = "no longer" if known.was_ready else "not yet"
+                return Cause(Reason.PROBE_FAILED, f"{self.role} {number} is {when} ready ({known.note})")
         return Cause(Reason.NONE, "")
 
 

@@ -7,7 +7,6 @@ from functools import lru_cache
 from skyctl.model.digest import json_digest
 from skyctl.model.resource import Content
 from skyctl.model.traffic import Probe
-from skyctl.spec.models.infra import LOCAL
 from skyctl.spec.models.manifest import Job, Pool, Service
 from skyctl.spec.models.trials import Trial, trials_of
 
@@ -100,13 +99,12 @@ def ingress_content(content: Content) -> Content:
 def _ingress_content(service_spec: str) -> Content:
     service = service_in(Content(service_spec))
     settings, gateway = service.service, service.service.gateway
-    listen = gateway.listen or ("127.0.0.1" if gateway.cloud == LOCAL else "0.0.0.0")
     image = {"image_id": f"docker:{gateway.image.removeprefix('docker:')}"} if gateway.image else {}
     spec = {
         "kind": "Job",
         "name": service.name,
-        "resources": {"infra": gateway.infra or LOCAL, **image},
-        "envs": {"SKYCTL_GATEWAY_LISTEN": "0.0.0.0" if settings.is_in_cluster else listen},
+        "resources": {"infra": gateway.infra or gateway.cloud, **image},
+        "envs": {"SKYCTL_GATEWAY_LISTEN": settings.listen_address},
         "secrets": {name: source.model_dump(exclude_none=True) for name, source in settings.gateway_secrets.items()},
     }
     return Content(json.dumps(spec, sort_keys=True))

@@ -12,6 +12,7 @@ from skyctl.model.observed import Absent, Present, Unknown, View
 from skyctl.model.reason import Reason
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import AnyUnit, BucketUnit, EndpointUnit, Marks, Phase, Rental, U, Unit, VolumeUnit
+from skyctl.model.usage import usage_for
 from skyctl.placement.fit import machine_image_for, room_for_jobs
 from skyctl.placement.requests import CapacityRequest, Impossible, Machine, Queued, Slots, Unsure
 from skyctl.reconcile.kinds.shared.step import Effect, Step, Trigger, Verb
@@ -112,6 +113,7 @@ def _machines(step: Step, machine: Machine, port: int = 0) -> Unit:
     return Unit(
         **base_fields(step, machine),
         shares=machine.shares,
+        stated_usage=usage_for(step.resource.kind, step.resource.role),
         room=room_for_jobs(machine.shares, machine.offers),
         image=machine.image,
         shares_host=not machine.offers[0].schedules_itself,

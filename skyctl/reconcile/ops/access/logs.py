@@ -79,7 +79,7 @@ class LogReader:
                 return
             elif self._store.lease.holder() is None:
                 if not (runs and runs[-1].is_live):
-                    yield f"{self.address} is {resource.status}, and nothing is driving it; run `skyctl apply`"
+                    yield f"{self.address} is {resource.status}, and no driver is running; run `skyctl apply`"
                 return
             else:
                 self._pause()
