@@ -6,8 +6,6 @@ import typer
 
 from skyctl.cli.flows.options import Address, AnyAddress, Detach, Timeout, Yes, open_session, read_timeout, server_of
 from skyctl.cli.render import output
-from skyctl.model.member import top_of
-from skyctl.model.unit import machines_in
 
 app = typer.Typer()
 
@@ -72,6 +70,8 @@ def discard(context: typer.Context, address: Address, yes: Yes = False, timeout:
     The node can then be stopped or deleted.
     """
     from skyctl.cli.flows.driving import drive_and_report
+    from skyctl.model.member import top_of
+    from skyctl.model.unit import machines_in
     from skyctl.reconcile.effects import uploads
     from skyctl.reconcile.loop.goal import Goal, Until
     from skyctl.reconcile.request.addresses import resolve_address

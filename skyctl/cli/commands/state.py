@@ -9,7 +9,6 @@ import typer
 from skyctl.cli.flows.options import Address, Envs, Format, Output, Vars, Yes, open_session, read_inputs
 from skyctl.cli.render import output
 from skyctl.errors import SkyctlError
-from skyctl.model.unit import BucketUnit
 
 app = typer.Typer(help="Inspect and repair state.")
 
@@ -90,6 +89,7 @@ def recover(
     """Adopt this workspace's units that state does not know."""
     from skyctl.cli.flows.applying import propose_project
     from skyctl.model.provider import Markable
+    from skyctl.model.unit import BucketUnit
     from skyctl.model.words import counted
     from skyctl.reconcile.observe.other_states import SHARE_OR_PART, origin_of
     from skyctl.reconcile.ops.recover import find_lost, take_in
