@@ -20,7 +20,7 @@ from measure import SKYCTL, Cost, Reports, calling, environment_in, once
 from projects import in_files, project
 
 ROUNDS, IDLE_SECONDS, PASSES = 3, 15, 1000
-SETTLING_SECONDS = 6  # it looks more often for a while after anything has happened
+SETTLING_SECONDS = 6  # it refreshes more often for a while after anything has happened
 JOB = "kind: Job\nname: job-{}\nrun: 'true'\n"
 CLUSTER = "kind: Cluster\nname: cluster-{}\n"
 EDITED = "kind: Job\nname: edited\nrun: echo {}\n"
@@ -75,7 +75,7 @@ def idling(watch: Watch) -> str:
 def reaction(
     watch: Watch, what: str, cause: Callable[[], object], address: str, first: str, last: str, rest: float
 ) -> str:
-    """From the cause to the time of the event `first`. Each round begins at another point between two looks."""
+    """From the cause to the time of the event `first`. Each round begins at another point between two refreshes."""
     delays = []
     for number in range(ROUNDS):
         time.sleep(rest + number / ROUNDS if number else 0)

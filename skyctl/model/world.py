@@ -53,6 +53,13 @@ class Writes:
         return Writes(**{name: copy(value) for name, value in vars(self).items()})
 
 
+def _index(index: dict[str, U], unit: U, belongs: bool) -> None:
+    if belongs:
+        index[unit.id] = unit
+    else:
+        index.pop(unit.id, None)
+
+
 class World:
     """A workspace's resources, its units and its uncollected runs, indexed so that no lookup scans.
 
@@ -80,6 +87,8 @@ class World:
         self.units: dict[str, AnyUnit] = {}
         self.tombstones: dict[str, AnyUnit] = {}  # units that are gone or abandoned; none is ever removed
         self.abandoned: dict[str, AnyUnit] = {}  # the tombstones whose hosts may come back
+        self.starting: dict[str, Unit] = {}  # machines whose capacity their providers may not count as taken yet
+        self.serving: dict[str, Unit] = {}  # the machines of Services
         self.runs: dict[str, Run] = {}
         self._units_of: dict[str, dict[str, AnyUnit]] = defaultdict(dict)
         self._runs_of: dict[str, dict[str, Run]] = defaultdict(dict)
@@ -183,16 +192,13 @@ class World:
             self._units_of[unit.address].pop(unit.id, None)
         else:
             self.units[unit.id] = self._units_of[unit.address][unit.id] = unit
+        _index(self.abandoned, unit, unit.phase is Phase.ABANDONED)
+        if isinstance(unit, Unit):
+            _index(self.starting, unit, unit.phase in (Phase.CREATING, Phase.WAKING))
+            _index(self.serving, unit, unit.address.startswith(f"{Kind.SERVICE}/") and not unit.is_buried)
         user = self.resources.get(unit.address)
         for volume in (need for need in user.accepted.needs if kind_of(need) is Kind.VOLUME) if user else ():
-            if unit.is_buried:
-                self._volume_users[volume].pop(unit.id, None)
-            else:
-                self._volume_users[volume][unit.id] = unit
-        if unit.phase is Phase.ABANDONED:
-            self.abandoned[unit.id] = unit
-        else:
-            self.abandoned.pop(unit.id, None)
+            _index(self._volume_users[volume], unit, not unit.is_buried)
 
     def put_run(self, run: Run) -> None:
         for index in (self.runs, self._runs_of[run.address], self._runs_on[run.unit]):

@@ -1,4 +1,4 @@
-"""Chooses new nodes for an ask: the cheapest that fit, have room, and stay inside the budget."""
+"""Chooses new nodes for a request: the cheapest that fit, have room, and stay inside the budget."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from skyctl.spec.models.infra import is_within
 from skyctl.spec.models.resources import Candidate
 from skyctl.spec.settings.money import price_at
 
-_SMALL_MACHINE = {"cpus": "2+", "memory": "2+", "disk_size": 30}  # to rent for overhead, like a gateway
+_SMALL_MACHINE = {"cpus": "2+", "memory": "2+", "disk_size": 30}  # what is rented for a gateway
 
 
 def take_machines(request: CapacityRequest, capacity: FreeCapacity) -> Answer:

@@ -32,7 +32,7 @@ def type_filter(candidate: Candidate) -> TypeFilter:
 
 
 def cheapest_in_each_zone(market: Market, candidate: Candidate) -> tuple[Offer, ...]:
-    """Only one type for a zone, so that failing over never climbs to ever dearer machines."""
+    """Only one type for a zone, so that failing over never climbs to ever more expensive machines."""
     wanted_type = type_filter(candidate)
     if not (
         wanted_type.memory or wanted_type.gpus or wanted_type.instance_type

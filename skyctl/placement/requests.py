@@ -1,4 +1,4 @@
-"""What is asked for, what there is to give, and the answers."""
+"""Requests for capacity, the capacity that is free, and the answers."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,29 +14,31 @@ from skyctl.spec.settings.money import Budget, Price, price_at
 
 @dataclass(frozen=True, slots=True)
 class CapacityRequest:
+    """What one resource needs, and where that may be. It is for a new unit, or with `hosts` for slots on one."""
+
     address: str
     candidates: Sequence[Candidate]
     nodes: int
-    age: int = 0  # lower is older
-    hosts: tuple[str, ...] = ()  # units to take seats on, instead of a new unit
-    pool: str = ""  # whose workers those are
+    age: int = 0  # a revision, so lower is older
+    hosts: tuple[str, ...] = ()  # units to take slots on, instead of a new unit
+    pool: str = ""  # the Pool whose workers `hosts` are
     scopes: tuple[str, ...] = ()  # where each node must be: by its stopped disk, or by its Volumes
     needs_volumes: bool = False
-    avoid: tuple[str, ...] = ()  # places that have let it down, the latest last
+    avoid: tuple[str, ...] = ()  # places where it lost nodes, the latest last
     group: str = ""
     group_size: int = 1  # how many of the group must be granted at once
-    turn: int = 0  # among the members of one owner
-    port: int = 0  # that no other unit on its host may hold
+    turn: int = 0  # its place among the members of one owner
+    port: int = 0  # a fixed port, which no other unit on its host may hold
     apart_from: str = ""  # the owner whose other members it keeps away from
     is_ordered: bool = False  # its candidates are in order of preference; otherwise the cheapest wins
-    prefer: str = ""  # the region that it was in
+    prefer: str = ""  # the region to try first
     home: str = ""  # the scope that it goes back to, if that can still take it
-    zones: tuple[str, ...] = ()  # of its Volumes
+    zones: tuple[str, ...] = ()  # the zones of its Volumes
     own: Offer | None = None  # the rented machine that it has stopped, and wants back
     resized: Unit | None = None  # the unit that is to take the new size, and keep its disks
     instead_of: Unit | None = None  # a unit that would give up its hardware, if there is no room beside it
-    has_nodes: bool = True  # otherwise it asks only for a place
-    is_overhead: bool = False  # it costs nothing on hardware that is owned
+    has_nodes: bool = True  # False if it needs only a place, as an endpoint does
+    is_overhead: bool = False  # a gateway, which costs nothing on owned hardware
 
     @classmethod
     def of(cls, task: Task, volumes: Sequence[AnyUnit] = ()) -> "CapacityRequest":
@@ -78,8 +80,8 @@ class Machine:
     image: str = ""
     candidate: Candidate | None = field(default=None, compare=False)
     hourly_cost: float | None = None
-    options: Sequence[Option] = field(default=(), compare=False, repr=False)  # this one, and those ranked behind it
-    needs_room: bool = False  # it can be had only once the ask's `instead_of` has gone
+    options: Sequence[Option] = field(default=(), compare=False, repr=False)  # the chosen option, then the rest
+    needs_room: bool = False  # it can be had only once the request's `instead_of` has gone
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,17 +119,19 @@ class Host:
 
 @dataclass
 class FreeCapacity:
+    """What providers offer and the budget allows. `allocate` takes each grant out of its own copy."""
+
     offers: list[Offer]
     unnamed: Sequence[str]  # the providers for a candidate that names none
     hosts: dict[str, Host] = field(default_factory=dict)
     errors: Mapping[str, str] = field(default_factory=dict)  # by place that could not be read
-    ports: set[tuple[str, int]] = field(default_factory=set)  # those held, with their scopes
-    members: Counter[tuple[str, str]] = field(default_factory=Counter)  # by owner and place
+    ports: set[tuple[str, int]] = field(default_factory=set)  # the fixed ports that are held, by scope
+    members: Counter[tuple[str, str]] = field(default_factory=Counter)  # units, by Service and place
     markets: Sequence[Market] = ()
     shortages: Sequence[Shortage] = ()
     prices: Mapping[str, Price] = field(default_factory=dict)  # of owned hardware, by place
     budget: Budget | None = None
-    spent: float = 0  # an hour, by the units that there are
+    spent: float = 0  # dollars an hour, on the units that exist
     gpus_held: int = 0
 
     @classmethod
@@ -146,13 +150,13 @@ class FreeCapacity:
         )
 
     def idle(self) -> "FreeCapacity":
-        """As it would be with nothing running, and room on every disk."""
+        """The capacity as it would be with nothing running, and room on every disk."""
         offers = [replace(offer, free=offer.total, disk_error="", too_small_for=()) for offer in self.offers]
         hosts = {key: replace(host, free=host.total) for key, host in self.hosts.items()}
         return replace(self.copy(), offers=offers, hosts=hosts, shortages=(), spent=0, gpus_held=0)
 
     def without(self, unit: Unit) -> "FreeCapacity":
-        """As it would be once the unit has given back its hardware and its part of the budget."""
+        """The capacity as it would be once the unit has given back its hardware and its part of the budget."""
         offers = self.offers
         for scope, share in zip(unit.scopes, unit.shares, strict=True):
             offers = [offer.with_back(share) if offer.scope == scope else offer for offer in offers]

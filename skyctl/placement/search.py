@@ -8,18 +8,20 @@ from skyctl.spec.models.resources import Candidate
 
 
 def search(wanted: Candidate, capacity: FreeCapacity, any_count: bool) -> tuple[list[Offer], list[Offer]]:
-    """The owned ones, priced whole, and those to rent. With `any_count`, the number of GPUs does not matter."""
+    """The owned offers, priced whole, and the offers to rent. With `any_count`, any number of GPUs will do."""
     owned = [
         capacity.priced(offer)
         for offer in (() if wanted.use_spot or wanted.instance_type else capacity.offers)
         if may_go_to(wanted, offer.infra, capacity.unnamed) and share_of(wanted, offer.total)
     ]
-    wish, rented = type_filter(wanted), []
+    wanted_type, rented = type_filter(wanted), []
     for market in capacity.markets:
         counts = (
-            {len(offer.total.gpus) for offer in market.offers} if any_count and not wish.instance_type else {wish.gpus}
+            {len(offer.total.gpus) for offer in market.offers}
+            if any_count and not wanted_type.instance_type
+            else {wanted_type.gpus}
         )
-        rented += [offer for count in counts for offer in matching(market, wish._replace(gpus=count))]
+        rented += [offer for count in counts for offer in matching(market, wanted_type._replace(gpus=count))]
     return owned, sorted((offer for offer in rented if may_go_to(wanted, offer.infra, capacity.unnamed)), key=price_key)
 
 

@@ -106,10 +106,10 @@ def test_seats_are_taken_on_the_nodes_that_have_room():
 
 
 @given(st.lists(st.tuples(st.integers(1, 3), st.integers(1, 3), st.integers(1, 5)), max_size=8))
-def test_nothing_is_granted_twice(wishes):
+def test_nothing_is_granted_twice(shapes):
     requests = [
         request(f"job/{n}", nodes, accelerators=f"A100:{gpus}", cpus=str(cpus))
-        for n, (nodes, gpus, cpus) in enumerate(wishes)
+        for n, (nodes, gpus, cpus) in enumerate(shapes)
     ]
     shares = [
         share

@@ -40,7 +40,11 @@ def drive(
     interrupted: Callable[[], bool],
     old_failures: set[str] | None = None,
 ) -> Report:
-    """`old_failures` are those from before the plan. Another driver may have run it to a new one by now."""
+    """Drives or follows until the goal is reached, or the time is up, or `interrupted` says so.
+
+    `old_failures` are the resources that had failed before the plan. The caller passes them, since another driver may
+    have run the plan to a new failure by now.
+    """
     store = session.writer()
     deadline = time.monotonic() + goal.timeout if goal.timeout else float("inf")
 
@@ -117,7 +121,7 @@ def drive(
 
 
 class _Finish:
-    """When a command that drives may leave. It gives other people's work some time to get past being half started."""
+    """Decides when a command that drives may leave. Other people's half-started work is given some time first."""
 
     def __init__(self) -> None:
         self._asked_at = self._done_since = time.monotonic()

@@ -9,7 +9,7 @@ BOUNDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10.0)  # in seconds
 class Meter:
     """Only the driver's thread writes it. A field is replaced whole, so that another thread may copy it at any time."""
 
-    passes: tuple[int, ...] = (0,) * (len(BOUNDS) + 1)  # how many took up to each bound, and then all
+    passes: tuple[int, ...] = (0,) * (len(BOUNDS) + 1)  # how many turns took up to each bound, and then all
     seconds: float = 0.0
     drifts: int = 0
     errors: dict[tuple[str, str], int] = field(default_factory=dict)  # by provider and call

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from skyctl.model.member import top_of
 from skyctl.model.observed import Observation, Present
-from skyctl.model.unit import Phase, machines_in
 from skyctl.model.world import World
 from skyctl.placement.requests import FreeCapacity, Host
 from skyctl.reconcile.observe.observe import Inventory, observe
@@ -41,10 +40,11 @@ def capacity_to_drive_with(
     capacity.hosts = {key: _host(world, key) for key in hosts}
     views = ChainMap(*(observation.views for observation in observations))
     # What was granted since the refresh began is not in its count.
-    for unit in machines_in(world.units.values()):
+    for unit in world.starting.values():
         view = views.get(unit.id)
-        if unit.phase in (Phase.CREATING, Phase.WAKING) and not (isinstance(view, Present) and not view.halted):
+        if not (isinstance(view, Present) and not view.halted):
             capacity.reserve(unit.scopes, unit.shares)
+    for unit in world.serving.values():  # only these hold a fixed port, or keep apart from each other
         if unit.port:
             capacity.ports.add((unit.scopes[0], unit.port))
         capacity.members[top_of(unit.address), unit.infra] += 1
