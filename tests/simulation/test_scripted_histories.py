@@ -6,6 +6,13 @@ from tests.simulation.history import play
 
 _TICK_WAITS = [("run", 3), ("next_tick", 0), ("run", 2)]
 HISTORIES = {
+    "a lease that is lost just as a mark is due to be renewed": [
+        ("declare", {"bucket": "filled", "timer": "mounting", "volume": "doomed"}),
+        ("run", 14),
+        ("hide", 2, False),
+        ("next_tick", 0),
+        ("lose_lease",),
+    ],
     "the rename of a Cluster that a tick waits for": [
         ("declare", {"timer": "guest", "cluster": "small"}),
         *_TICK_WAITS,

@@ -74,7 +74,9 @@ class ObservationCache:
                 provider = self._session.providers.get(name)
                 call = guarded_refresh(name, provider, known, world, confirm_lease)
                 tried = self._marked.setdefault(name, {})
-                self._executor.refresh(name, partial(renewing, call, provider, known.units, known.here, tried))
+                self._executor.refresh(
+                    name, partial(renewing, call, provider, known.units, known.here, tried, confirm_lease)
+                )
 
     def take(self, refresh: Refresh, world: World) -> set[str]:
         """Keeps a refresh, and returns the resources that read something which it shows to have changed."""
