@@ -9,7 +9,7 @@ def test_a_displaced_driver_does_not_judge_its_successors_run_by_its_own_older_o
     old = history.watches[-1]
     history.second_driver()
     history.watches.remove(old)
-    history.take(("edit", "job", "guest"), ("run", 3))
+    history.take(("edit", "job", "tenant"), ("run", 3))
     assert stage.store.world().runs_of("job/job")
     history.watches.insert(0, old)
     history.run(3)

@@ -212,7 +212,7 @@ def test_a_failure_that_lasts_holds_back_only_what_depends_on_it(stage, error):
         create(unit)
 
     with mock.patch.object(history.cloud, "create", create_all_but_the_cluster):
-        history.take(("declare", {"cluster": "small", "job": "guest"}), ("run", 6))
+        history.take(("declare", {"cluster": "small", "job": "tenant"}), ("run", 6))
         history.take(("declare", {"pool": "one", "next": "queued"}), ("run", 40))
     waits = {address: resource.wait for address, resource in history.referee.world.tops.items()}
     assert waits == {
@@ -238,7 +238,7 @@ def test_a_crash_before_and_after_each_effect_of_each_kind_is_survived(stage):
         history.settle()
 
     first = {"cluster": "sleepy", "pool": "one", "service": "one", "volume": "doomed", "bucket": "filled"}
-    first |= {"job": "gang", "next": "queued", "timer": "guest"}
+    first |= {"job": "gang", "next": "queued", "timer": "tenant"}
     history.declare(first)
     crash_until_at_rest()
     history.take(("idle",), *(("rename", slot) for slot in SLOTS))

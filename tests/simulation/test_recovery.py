@@ -84,7 +84,7 @@ def test_a_job_whose_node_is_gone_with_no_word_is_held_until_it_is_retried(stage
 
 def test_a_loss_of_its_cluster_does_not_show_that_a_job_had_not_finished(stage):
     history = History(stage)
-    history.take(("edit", "cluster", "small"), ("run", 12), ("edit", "job", "guest"))
+    history.take(("edit", "cluster", "small"), ("run", 12), ("edit", "job", "tenant"))
     assert until_running(history)
     history.take(("kill", True), ("preempt", 0, True), ("run", 30))
     assert (resource(stage).status, resource(stage, "cluster/cluster").status) == (Status.UNKNOWN, Status.UP)
@@ -92,7 +92,7 @@ def test_a_loss_of_its_cluster_does_not_show_that_a_job_had_not_finished(stage):
 
 def test_a_job_that_was_being_watched_is_recovered_from_the_preemption_of_its_worker(stage):
     history = History(stage)
-    history.take(("edit", "cluster", "small"), ("run", 12), ("edit", "job", SLOTS["job"]["guest"] | {"run": "serve"}))
+    history.take(("edit", "cluster", "small"), ("run", 12), ("edit", "job", SLOTS["job"]["tenant"] | {"run": "serve"}))
     assert until_running(history)
     history.take(("preempt", 0, True), ("run", 40))
     assert (resource(stage).status, resource(stage).progress.attempts) == (Status.RUNNING, 2)

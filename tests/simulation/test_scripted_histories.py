@@ -14,12 +14,12 @@ HISTORIES = {
         ("lose_lease",),
     ],
     "the rename of a Cluster that a tick waits for": [
-        ("declare", {"timer": "guest", "cluster": "small"}),
+        ("declare", {"timer": "tenant", "cluster": "small"}),
         *_TICK_WAITS,
         ("rename", "cluster"),
     ],
     "the removal of a Cluster that the tick of an older spec waits for": [
-        ("declare", {"timer": "guest", "cluster": "small"}),
+        ("declare", {"timer": "tenant", "cluster": "small"}),
         *_TICK_WAITS,
         ("edit", "timer", "gpu"),
         ("remove", "cluster"),
@@ -57,14 +57,14 @@ HISTORIES = {
     "a node that comes back empty after a delivery that was not recorded": [
         ("edit", "cluster", "small"),
         ("run", 12),
-        ("edit", "job", "guest"),
+        ("edit", "job", "tenant"),
         ("crash", True),
         ("wipe", 0),
     ],
     "a node that comes back empty between a late delivery and its repeat": [
         ("edit", "cluster", "small"),
         ("run", 12),
-        ("edit", "job", "guest"),
+        ("edit", "job", "tenant"),
         ("mishap", "late"),
         ("run", 5),
         ("arrive",),
