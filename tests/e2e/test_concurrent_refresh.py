@@ -31,7 +31,7 @@ def overtaken(project, monkeypatch):
 
 
 def test_status_shows_neither_a_lost_node_nor_an_unknown_unit(overtaken):
-    report = status_of(overtaken, None, look=True)
+    report = status_of(overtaken, None, True)
     assert {item["address"]: item["status"] for item in report["resources"]} == {
         "job/a": "SUCCEEDED",
         "cluster/b": "UP",
