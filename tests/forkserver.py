@@ -119,10 +119,12 @@ def _warm():
     configure_mappers()
     for model in _descendants(Model):
         model.model_rebuild()
-    for kind in (resource.Accepted, resource.ManualActions, resource.Progress, sync.Source, unit.Unit, unit.Run):
+    records = (resource.Accepted, resource.ManualActions, resource.Progress, sync.Source, unit.Run)
+    for kind in (*records, *_descendants(resource.Progress), *_descendants(unit.BaseUnit)):
         codec._adapter(kind)
     for name in (environment := templates._environment()).list_templates(extensions=["j2"]):
-        environment.get_template(name)
+        if not name.startswith("dashboard/"):  # those need the server's filters
+            environment.get_template(name)
 
 
 def _descendants(kind):
