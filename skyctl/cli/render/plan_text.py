@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from skyctl.cli.render.output import inert, paint
 from skyctl.model.capacity import dollars
 from skyctl.model.change import Action, Change, Cost, Exposure, FieldDiff, Placement, Plan
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.words import counted
 from skyctl.reconcile.plan.diff import FILE
 from skyctl.reconcile.plan.diff_text import SCRIPTS, is_script, mark_of, place_of, script_lines, value_text
@@ -68,11 +69,11 @@ def _exposure(item: Exposure) -> str:
 
 
 def change_lines(change: Change, says_why: bool = True) -> Iterator[str]:
-    mark, colour, verb = _MARKS[change.action]
-    if change.action is Action.REPLACE and change.address.startswith("job/"):
-        verb = "run again"
+    mark, colour, participle = _MARKS[change.action]
+    is_rerun = change.action is Action.REPLACE and kind_of(change.address) is Kind.JOB
+    verb = "run again" if is_rerun else f"be {participle}"
     because = f": {inert(change.reason)}" if says_why and change.action is not Action.CREATE else ""
-    yield f"{paint(mark, colour, bold=True)} {paint(change.address, bold=True)} will be {verb}{because}"
+    yield f"{paint(mark, colour, bold=True)} {paint(change.address, bold=True)} will {verb}{because}"
     if change.disruption:
         yield "    " + paint(f"! {change.disruption}", "red")
     yield from _placement(change.placement) if change.placement else ()

@@ -114,10 +114,10 @@ def test_a_plan_without_the_secrets_has_the_digest_of_the_apply_with_them(projec
         run: echo %s
     """
     files = [project.root / "keys/key", project.out / "netrc"]
-    for word in ("created", "replaced"):
+    for word, verb in (("created", "be created"), ("replaced", "run again")):
         project.write("job.yaml", manifest % word)
         planned = project.run("plan", "-o", "markdown").stdout
-        assert f"job/train will be {word.replace('replaced', 'run again')}" in planned
+        assert f"job/train will {verb}" in planned
         assert "not checked: the secret TOKEN" in planned
         files[0].parent.mkdir()
         for file in files:

@@ -243,7 +243,7 @@ def test_the_text_has_line_diffs_and_file_names_and_no_control_characters():
     world = running(applied(wanted("job/a", {"a.py": "1", "old.py": ""}, run=script, envs={"LR": "1"})), "job/a")
     desired = wanted("job/a", {"a.py": "2", "new.py": ""}, run=script.replace("line 4", "\x1b[2Jnew"), envs={"LR": "2"})
     assert plan_text(Plan(tuple(plan(desired, world).values()))).splitlines() == [
-        "-/+ job/a will be run again: envs.LR and run changed; src/a.py, src/new.py and src/old.py changed",
+        "-/+ job/a will run again: envs.LR and run changed; src/a.py, src/new.py and src/old.py changed",
         "    ! stops a run that is 3 h old",
         '    ~ envs.LR = "1" -> "2"',
         "    ~ run     = |",

@@ -107,7 +107,7 @@ def test_commands_through_a_server_say_and_do_the_same(project):
     check_lines("get", "/api/v1/logs/{address}", watch.request("GET", "/api/v1/logs/long?format=ndjson", token))
     retried = watch.request("POST", "/api/v1/retry", token, json={"address": "s", "wait": "settled"})
     check_lines("post", "/api/v1/retry", retried)
-    assert "will be run again" in same("plan", "--replace", "long", "--detailed-exitcode", code=2)
+    assert "will run again" in same("plan", "--replace", "long", "--detailed-exitcode", code=2)
     assert same("logs", "job/s/LR=0.1").encode() == watch.request("GET", "/api/v1/logs/job/s/LR=0.1", token).data
     same("stop", "job/lung", code=1)
     same("suspend", "", code=1)
