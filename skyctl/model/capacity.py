@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-
-from skyctl.spec.models.infra import split_infra
+from functools import lru_cache
 
 SHORTAGE_SECONDS = 300
 
@@ -53,8 +52,11 @@ def count_gpus(shares: Iterable[Capacity]) -> int:
     return sum(len(share.gpus) for share in shares)
 
 
+@lru_cache(maxsize=4096)
 def region_of(infra: str) -> str:
     """`aws/us-east-1` for `aws/us-east-1/us-east-1a`. A place that names no zone is its own region."""
+    from skyctl.spec.models.infra import split_infra  # imports pydantic, which a client of the server does not need
+
     zone = split_infra(infra).zone
     return infra.removesuffix(f"/{zone}") if zone else infra
 

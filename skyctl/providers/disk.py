@@ -31,7 +31,8 @@ class Space:
         return f"has {self.free / _MB:,.0f} MB free, for {needed / _MB:,.0f} MB of files" if self.free < needed else ""
 
 
-def _blames_the_disk(failure: ProviderError) -> bool:
+def blames_the_disk(failure: ProviderError) -> bool:
+    """Whether a script on a node failed because it could not write."""
     could_not_write = isinstance(failure, ScriptFailed) and failure.exit_code == _CANNOT_WRITE
     return could_not_write or bool(_OUT_OF_ROOM.search(failure.cause))
 
@@ -66,7 +67,7 @@ class Disk:
         if failure or self._space.lack(needed):
             with suppress(ProviderError):
                 self.refresh()
-        is_blamed = failure is not None and _blames_the_disk(failure)
+        is_blamed = failure is not None and blames_the_disk(failure)
         return self._told(self._space.lack(needed) or ("has too little room" if is_blamed else ""))
 
     def refuse(self, address: str, needed: int = 0) -> None:

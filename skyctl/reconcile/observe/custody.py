@@ -108,7 +108,7 @@ def renewing(
     units: Mapping[str, AnyUnit],
     here: Standing | None,
     tried: dict[str, float],
-    confirm_lease: Callable[[], None] = lambda: None,
+    confirm_lease: Callable[[], None],
 ) -> Observation:
     """Looks, and then notes on the units that this state drives them. `tried` is kept from one call to the next."""
     observation = look()
