@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from unittest.mock import patch
 
 from measure import Reports, Verdict, environment_in, line, options
@@ -34,7 +35,13 @@ SIMULATED_CPUS = 16
 MOST_MEGABYTES, MOST_CORES = 1024, 0.25
 SETTLING_SECONDS, WATCHED_SECONDS = 10, 30
 
-Scenario = Callable[[Path, int], float]  # runs so many Jobs in a new project, and returns the seconds that count
+
+class Seconds(NamedTuple):
+    wall: float
+    cpu: float  # of this process, so not of local nodes
+
+
+Scenario = Callable[[Path, int], Seconds]  # runs so many Jobs in a new project, and times the part that counts
 
 
 def _job(number: int, *lines: str, name: str = "job", run: str = "true") -> str:
@@ -68,37 +75,37 @@ def _in_project(folder: Path, jobs: list[str]) -> Iterator[Path]:
         yield root
 
 
-def _timed(*arguments: str) -> float:
+def _timed(*arguments: str) -> Seconds:
     """Ends the benchmark if the command fails."""
     gc.collect()
-    began = time.perf_counter()
+    began, used = time.perf_counter(), time.process_time()
     with open("said.log", "w") as said, redirect_stdout(said), redirect_stderr(said):
         code = app([*arguments, "--yes"], standalone_mode=False)
     if code:
         sys.exit(f"{arguments[0]} failed:\n{Path('said.log').read_text()[-2000:]}")
-    return time.perf_counter() - began
+    return Seconds(time.perf_counter() - began, time.process_time() - used)
 
 
-def _applying(folder: Path, jobs: list[str]) -> float:
+def _applying(folder: Path, jobs: list[str]) -> Seconds:
     with _in_project(folder, jobs):
         return _timed("apply")
 
 
-def _queue(folder: Path, count: int) -> float:
+def _queue(folder: Path, count: int) -> Seconds:
     return _applying(folder, [_job(number, _ONE_CPU) for number in range(count)])
 
 
-def _chain(folder: Path, count: int) -> float:
+def _chain(folder: Path, count: int) -> Seconds:
     return _applying(folder, [_job(0), *(_job(number, _after(number - 1)) for number in range(1, count))])
 
 
-def _fan(folder: Path, count: int) -> float:
+def _fan(folder: Path, count: int) -> Seconds:
     middle = range(1, count - 1)
     jobs = [_job(0), *(_job(number, _ONE_CPU, _after(0)) for number in middle), _job(count - 1, _after(*middle))]
     return _applying(folder, jobs)
 
 
-def _rename(folder: Path, count: int) -> float:
+def _rename(folder: Path, count: int) -> Seconds:
     with _in_project(folder, [_job(number, _ONE_CPU) for number in range(count)]) as root:
         _timed("apply")
         jobs = [
@@ -111,10 +118,10 @@ def _rename(folder: Path, count: int) -> float:
 
 
 @contextmanager
-def _running(folder: Path, count: int) -> Iterator[list[float]]:
-    """Jobs that run until the end, when they are destroyed. The list is then given the seconds that took."""
+def _running(folder: Path, count: int) -> Iterator[list[Seconds]]:
+    """Jobs that run until the end, when they are destroyed. The list is then given the time that took."""
     with _in_project(folder, [_job(number, run=FOR_EVER) for number in range(count)]):
-        took: list[float] = []
+        took: list[Seconds] = []
         try:
             _timed("apply", "--detach")
             yield took
@@ -122,7 +129,7 @@ def _running(folder: Path, count: int) -> Iterator[list[float]]:
             took.append(_timed("destroy"))
 
 
-def _destroy(folder: Path, count: int) -> float:
+def _destroy(folder: Path, count: int) -> Seconds:
     with _running(folder, count) as took:
         pass
     return took[0]
@@ -132,11 +139,16 @@ def _compared(work: str, scenario: Scenario, folder: Path) -> Reports:
     gc.set_threshold(200_000, 20, 50)  # as the command does
     size = options().size
     scenario(folder, WARM_UP)
-    few = SMALL / statistics.median(scenario(folder, SMALL) for _ in range(SMALL_ROUNDS))
-    many = size / scenario(folder, size)
-    yield "\n".join((work, line(f"{SMALL:,}", f"{few:.1f} a second"), line(f"{size:,}", f"{many:.1f} a second")))
-    found = f"{many / few:.2f} times the rate of {SMALL}"
-    yield Verdict(f"{work}, {size:,}", found, f"at least {LEAST_RATIO:g}", many / few >= LEAST_RATIO)
+    few = Seconds(*map(statistics.median, zip(*(scenario(folder, SMALL) for _ in range(SMALL_ROUNDS)), strict=True)))
+    many = scenario(folder, size)
+    yield "\n".join((work, _rates(SMALL, few), _rates(size, many)))
+    ratio = (size / many.wall) / (SMALL / few.wall)
+    found = f"{ratio:.2f} times the rate of {SMALL}"
+    yield Verdict(f"{work}, {size:,}", found, f"at least {LEAST_RATIO:g}", ratio >= LEAST_RATIO)
+
+
+def _rates(count: int, took: Seconds) -> str:
+    return line(f"{count:,}", f"{count / took.wall:6.1f} a second {took.cpu / count * 1000:6.2f} ms of CPU for each")
 
 
 bench_queue = partial(_compared, "Jobs that queue for CPUs", _queue)

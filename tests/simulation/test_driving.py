@@ -1,7 +1,12 @@
-"""A driver beside a displaced one, and when it may call itself quiet."""
+"""What a driver steps, when it may call itself quiet, and how it behaves once it is displaced."""
+
+from unittest import mock
 
 from skyctl.model.resource import Status, Wait
+from skyctl.reconcile.kinds import decide
+from skyctl.reconcile.loop import driver as driving
 from tests.simulation.history import History, at_rest
+from tests.simulation.manifests import SLOTS, Manifests
 
 
 def test_a_displaced_driver_does_not_judge_its_successors_run_by_its_own_older_observation(stage):
@@ -27,3 +32,22 @@ def test_a_driver_is_not_quiet_while_a_trial_waits_for_what_has_become_ready(sta
     while not (driver.is_quiet and driver.world.resources["volume/volume"].status is Status.READY):
         history.run(1)
     assert driver.world.resources["job/next"].wait is Wait.QUEUE
+
+
+def test_a_queue_of_jobs_is_left_asleep_but_for_the_one_that_gets_what_is_freed(stage):
+    history, manifests, stepped = History(stage), Manifests(), set()
+    for slot in "abcdef":  # the budget has room for two
+        manifests = manifests.edited(slot, SLOTS["job"]["gpu"] | {"run": "serve"}, None)
+    history.apply(manifests)
+    history.run(14)
+
+    def noting(situation):
+        stepped.add(situation.resource.address)
+        return decide(situation)
+
+    with mock.patch.object(driving, "decide", noting):
+        history.run(6)
+        assert stepped == set()
+        history.take(("order", "b", "cancel"), ("run", 24))
+    assert stepped == {"job/b", "job/c"}
+    assert history.referee.world.resources["job/c"].status is Status.RUNNING
