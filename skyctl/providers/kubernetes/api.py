@@ -188,7 +188,7 @@ class Api:
             self.patch(kind, body["metadata"]["name"], body)
 
     def delete(self, kind: str, found: Json, at_once: bool = False) -> None:
-        """Exactly the object that was looked at, and not a later one of its name."""
+        """Deletes exactly the object that was observed, and not a later one of its name."""
         options: Json = {"propagationPolicy": "Background", "preconditions": {"uid": found["metadata"]["uid"]}}
         options |= {"gracePeriodSeconds": 0} if at_once else {}
         self._unless(404, "DELETE", self._path(kind, found["metadata"]["name"]), options)

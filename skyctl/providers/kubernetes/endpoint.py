@@ -1,4 +1,4 @@
-"""What a Service's endpoint, a Kubernetes Service, and the pods behind it say about themselves. Pure."""
+"""An endpoint's Service and the pods behind it, with the routes that are recorded on them. Pure."""
 
 from dataclasses import dataclass, field
 

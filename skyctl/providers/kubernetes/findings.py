@@ -1,4 +1,4 @@
-"""What a node's report is where its pod cannot be asked, from what Kubernetes has kept. Pure."""
+"""How a rank ended when its pod can no longer be probed, from what Kubernetes has kept. Pure."""
 
 from dataclasses import replace
 
@@ -13,8 +13,8 @@ _UNFINISHED = Rank(Stage.SETUP, Ending.LOST, over=True)
 
 def blamed(gang: Gang, index: int, rank: Rank) -> Rank:
     """Kubernetes deletes the rest of a gang when one pod fails, which is no loss of their nodes."""
-    is_fallout = rank.ending is Ending.LOST and gang.is_fallout(index)
-    return replace(rank, ending=Ending.STOPPED, cause="", is_confirmed=False) if is_fallout else rank
+    was_stopped_for_another = rank.ending is Ending.LOST and gang.was_stopped_for_another(index)
+    return replace(rank, ending=Ending.STOPPED, cause="", is_confirmed=False) if was_stopped_for_another else rank
 
 
 def ended_job(gang: Gang, index: int, now: float) -> Rank | None:
@@ -41,8 +41,8 @@ def while_leaving(rank: Rank, pod: Json) -> Rank:
     return cut_short(rank, pod) if rank.stage and rank.ending in (None, Ending.LOST) else rank
 
 
-def after_parting(rank: Rank, pod: Json, eviction: str, has_machine: bool, now: float) -> Rank:
-    """What became of a run on a Cluster's pod that has vanished. `rank` and `pod` are as they were last seen."""
+def after_pod_vanished(rank: Rank, pod: Json, eviction: str, has_machine: bool, now: float) -> Rank:
+    """What became of a run on a StatefulSet's pod that has vanished. `rank` and `pod` are as they were last seen."""
     if rank.ending not in (None, Ending.LOST):
         return replace(rank, over=True)
     is_killed = is_leaving(pod) and not is_silent(pod) and now >= seconds(pod["metadata"]["deletionTimestamp"]) - 1

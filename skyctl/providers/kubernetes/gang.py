@@ -1,4 +1,4 @@
-"""What a unit's objects say about its nodes, in plain words. Pure."""
+"""What a unit's objects say about its nodes, and about why they are not running. Pure."""
 
 import json
 import re
@@ -20,11 +20,11 @@ from skyctl.providers.kubernetes.pod import (
     is_of_job,
     is_running,
     seconds,
-    start_trouble,
+    start_error,
 )
 
 # The reasons of the events that say how a Job ended.
-LAST_WORDS = (
+JOB_END_REASONS = (
     "Completed",
     "PodFailurePolicy",
     "BackoffLimitExceeded",
@@ -43,20 +43,20 @@ class Gang:
     statefulset: Json | None = None
     pods: dict[int, Json] = field(default_factory=dict)
     refusal: str = ""  # why its controller could not make a pod
-    mount_trouble: str = ""
-    last_word: Json = field(default_factory=dict)  # the event that says how its Job ended, if that has been deleted
+    mount_error: str = ""
+    end_event: Json = field(default_factory=dict)  # the event that says how its Job ended, if that has been deleted
     # By rank, from the events of pods that are gone.
     evictions: dict[int, str] = field(default_factory=dict)  # why the kubelet evicted it
     killed_at: dict[int, float] = field(default_factory=dict)
 
     @property
     def is_job(self) -> bool:
-        """Also where only the Job's pods or its events are left."""
-        return bool(self.job or self.last_word) or any(map(is_of_job, self.pods.values()))
+        """Whether the workload is a Job, even if only that Job's pods or events are left."""
+        return bool(self.job or self.end_event) or any(map(is_of_job, self.pods.values()))
 
     @property
     def has_lost_its_workload(self) -> bool:
-        """And with it, a pod."""
+        """Whether its Job or StatefulSet was deleted, and at least one pod with it."""
         return self.workload is None and len(self.pods) < self.size and bool(self.launch)
 
     @property
@@ -77,7 +77,7 @@ class Gang:
         status = (self.job or {}).get("status", {})
         return bool(
             status.get("failed")
-            or self.last_word.get("reason") in LAST_WORDS[1:]
+            or self.end_event.get("reason") in JOB_END_REASONS[1:]
             or any(condition(self.job or {}, kind).get("status") == "True" for kind in ("Failed", "FailureTarget"))
         )
 
@@ -91,19 +91,19 @@ class Gang:
         return bool(is_whole and now < self.launch.get("keep_until", 0))
 
     def completed(self, index: int) -> bool:
-        """Known to the Job even after the pod has been collected."""
-        if self.last_word.get("reason") == "Completed":
+        """Whether a rank succeeded, which the Job knows even after the pod has been collected."""
+        if self.end_event.get("reason") == "Completed":
             return True
         spans = ((self.job or {}).get("status", {}).get("completedIndexes") or "").split(",")
         return any(int(span.partition("-")[0]) <= index <= int(span.rpartition("-")[2]) for span in spans if span)
 
     def recorded_failure(self, index: int) -> int | None:
         """The exit code of a rank that failed by itself, known to the Job even after the pod has been collected."""
-        failure = condition(self.job or {}, "FailureTarget") or condition(self.job or {}, "Failed") or self.last_word
+        failure = condition(self.job or {}, "FailureTarget") or condition(self.job or {}, "Failed") or self.end_event
         found = re.search(r"-([0-9]+)-\w+ failed with exit code ([0-9]+)", failure.get("message", ""))
         return int(found[2]) if found and int(found[1]) == index else None
 
-    def is_fallout(self, index: int) -> bool:
+    def was_stopped_for_another(self, index: int) -> bool:
         """Whether a rank's pod was deleted only because another rank had ended badly."""
         pod = self.pods.get(index)
         if pod and (not is_leaving(pod) or condition(pod, "DisruptionTarget").get("status") == "True"):
@@ -117,7 +117,7 @@ class Gang:
         return went_at > min(failures) + 1
 
     def has_come_back(self, index: int) -> bool:
-        """Whether a Cluster's pod has another container than the one that a driver last set up."""
+        """Whether a StatefulSet's pod has another container than the one that a driver last set up."""
         pod = self.pods.get(index)
         return "pods" in self.launch and (pod is None or self.launch["pods"][index] != incarnation(pod))
 
@@ -137,7 +137,7 @@ class Gang:
         return "its pod was deleted" if any(was.partition("/")[0] not in uids for was in self.launch["pods"]) else ""
 
     def slow_pods(self, now: float) -> list[str]:
-        """Those that have been placed for a while, and have no container yet."""
+        """The names of the pods that have been placed for a while, and have no container yet."""
         return [
             pod["metadata"]["name"]
             for pod in self.pods.values()
@@ -149,11 +149,11 @@ class Gang:
     def _unplaced(self) -> list[Json]:
         return [pod for pod in self.pods.values() if not pod["spec"].get("nodeName") and not is_leaving(pod)]
 
-    def start_trouble(self) -> str:
-        """What will not pass by itself."""
-        if "not found" in self.mount_trouble:
-            return f"a volume cannot be mounted: {self.mount_trouble}"
-        return next(filter(None, map(start_trouble, self.pods.values())), "")
+    def start_error(self) -> str:
+        """Why its pods cannot start, if waiting will not help."""
+        if "not found" in self.mount_error:
+            return f"a volume cannot be mounted: {self.mount_error}"
+        return next(filter(None, map(start_error, self.pods.values())), "")
 
     @property
     def is_queued(self) -> bool:
@@ -178,7 +178,7 @@ class Gang:
                 return f"its pod cannot be scheduled: {reason}"
         if self.job is None and any(is_of_job(pod) and is_running(pod) for pod in self.pods.values()):
             return "its Kubernetes Job was deleted, and its pod runs on until it ends or is cancelled"
-        return self.start_trouble() or self.mount_trouble or next(filter(None, map(disruption, self.pods.values())), "")
+        return self.start_error() or self.mount_error or next(filter(None, map(disruption, self.pods.values())), "")
 
     def is_overdue(self, now: float) -> bool:
         timeout = self.launch.get("timeout", -1)
@@ -192,8 +192,12 @@ class Gang:
         )
 
     def gives_up(self, now: float, has_elsewhere: bool) -> bool:
-        """A gang that is partly placed holds GPUs for nothing. One that holds none keeps its place in line."""
+        """Whether to release a gang that is not placed in time.
+
+        A gang that is partly placed holds GPUs for nothing. One with no pod placed keeps its place in the queue, unless
+        there is another context to try.
+        """
         missing = len(self._unplaced()) + (self.size - len(self.pods) if self.is_short_of_pods and self.refusal else 0)
         if "pods" in self.launch and missing < self.size:
-            return False  # it is a Cluster that has been up, and the pods that are placed hold its disks
+            return False  # this StatefulSet has been up, and its placed pods hold their disks
         return bool(missing and self.note()) and (missing < self.size or has_elsewhere) and self.is_overdue(now)

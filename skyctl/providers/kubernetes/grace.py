@@ -19,7 +19,7 @@ def writes_to_buckets(bundle: Bundle) -> bool:
 
 
 def pod_period(bundle: Bundle, stated: int | None) -> int:
-    """A pod's period cannot be changed, so a Cluster's has room for whatever later runs bring."""
+    """A pod's period cannot be changed, so a StatefulSet's has room for whatever later runs bring."""
     grace = next(each for each in (bundle.stop_grace, stated, GRACE_SECONDS) if each is not None)
     if writes_to_buckets(bundle):
         return max(stated or 0, grace + _UPLOAD_SECONDS)

@@ -50,7 +50,7 @@ class Launcher:
         self._stated_grace = stated_period(self._objects.config["pod_config"])
         self.bundle = with_grace(bundle, self._stated_grace)
         service = self._api.get("services", self._objects.name)
-        if service is None and not bundle.halt_when_done:  # a Cluster's pods outlive it, and keep their disks
+        if service is None and not bundle.halt_when_done:  # a StatefulSet's pods outlive the Service
             service = self._api.create("services", self._objects.headless_service())
         if service is None:
             raise ProviderError("its Kubernetes Service is gone")
@@ -62,7 +62,7 @@ class Launcher:
         body["metadata"]["ownerReferences"] = [self._owner]
         self._api.put(kind, body)
 
-    def _note(self, **facts: object) -> None:
+    def _record(self, **facts: object) -> None:
         self.launch |= facts
         metadata = self._objects.metadata()
         metadata["annotations"][names.LAUNCH] = json.dumps(self.launch)
@@ -73,11 +73,11 @@ class Launcher:
         stored = _stored_form([bundle] * count, list(range(count))) if bundle.halt_when_done else None
         if stored:
             self._put("secrets", objects.secret(objects.name, stored))
-        self.open_up()
+        self.apply_accessories()
         made = self._api.create(*objects.workload(self._site.gpu_label(objects.unit), is_stored=bool(stored)))
         has_result = bundle.halt_when_done and not bundle.options.serves
         is_queued = made and made["spec"].get("suspend")  # a queue may hold its pods back for days
-        self._note(
+        self._record(
             timeout=int(objects.config["provision_timeout"]),
             stored=bool(stored),
             receipt=bundle.receipt[:_RECEIPT_BYTES],
@@ -93,10 +93,10 @@ class Launcher:
     def keep_pods(self) -> None:
         """Tries once to give the new pods their second owner. See `keeping`."""
         if self.launch.get("keep_until") and keep_new_pods(self._api, self._owner, self._objects.unit):
-            self._note(keep_until=0)
+            self._record(keep_until=0)
 
-    def open_up(self) -> None:
-        """What is beside the pods, and may change while they stay."""
+    def apply_accessories(self) -> None:
+        """Applies the objects that may change while the pods stay: the registry's Secret, and what opens ports."""
         objects, name = self._objects, self._objects.name
         if login := self.bundle.registry_login:
             config = {"auths": {login.server: {"auth": _text(f"{login.username}:{login.password}".encode())}}}
@@ -109,7 +109,7 @@ class Launcher:
             elif self.launch and (found := self._api.get(kind, f"{name}-ports")):
                 self._api.delete(kind, found)
 
-    def keep_for_comeback(self, pods: list[Json], incarnations: list[str]) -> None:
+    def store_boot_bundle(self, pods: list[Json], incarnations: list[str]) -> None:
         """Stores the setup, for a deleted pod to run by itself when it comes back. `run` starts only once."""
         bundle, objects = self.bundle, self._objects
         boots = [
@@ -130,10 +130,10 @@ class Launcher:
             self._api.delete("secrets", outdated)
         for pod in pods if bundle.options.labels else ():
             self._api.patch("pods", pod["metadata"]["name"], {"metadata": {"labels": objects.metadata()["labels"]}})
-        self._note(stored=bool(stored), pods=incarnations, grace=self._stated_grace)
+        self._record(stored=bool(stored), pods=incarnations, grace=self._stated_grace)
 
 
-def let_it_scale_itself(site: Site, unit: Unit, pod: Json) -> None:
+def allow_self_scaling(site: Site, unit: Unit, pod: Json) -> None:
     """Lets the head's account scale this one StatefulSet, so that autostop frees the GPUs with no driver."""
     try:
         for kind, body in Objects(unit, site.settings).right_to_scale_itself(pod["spec"]["serviceAccountName"]):

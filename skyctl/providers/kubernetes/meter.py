@@ -1,4 +1,4 @@
-"""An endpoint's traffic, as far as Kubernetes and the pods know it. A ready pod that takes requests is never asked."""
+"""An endpoint's traffic, as far as Kubernetes and the pods know it. A ready pod that takes requests costs no exec."""
 
 import time
 from contextlib import suppress
@@ -83,7 +83,7 @@ class Meter:
     def _read(self, target: Target, pod: Json, since: float) -> _Reading:
         reading = self._readings.get(_key(target, pod))
         if reading is None or reading.at < since:
-            reading = _Reading(time.time(), 1, "")  # "could not look" is not "drained"
+            reading = _Reading(time.time(), 1, "")  # a pod that cannot be observed does not count as drained
             with suppress(ProviderError, ValueError):
                 shell = PodShell(self._site.api, lambda: pod["metadata"]["name"])
                 count, _, verdict = shell.run(render("kubernetes/load.sh", target=target)).decode().partition(" ")

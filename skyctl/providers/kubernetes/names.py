@@ -15,12 +15,12 @@ SELECTOR = "app.kubernetes.io/managed-by=skyctl"
 UNIT = "skyctl.dev/unit"  # a label: the unit's id
 RECORD = "skyctl.dev/record"  # the unit, with its marks
 LAUNCH = "skyctl.dev/launch"  # on the headless Service: what has been started behind it
-KEPT = "skyctl.dev/kept-for"  # a label on a claim whose Volume was removed
+KEPT = "skyctl.dev/kept-for"  # a label on a claim that outlived its unit
 ROUTING = "skyctl.dev/routing"  # on an endpoint: the routes in force
 BEHIND = "skyctl.dev/behind"  # a label on a pod: the endpoint that leads to it
 LEFT = "skyctl.dev/left-at"  # on a pod: when it last lost that label
 CHECK = "skyctl.dev/check"  # on a pod: the key of the readiness check that it has been given
-PORT = "skyctl-serve"  # the name of the port on which a pod takes a Service's requests
+PORT = "skyctl-serve"  # the name of the port on which a pod takes an endpoint's requests
 
 
 def object_name(unit_id: str) -> str:
@@ -37,12 +37,12 @@ def label_value(text: str) -> str:
 
 
 def keeper(unit: AnyUnit) -> str:
-    """The same for the same Volume, so that a claim which was kept is found again."""
+    """The same for every unit of one resource, so that a claim that was kept is found again."""
     return _short_hash(f"{unit.marks.project}/{unit.marks.workspace}/{unit.address}", 32)
 
 
 def own_folder(unit: Unit, is_job: bool) -> str:
-    """Holds a node's files on a shared volume. A Cluster always finds it again, and so do the attempts of one Job."""
+    """The folder for a node's files on a shared volume. It is per resource, and for a Job also per spec."""
     key = _short_hash(f"{keeper(unit)}/{unit.marks.spec_hash if is_job else ''}")
     return f"{label_value(unit.address)}-{key}"
 

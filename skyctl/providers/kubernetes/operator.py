@@ -17,7 +17,7 @@ from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Refused
 from skyctl.providers.kubernetes.gang import Gang
 from skyctl.providers.kubernetes.keeping import keep_pods
-from skyctl.providers.kubernetes.launch import Launcher, let_it_scale_itself, with_grace
+from skyctl.providers.kubernetes.launch import Launcher, allow_self_scaling, with_grace
 from skyctl.providers.kubernetes.names import Json
 from skyctl.providers.kubernetes.objects import owner
 from skyctl.providers.kubernetes.pod import (
@@ -64,7 +64,7 @@ class PodOperator(Operator):
         self._used[node.id] = time.monotonic()
 
     def forget(self, nodes: Sequence[Node]) -> None:
-        """Once they are deleted, or a `watch` would grow with each Job that it has ever run."""
+        """Drops what is cached about deleted nodes, or a `watch` would grow with every run."""
         for node in nodes:
             self._used.pop(node.id, None)
             self._prober.forget(node)
@@ -99,10 +99,10 @@ class PodOperator(Operator):
         if len(pods) < len(bundle.nodes):
             return False
         if launcher and not bundle.halt_when_done:
-            launcher.open_up()
+            launcher.apply_accessories()
             if bundle.autostop_script:
-                let_it_scale_itself(site, unit, pods[0])
-            launcher.keep_for_comeback(pods, [incarnation(pod) for pod in pods])
+                allow_self_scaling(site, unit, pods[0])
+            launcher.store_boot_bundle(pods, [incarnation(pod) for pod in pods])
         self._keep_late_pods(unit.nodes[0])
         gang, _ = self._find(unit.nodes[0])
         bundle = launcher.bundle if launcher else with_grace(bundle, gang.launch.get("grace") if gang else None)
@@ -114,14 +114,14 @@ class PodOperator(Operator):
             raise
 
     def _keep_late_pods(self, node: Node) -> None:
-        """Those that a queue or a quota held back, where the run cannot start without a driver anyway."""
+        """Keeps the pods that a queue or a quota held back, if their run needs a driver to start anyway."""
         gang, _ = self._find(node)
         if gang and gang.service and gang.launch.get("has_result"):
             keep_pods(self._site(node).api, owner(gang.service), gang.pods.values())
 
     def set_autostop(self, unit: Unit, autostop: Autostop | None) -> None:
         if autostop and (pod := self._pod(unit.nodes[0])):
-            let_it_scale_itself(self._site(unit.nodes[0]), unit, pod)
+            allow_self_scaling(self._site(unit.nodes[0]), unit, pod)
         super().set_autostop(unit, autostop)
 
     def receipts(self, node: Node) -> list[bytes]:
@@ -132,7 +132,7 @@ class PodOperator(Operator):
 
     def release(self, nodes: Sequence[Node], run_id: str) -> None:
         self._keep_late_pods(nodes[0])
-        # A short run's pod may exit before it has answered. One that was not told is still waiting at the next look.
+        # A short run's pod may exit before it has answered. A rank that missed this is released again.
         gang, _ = self._find(nodes[0])
         with suppress(*([ProviderError] if gang and gang.is_job else [])):
             super().release(nodes, run_id)
@@ -140,12 +140,12 @@ class PodOperator(Operator):
     def stop(self, node: Node, run_id: str, was_delivered: bool) -> None:
         gang, rank = self._find(node)
         if gang and is_running(gang.pods.get(rank)):
-            # A Job's pod exits with its run, and takes this call down with it. The next look tells how it went.
+            # A Job's pod exits with its run, and takes this call down with it. The next probe tells how it went.
             with suppress(*([ProviderError] if gang.is_job else [])):
                 control.stop(self.shell(node), node, run_id, was_delivered)
 
     def halt(self, unit: Unit) -> None:
-        """Ends a Cluster's background processes before its pods are deleted, as a pod's own period may be too short."""
+        """Ends a StatefulSet's processes before its pods are deleted, as a pod's grace period may be too short."""
 
         def one(node: Node) -> None:
             gang, rank = self._find(node)
@@ -181,7 +181,7 @@ class PodOperator(Operator):
         return start, whole[start : start + limit]
 
     def log_end(self, node: Node, run_id: str, limit: int) -> tuple[int, bytes]:
-        """A pod that is being deleted waits a little for this, and is told that it may go."""
+        """Reads the log's end. A pod that is being deleted waits a little for that, and is then told to exit."""
         found = super().log_end(node, run_id, limit)
         if (pod := self._pod(node)) and is_shutting_down(pod, time.time()):
             with suppress(ProviderError):

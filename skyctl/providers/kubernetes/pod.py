@@ -5,9 +5,9 @@ from datetime import datetime
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.names import Json
 
-_PULL_TROUBLE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_START_TROUBLE = (
-    *_PULL_TROUBLE,
+_PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_START_ERRORS = (
+    *_PULL_ERRORS,
     "CreateContainerConfigError",
     "CreateContainerError",
     "CrashLoopBackOff",
@@ -46,7 +46,7 @@ def is_running(pod: Json | None) -> bool:
 
 
 def is_shutting_down(pod: Json, now: float) -> bool:
-    """Deleted, with its processes still there. Past its deadline, it is its node that has fallen silent."""
+    """Whether the pod is deleted but still has processes. Past its deadline, its node is taken to be silent."""
     deadline = pod["metadata"].get("deletionTimestamp")
     is_in_time = bool(deadline) and now < seconds(deadline) + _KILLED_WITHIN
     return is_in_time and has_processes(pod) and not is_silent(pod)
@@ -77,7 +77,7 @@ def is_cut_off(pod: Json) -> bool:
 
 
 def incarnation(pod: Json) -> str:
-    """Differs once the container is a new one."""
+    """Identifies the pod's current container: a restart or a new pod changes it."""
     return f"{pod['metadata']['uid']}/{container_status(pod).get('restartCount', 0)}"
 
 
@@ -86,7 +86,7 @@ def started_at(pod: Json) -> float:
 
 
 def has_ended(pod: Json) -> bool:
-    """For good: no container of it will start again."""
+    """Whether no container of the pod will start again."""
     return is_leaving(pod) or pod["status"].get("phase") in ("Failed", "Succeeded")
 
 
@@ -117,15 +117,15 @@ def disruption(pod: Json) -> str:
     return "its pod was deleted" if is_leaving(pod) else ""
 
 
-def start_trouble(pod: Json) -> str:
-    """What will not pass by itself."""
+def start_error(pod: Json) -> str:
+    """Why the pod cannot start, if waiting will not help."""
     inits = (item for item in pod["status"].get("initContainerStatuses") or () if item["name"] == names.HOME_CONTAINER)
     for status in (*inits, container_status(pod)):
         waiting = status.get("state", {}).get("waiting", {})
-        if waiting.get("reason") in _PULL_TROUBLE:
+        if waiting.get("reason") in _PULL_ERRORS:
             image = pod["spec"]["containers"][0]["image"]
             return f"the image {image} cannot be pulled; check its name and the registry's login"
-        if waiting.get("reason") in _START_TROUBLE:
+        if waiting.get("reason") in _START_ERRORS:
             last = status.get("lastState", {}).get("terminated", {})
             said = (last.get("message") or waiting.get("message") or waiting["reason"]).removeprefix(UNSTARTED).strip()
             return f"its container cannot start: {OUT_OF_MEMORY if last.get('reason') == 'OOMKilled' else said}"

@@ -1,4 +1,4 @@
-"""Makes a node's report, from its journals while its pod can be asked, and otherwise from what Kubernetes has kept."""
+"""Makes a node's report, from its journals while its pod takes an exec, or else from what Kubernetes has kept."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ from skyctl.model.observed import Ending, Halt, NodeReport, Rank, Stage, Unknown
 from skyctl.model.unit import Node
 from skyctl.node.probe import Finding, probe
 from skyctl.providers.kubernetes.endings import after_restart, cut_short
-from skyctl.providers.kubernetes.findings import after_parting, blamed, ended_job, while_leaving
+from skyctl.providers.kubernetes.findings import after_pod_vanished, blamed, ended_job, while_leaving
 from skyctl.providers.kubernetes.gang import Gang
 from skyctl.providers.kubernetes.names import Json
 from skyctl.providers.kubernetes.objects import BOOT_RUN
@@ -31,7 +31,7 @@ _UPLOADING_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
-class _Asked:
+class _CachedReport:
     at: float
     pod: Json
     report: NodeReport
@@ -42,8 +42,8 @@ def _every_run(runs: Sequence[str], rank: Rank, **facts: bool | str) -> NodeRepo
 
 
 def _of_unstarted(runs: Sequence[str], gang: Gang, now: float) -> NodeReport:
-    if (trouble := gang.start_trouble()) and gang.is_overdue(now) and "pods" not in gang.launch:
-        return _every_run(runs, Rank(Stage.SETUP, Ending.FAILED_SETUP, over=True, cause=trouble), is_bare=True)
+    if (error := gang.start_error()) and gang.is_overdue(now) and "pods" not in gang.launch:
+        return _every_run(runs, Rank(Stage.SETUP, Ending.FAILED_SETUP, over=True, cause=error), is_bare=True)
     return _every_run(runs, Rank(), is_bare=True, is_coming=True)
 
 
@@ -52,12 +52,12 @@ class Prober:
     _site: Callable[[Node], Site]
     _has_elsewhere: Callable[[], bool]
     _used: Mapping[str, float]  # by node: when it was last given a command, which outdates its report
-    _asked: dict[str, _Asked] = field(default_factory=dict)
-    _parted: dict[str, dict[str, Rank]] = field(default_factory=dict)  # by node: the runs of a pod that is gone
-    _failing: dict[str, float] = field(default_factory=dict)
+    _reports: dict[str, _CachedReport] = field(default_factory=dict)
+    _vanished: dict[str, dict[str, Rank]] = field(default_factory=dict)  # by node: the runs of a pod that is gone
+    _failing_since: dict[str, float] = field(default_factory=dict)
 
     def forget(self, node: Node) -> None:
-        for known in (self._asked, self._parted, self._failing):
+        for known in (self._reports, self._vanished, self._failing_since):
             known.pop(node.id, None)
 
     def _shell(self, node: Node, pod: Json) -> PodShell:
@@ -73,12 +73,12 @@ class Prober:
             return _every_run(runs, given_back, is_bare=True, is_gone=True)
         if gang.is_job or gang.launch.get("has_result"):
             return self._of_job(node, runs, gang, rank)
-        parted = self._parted_runs(node, runs, gang.pods.get(rank))
+        vanished = self._runs_of_vanished_pod(node, runs, gang.pods.get(rank))
         found = self._of_long_lived(node, runs, gang, rank)
-        if not parted or isinstance(found, Unknown):
+        if not vanished or isinstance(found, Unknown):
             return found
         found = found or _every_run(runs, Rank(), is_bare=True, is_gone=True)
-        return replace(found, ranks=found.ranks | parted)
+        return replace(found, ranks=found.ranks | vanished)
 
     def _of_job(self, node: Node, runs: Sequence[str], gang: Gang, rank: int) -> Finding:
         pod, now = gang.pods.get(rank), time.time()
@@ -92,13 +92,13 @@ class Prober:
         # Nothing happens to a lone pod between the start of `run` and the pod's end, but for traffic and uploads.
         has_news = gang.size > 1 or gang.launch.get("is_gateway")
         quiet_for = _UPLOADING_SECONDS if gang.launch.get("uploads") else float("inf")
-        found = self._ask(node, runs, pod, trust_for=FRESH_SECONDS if has_news else quiet_for)
+        found = self._probe(node, runs, pod, trust_for=FRESH_SECONDS if has_news else quiet_for)
         if not isinstance(found, NodeReport):
             # Most likely it has just ended, which a sweep will soon show.
-            failing_since = self._failing.setdefault(node.id, time.monotonic())
+            failing_since = self._failing_since.setdefault(node.id, time.monotonic())
             if time.monotonic() - failing_since > _ENDING_SECONDS and (has_news or not gang.launch.get("stored")):
                 return found
-            if (last := self._asked.get(node.id)) is None:
+            if (last := self._reports.get(node.id)) is None:
                 return _every_run(runs, Rank(), is_coming=True)
             found = last.report
         least = Stage.SETUP if gang.launch.get("stored") else Stage.UNCLAIMED  # it is unpacking by itself
@@ -112,9 +112,9 @@ class Prober:
 
     def _of_leaving(self, node: Node, runs: Sequence[str], pod: Json) -> NodeReport:
         """Its tasks have a while to save their work, and their next attempts must not start beside them."""
-        found = self._ask(node, runs, pod, trust_for=0) if runs else None
+        found = self._probe(node, runs, pod, trust_for=0) if runs else None
         if not isinstance(found, NodeReport):  # it has just exited, which a sweep will soon show
-            last = self._asked.get(node.id)
+            last = self._reports.get(node.id)
             found = last.report if last and incarnation(last.pod) == incarnation(pod) else NodeReport()
         least = Stage.SETUP if is_of_job(pod) else Stage.UNCLAIMED  # a Job's pod has only one run to lose
         ranks = {key: found.ranks.get(key, Rank()) for key in runs}
@@ -137,7 +137,7 @@ class Prober:
                 return Unknown(gang.note() or "its container is restarting")  # its journals will be there
             return replace(_of_unstarted(runs, gang, now), halted=Halt.INTERRUPTED if gang.needs_setup else Halt.NONE)
         came_back = gang.has_come_back(rank)
-        found = self._ask(node, [*runs, BOOT_RUN] if came_back else runs, pod, trust_for=FRESH_SECONDS)
+        found = self._probe(node, [*runs, BOOT_RUN] if came_back else runs, pod, trust_for=FRESH_SECONDS)
         if found is None:  # its records were removed, but its disk is there
             self._shell(node, pod).run("mkdir -p .skyctl")
             found = _every_run(runs, Rank(), halted=Halt.INTERRUPTED)
@@ -157,16 +157,16 @@ class Prober:
         return replace(found, ranks=ranks, halted=halted, is_coming=is_booting)
 
     def _explained(self, node: Node, rank: Rank, pod: Json) -> Rank:
-        """A run on a Cluster's running pod, with what Kubernetes knows of why it was cut short."""
+        """A run on a StatefulSet's running pod, with what Kubernetes knows of why it was cut short."""
         if rank.ending is not Ending.LOST:
             return rank
         eviction = self._site(node).eviction_of(pod)
         rank = cut_short(rank, pod, eviction)
         return after_restart(rank, pod) if not eviction and rank.ended_at < started_at(pod) + 1 else rank
 
-    def _parted_runs(self, node: Node, runs: Sequence[str], pod: Json | None) -> dict[str, Rank]:
+    def _runs_of_vanished_pod(self, node: Node, runs: Sequence[str], pod: Json | None) -> dict[str, Rank]:
         """How the runs ended that this process saw on a pod that has since gone, and taken their journals with it."""
-        last, now = self._asked.get(node.id), time.time()
+        last, now = self._reports.get(node.id), time.time()
         is_same = last is not None and pod is not None and pod["metadata"]["uid"] == last.pod["metadata"]["uid"]
         is_there = is_same and pod is not None and (is_shutting_down(pod, now) or not has_ended(pod))
         if last and not is_there:
@@ -174,13 +174,13 @@ class Prober:
             if claimed:
                 site, seen = self._site(node), pod if pod and is_same else last.pod
                 facts = site.eviction_of(seen), site.has_machine_of(seen), now
-                self._parted[node.id] = {key: after_parting(each, seen, *facts) for key, each in claimed.items()}
-            self._asked.pop(node.id, None)
-        return {key: each for key, each in self._parted.get(node.id, {}).items() if key in runs}
+                self._vanished[node.id] = {key: after_pod_vanished(each, seen, *facts) for key, each in claimed.items()}
+            self._reports.pop(node.id, None)
+        return {key: each for key, each in self._vanished.get(node.id, {}).items() if key in runs}
 
-    def _ask(self, node: Node, runs: Sequence[str], pod: Json, trust_for: float) -> Finding:
+    def _probe(self, node: Node, runs: Sequence[str], pod: Json, trust_for: float) -> Finding:
         """An exec costs far more than a list, so a report in which nothing is under way is used for a while."""
-        now, last = time.monotonic(), self._asked.get(node.id)
+        now, last = time.monotonic(), self._reports.get(node.id)
         if last and incarnation(last.pod) == incarnation(pod) and last.report.ranks.keys() == set(runs):
             is_steady = all(
                 rank.over or (rank.stage is Stage.RUNNING and not rank.ending) for rank in last.report.ranks.values()
@@ -189,6 +189,6 @@ class Prober:
                 return last.report
         found = probe(self._shell(node, pod), {node: runs})[node]
         if isinstance(found, NodeReport):
-            self._failing.pop(node.id, None)
-            self._asked[node.id] = _Asked(now, pod, found)
+            self._failing_since.pop(node.id, None)
+            self._reports[node.id] = _CachedReport(now, pod, found)
         return found

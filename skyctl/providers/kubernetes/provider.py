@@ -1,4 +1,13 @@
-"""The `kubernetes` provider. A unit is a headless Service, and the workload that its first run puts behind it."""
+"""The `kubernetes` provider. In this package, Job and Service mean the Kubernetes objects.
+
+A unit of machines is a headless Service, and the workload that its first run puts behind it: an indexed Job if the unit
+ends with that run, or else a StatefulSet. Those objects and their pods are a `Gang`, with one pod for each node. A
+volume unit is a claim, and an endpoint unit is a Service that selects pods by a label.
+
+Each object carries its unit's record in an annotation, so a `Snapshot` of a `Site`, which is one namespace, finds every
+unit with a fixed number of list calls.
+`objects` builds the objects, `launch` creates them, and `probing` reports on runs.
+"""
 
 import base64
 import os
@@ -112,7 +121,7 @@ class KubernetesProvider:
             with suppress(ProviderError):
                 sites.setdefault(self._site_of(unit), False)
 
-        def look(site: "Site") -> tuple[str, list[Offer], list[AnyUnit]] | None:
+        def observe(site: "Site") -> tuple[str, list[Offer], list[AnyUnit]] | None:
             try:
                 offers = [replace(offer, is_retired=not sites[site]) for offer in site.offers()]
                 snapshot = site.snapshot()
@@ -124,10 +133,10 @@ class KubernetesProvider:
                 return None
 
         with ThreadPoolExecutor(len(sites) or 1) as pool:
-            looks = [found for found in pool.map(look, sites) if found]
-        units = {unit.id: unit for _, _, found in looks for unit in found}
-        offers = tuple(offer for _, found, _ in looks for offer in found)
-        scopes = frozenset(scope for scope, _, _ in looks)
+            observed = [found for found in pool.map(observe, sites) if found]
+        units = {unit.id: unit for _, _, found in observed for unit in found}
+        offers = tuple(offer for _, found, _ in observed for offer in found)
+        scopes = frozenset(scope for scope, _, _ in observed)
         return Sweep(scopes, tuple(units.values()), offers, unreachable, losses=losses, details=details)
 
     def create(self, unit: AnyUnit) -> None:

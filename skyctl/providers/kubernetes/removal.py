@@ -11,7 +11,7 @@ _OPTIONAL = ("ingresses", "rolebindings", "roles")  # we cannot have made what w
 
 
 def remove_gang(site: Site, unit: AnyUnit) -> None:
-    """An endpoint's objects go by the same names."""
+    """Deletes a gang's objects, or an endpoint's, which have the same names."""
     api, name = site.api, names.object_name(unit.id)
     for kind in ("jobs", "statefulsets"):
         remove_named(site, unit, kind, name)

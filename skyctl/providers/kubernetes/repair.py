@@ -1,4 +1,4 @@
-"""Brings back the pods that a Cluster lacks, and leaves the others alone."""
+"""Brings back the pods that a long-lived unit lacks, and leaves the others alone."""
 
 import json
 

@@ -38,9 +38,9 @@ def check_rights(site: Site) -> Iterator[Check]:
     fix = "Ask for the role in docs/kubernetes-role.yaml."
     for right in RIGHTS:
         resource, _, below = right.resource.partition("/")
-        asked = {"group": right.group, "resource": resource, "subresource": below}
-        asked |= {} if resource == "nodes" else {"namespace": site.api.namespace}
-        reviews = {verb: {"spec": {"resourceAttributes": asked | {"verb": verb}}} for verb in right.verbs.split()}
+        attributes = {"group": right.group, "resource": resource, "subresource": below}
+        attributes |= {} if resource == "nodes" else {"namespace": site.api.namespace}
+        reviews = {verb: {"spec": {"resourceAttributes": attributes | {"verb": verb}}} for verb in right.verbs.split()}
         denied = [
             verb
             for verb, body in reviews.items()

@@ -14,7 +14,7 @@ from skyctl.model.unit import AnyUnit, EndpointUnit, Node, Phase, Unit, VolumeUn
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Api, Refused
 from skyctl.providers.kubernetes.endpoint import Endpoint
-from skyctl.providers.kubernetes.gang import LAST_WORDS, Gang
+from skyctl.providers.kubernetes.gang import JOB_END_REASONS, Gang
 from skyctl.providers.kubernetes.hardware import Shape, shapes_of
 from skyctl.providers.kubernetes.names import Json
 from skyctl.providers.kubernetes.pod import annotation, is_leaving, rank_in, seconds
@@ -68,7 +68,7 @@ class Site:
         self._node_address = ""
 
     def shapes(self) -> list[Shape] | None:
-        """None if we may not list the nodes."""
+        """The shapes of the cluster's nodes, or None if they may not be listed."""
         if self._shapes is None or time.monotonic() - self._shapes[0] > _SHAPES_SECONDS:
             try:
                 nodes = self.api.list("nodes")
@@ -86,7 +86,7 @@ class Site:
 
     def offers(self) -> list[Offer]:
         shapes = self.shapes()
-        doubt = (
+        warning = (
             ""
             if shapes is not None
             else f"the GPUs of {self.api.context} are not known, as its nodes may not be listed"
@@ -100,7 +100,7 @@ class Site:
                 self.api.scope,
                 item,
                 item,
-                doubt,
+                warning,
                 pool=self.infra,
                 schedules_itself=True,
                 runs_images=True,
@@ -121,7 +121,7 @@ class Site:
         )
 
     def snapshot(self) -> Snapshot:
-        """A fixed number of lists, however many units there are."""
+        """Observes every unit with a fixed number of list calls."""
         taken = time.monotonic()
         records: dict[str, AnyUnit] = {}
         held: dict[str, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
@@ -153,7 +153,7 @@ class Site:
         return snapshot
 
     def _add_events(self, gangs: dict[str, Gang]) -> None:
-        """What only events tell. They are listed only for a gang that lacks something."""
+        """Adds the facts that only events have. Events are listed only when some gang lacks a pod or a container."""
 
         def events(fields: str, about: dict[str, Gang]) -> Iterator[tuple[Gang, Json]]:
             for event in self.api.list("events", fields=fields) if about else ():
@@ -165,18 +165,20 @@ class Site:
             gang.refusal = event["message"].rpartition("is forbidden: ")[2]
         creating = {name: gang for gang in gangs.values() for name in gang.slow_pods(time.time())}
         for gang, event in events("reason=FailedMount", creating):
-            gang.mount_trouble = event["message"].rpartition(" : ")[2]
-        bereft = {name: gang for name, gang in gangs.items() if gang.has_lost_its_workload}
-        for reason in LAST_WORDS:
-            for gang, event in events(f"reason={reason},involvedObject.kind=Job", bereft):
-                gang.last_word = event
-        bereaved = {name: gang for name, gang in gangs.items() if gang.has_failed and len(gang.pods) < gang.size}
+            gang.mount_error = event["message"].rpartition(" : ")[2]
+        without_workload = {name: gang for name, gang in gangs.items() if gang.has_lost_its_workload}
+        for reason in JOB_END_REASONS:
+            for gang, event in events(f"reason={reason},involvedObject.kind=Job", without_workload):
+                gang.end_event = event
+        with_lost_pods = {name: gang for name, gang in gangs.items() if gang.has_failed and len(gang.pods) < gang.size}
         replaced = {name: gang for name, gang in gangs.items() if gang.needs_setup}
-        for gang, rank, event in self._pod_events("Evicted", bereaved | replaced):
+        for gang, rank, event in self._pod_events("Evicted", with_lost_pods | replaced):
             set_up = gang.launch.get("pods")
             if not set_up or set_up[rank].startswith(event["involvedObject"]["uid"]):
                 gang.evictions[rank] = event["message"]
-        for gang, rank, event in self._pod_events("Killing", {key: it for key, it in bereaved.items() if it.size > 1}):
+        for gang, rank, event in self._pod_events(
+            "Killing", {key: it for key, it in with_lost_pods.items() if it.size > 1}
+        ):
             gang.killed_at[rank] = seconds(event.get("firstTimestamp") or event["metadata"]["creationTimestamp"])
 
     def _pod_events(self, reason: str, gangs: dict[str, Gang]) -> Iterator[tuple[Gang, int, Json]]:
@@ -186,12 +188,12 @@ class Site:
                 yield gang, int(found[2]), event
 
     def eviction_of(self, pod: Json) -> str:
-        """Why the kubelet evicted it, if it did. The event comes before the pod's status says so, and outlives it."""
+        """Why the kubelet evicted the pod, if it did. The event comes before the pod's status, and outlives it."""
         events = self.api.list("events", fields=f"reason=Evicted,involvedObject.uid={pod['metadata']['uid']}")
         return str(events[-1]["message"]) if events else ""
 
     def has_machine_of(self, pod: Json) -> bool:
-        """True unless it is known to be gone."""
+        """Whether the pod's node is still in the cluster. True if nodes may not be listed."""
         with suppress(Refused):
             return bool(self.api.list("nodes", fields=f"metadata.name={pod['spec']['nodeName']}"))
         return True

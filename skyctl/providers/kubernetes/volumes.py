@@ -1,4 +1,4 @@
-"""Volumes as PersistentVolumeClaims.
+"""Volume units as PersistentVolumeClaims.
 
 A claim that skyctl makes carries the unit's record. A borrowed one is never touched: a ConfigMap stands for it.
 """

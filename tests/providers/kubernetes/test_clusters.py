@@ -27,8 +27,8 @@ def fetch(port):
 def test_a_cluster_takes_jobs_commands_and_updates_in_place(project, kube):
     kube.configure(ports="NodePort")
     box = {"num_nodes": 2, "resources": {"ports": 8080}, "setup": "echo $WORD >>~/setups", "run": SERVE}
-    guest = job("a", runs_on="cluster/c", num_nodes=2, run="cat ~/setups; echo $SKYPILOT_NODE_IPS")
-    declare(project, cluster("c", envs={"WORD": "one"}, **box), guest)
+    tenant = job("a", runs_on="cluster/c", num_nodes=2, run="cat ~/setups; echo $SKYPILOT_NODE_IPS")
+    declare(project, cluster("c", envs={"WORD": "one"}, **box), tenant)
     project.apply()
     status, pods = project.status("cluster/c"), kube.items("pods")
     addresses = [pod["status"]["podIP"] for pod in pods]
@@ -48,7 +48,7 @@ def test_a_cluster_takes_jobs_commands_and_updates_in_place(project, kube):
     assert shell.wait(timeout=60) == 7
     assert "cannot stop" in project.run("stop", "c", code=1).stderr
 
-    declare(project, cluster("c", envs={"WORD": "two"}, **box | {"resources": {}}), guest)
+    declare(project, cluster("c", envs={"WORD": "two"}, **box | {"resources": {}}), tenant)
     assert project.changes() == {"cluster/c": "update"}
     project.apply()
     assert project.run("exec", "c", "--", "cat ~/setups").stdout == "one\ntwo\n"

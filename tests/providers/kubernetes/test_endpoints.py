@@ -49,9 +49,9 @@ def details(provider, unit):
 
 def start(provider, word, port, is_gateway=False):
     unit, envs = create(provider, f"service/api/{word}"), {"WORD": word, "SKYCTL_PORT": str(port)}
-    wishes = NodeOptions(ports=(str(port),), serves=port, is_gateway=is_gateway)
+    options = NodeOptions(ports=(str(port),), serves=port, is_gateway=is_gateway)
     bundle = Bundle("r", unit.nodes, "w", (), None, SERVER, (envs,), {"TOKEN": TOKEN}, halt_when_done=True)
-    provider.operator.deliver(unit, replace(bundle, options=wishes))
+    provider.operator.deliver(unit, replace(bundle, options=options))
     return unit
 
 

@@ -101,14 +101,14 @@ def test_jobs_whose_workdir_is_one_volume_each_run_their_own_code_and_write_to_i
     ]
 
 
-def test_clusters_share_a_home_with_their_guests_and_keep_their_work_on_it(project, kube):
+def test_clusters_share_a_home_with_their_tenants_and_keep_their_work_on_it(project, kube):
     boxes = [cluster(name, workdir=name, volumes={"/root": "home"}, setup="cat code.txt") for name in "xy"]
     for name in "xy":
         project.write(f"{name}/code.txt", f"code of {name}\n")
-    declare(project, VOLUME, *boxes, own_code(project, "guest", runs_on="cluster/x", run="cat code.txt; touch ~/seen"))
+    declare(project, VOLUME, *boxes, own_code(project, "tenant", runs_on="cluster/x", run="cat code.txt; touch ~/seen"))
     project.apply()
-    assert [project.run("logs", name).stdout for name in ("x", "y", "guest")] == [
-        f"code of {name}\n" for name in ("x", "y", "guest")
+    assert [project.run("logs", name).stdout for name in ("x", "y", "tenant")] == [
+        f"code of {name}\n" for name in ("x", "y", "tenant")
     ]
     assert (
         project.run("exec", "y", "--", "echo notes >notes; cat code.txt; ls ~/seen").stdout == "code of y\n/root/seen\n"

@@ -66,7 +66,7 @@ def test_a_job_that_is_evicted_for_its_own_files_fails_with_the_cause(project, k
 
 
 def test_a_job_that_may_have_finished_is_held_once_nothing_of_it_is_left(project, kube):
-    declare(project, cluster("c"), job("own", WAIT), job("guest", WAIT, runs_on="cluster/c"))
+    declare(project, cluster("c"), job("own", WAIT), job("tenant", WAIT, runs_on="cluster/c"))
     project.apply("--detach")
     pods = kube.wait_for_log("up", 2)
     for pod in pods:
@@ -76,14 +76,14 @@ def test_a_job_that_may_have_finished_is_held_once_nothing_of_it_is_left(project
     wait_until(lambda: kube.pods("Running"))
     kube.kubectl("delete", "events", "--all")
     project.apply(code=1)
-    assert [runs(project, name) for name in ("own", "guest")] == [[("UNKNOWN", None)]] * 2
+    assert [runs(project, name) for name in ("own", "tenant")] == [[("UNKNOWN", None)]] * 2
     driver = project.spawn("retry", "own")
     let_end(kube, *kube.wait_for_log("up"))
     finish(driver)
     assert runs(project, "own") == [("UNKNOWN", None), ("SUCCEEDED", 0)]
 
 
-def test_a_guest_whose_pod_is_deleted_by_force_does_not_run_beside_itself(project, kube):
+def test_a_tenant_whose_pod_is_deleted_by_force_does_not_run_beside_itself(project, kube):
     declare(project, cluster("c"), job("a", SAVE, runs_on="cluster/c"))
     driver = project.spawn("apply", "--yes")
     [pod] = kube.wait_for_log("attempt 1")
@@ -112,7 +112,7 @@ def test_a_rank_that_fails_because_another_pod_is_going_is_not_blamed_even_with_
 
 
 def test_a_finished_jobs_pod_stays_until_its_uploads_are_sent(project, kube):
-    """The image has no rclone, so a stand-in answers for the node's buckets."""
+    """The image has no rclone, so a stub answers for the node's buckets."""
     declare(project, job("a", "echo '[[ -e /tmp/now ]]' >~/.skyctl/buckets.sh; echo up; sleep 2"))
     project.apply("--detach")
     [pod] = kube.wait_for_log("up")

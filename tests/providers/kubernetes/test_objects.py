@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from skyctl.model.observed import Ending, Rank, Stage
 from skyctl.placement.fit import gpu_matches
 from skyctl.providers.kubernetes.endings import after_restart, ended_rank
-from skyctl.providers.kubernetes.findings import after_parting, ended_job
+from skyctl.providers.kubernetes.findings import after_pod_vanished, ended_job
 from skyctl.providers.kubernetes.gang import Gang
 from skyctl.providers.kubernetes.hardware import shapes_of
 from skyctl.providers.kubernetes.names import label_value
@@ -147,7 +147,7 @@ def test_the_pods_that_go_with_an_unexplained_exit_confirm_no_loss():
 
 @pytest.mark.parametrize(("has_machine", "ending"), [(False, Ending.LOST), (True, Ending.UNKNOWN)])
 def test_a_run_whose_pod_vanishes_is_recovered_only_if_its_machine_went_too(has_machine, ending):
-    rank = after_parting(Rank(Stage.RUNNING), pod(phase="Running"), "", has_machine, now=10)
+    rank = after_pod_vanished(Rank(Stage.RUNNING), pod(phase="Running"), "", has_machine, now=10)
     assert (rank.ending, rank.is_confirmed, rank.may_run_on) == (ending, not has_machine, has_machine)
 
 
