@@ -1,6 +1,7 @@
 """Starts, stops and reads runs on pods. A pod that has ended has no shell, so its log is read from Kubernetes."""
 
-import re
+import errno
+import os
 import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +14,7 @@ from skyctl.node import control
 from skyctl.node.bundle import Bundle
 from skyctl.node.operator import Operator, in_parallel
 from skyctl.node.probe import Finding
+from skyctl.providers.disk import blames_the_disk
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Refused
 from skyctl.providers.kubernetes.gang import Gang
@@ -33,7 +35,7 @@ from skyctl.providers.kubernetes.shell import PodShell
 from skyctl.providers.kubernetes.site import Site
 from skyctl.spec.models.resources import Autostop
 
-_NOWHERE_TO_WRITE = re.compile(r"No space left|Wrote only|Disk quota|Read-only file|name too long|disk full")
+_NAME_TOO_LONG = os.strerror(errno.ENAMETOOLONG)
 
 
 class PodOperator(Operator):
@@ -109,7 +111,7 @@ class PodOperator(Operator):
         try:
             return super().deliver(unit, bundle)
         except ProviderError as error:
-            if _NOWHERE_TO_WRITE.search(error.cause):
+            if blames_the_disk(error) or _NAME_TOO_LONG in error.cause:
                 raise CannotStart(f"its files could not be unpacked in its pod: {error.cause}") from None
             raise
 
