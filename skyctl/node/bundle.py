@@ -87,6 +87,7 @@ def own_part(bundle: Bundle, rank: int, top: str = ".") -> Iterator[bytes]:
     controller = render(
         "node/controller.sh",
         **vars(bundle) | {"secrets": None, "also_hidden": None},
+        node=node,
         peers=[peer.home for peer in bundle.nodes if peer.host == node.host and peer != node],
         num_nodes=len(bundle.nodes),
         has_setup=bool(bundle.setup),

@@ -14,9 +14,9 @@ FOREVER = "while :; do sleep 0.1; done\n"
 
 
 class Machine:
-    def __init__(self, project, name="node"):
+    def __init__(self, project, name="node", within=""):
         self.project, self.runner = project, LocalRunner()
-        self.home = project.base / name
+        self.home = project.base / within / name
         (self.home / ".skyctl").mkdir(parents=True)
         self.node = Node(f"{project.node_id}-{name}", "127.0.0.1", "local", str(self.home))
 

@@ -1,0 +1,72 @@
+"""On a crowded host a node's processes are looked for through a census, which must miss none."""
+
+import os
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from skyctl.templates import render
+from tests.harness import require, wait_until
+from tests.node.machine import Machine
+
+THREADED = (
+    f"{sys.executable} -c 'import os, threading, time; threading.Thread(target=time.sleep, args=[600]).start(); "
+    "print(os.getpid(), flush=True); time.sleep(600)'"
+)
+
+
+@pytest.fixture
+def crowd(project):
+    require(os.path.exists("/proc/sys/kernel/ns_last_pid"), "the kernel does not tell its last pid")
+    machines = [Machine(project, name, within="crowd/unit") for name in "ab"]
+    for number in range(128):
+        (project.base / f"crowd/{number}.json").touch()
+    return machines
+
+
+def found_by(machine):
+    parts = render("node/processes.sh"), render("node/census.sh", node=machine.node)
+    script = f'identify; find_marked SKYCTL_RANK_ID=r-1@{machine.node.id}; echo "${{bearers[@]}}"'
+    return sorted(map(int, machine.runner.run("\n".join([*parts, script])).split()))
+
+
+def start_daemon(machine):
+    machine.start(f"(setsid {THREADED} &); sleep 600")
+    return int(wait_until(machine.log))
+
+
+def test_processes_from_before_and_after_the_census_are_found_once_and_ended(project, crowd):
+    early, late = crowd
+    daemons = [start_daemon(early)]
+    before = found_by(early)
+    assert (
+        f"/proc/{daemons[0]}/environ:SKYCTL_NODE_ID={early.node.id}\n" in (project.base / "crowd/.census").read_text()
+    )
+    daemons.append(start_daemon(late))
+    assert found_by(early) == before
+    assert daemons[1] in (found := found_by(late)) and found == sorted({*found} & {*psutil.pids()})
+    for machine, daemon in zip(crowd, daemons, strict=True):
+        assert daemon in found_by(machine)
+        machine.stop()
+        machine.outcome()
+        assert not psutil.pid_exists(daemon) or psutil.Process(daemon).status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize("fault", ["cut short", "another boot", "pids have wrapped", "many forks ago"])
+def test_a_census_that_cannot_be_relied_on_is_not(project, crowd, fault):
+    daemon = start_daemon(crowd[0])
+    found_by(crowd[0])
+    census = Path(project.base, "crowd/.census")
+    _, boot, _, forks = census.read_text().split()[:4]
+    last = int(Path("/proc/sys/kernel/ns_last_pid").read_text())
+    crowd[0].runner.run("for i in {1..101}; do (:); done")  # so that the daemon's pid is no recent one
+    headers = {
+        "cut short": f"{boot} {last + 101} {forks}\n",
+        "another boot": f"other {last + 101} {forks}\nend\n",
+        "pids have wrapped": f"{boot} {last + 9000} {forks}\nend\n",
+        "many forks ago": f"{boot} {last + 101} {int(forks) - 9000}\nend\n",
+    }
+    census.write_text(f"census {headers[fault]}")
+    assert daemon in found_by(crowd[0])
