@@ -46,20 +46,22 @@ class ShellProvider:
         self.operator = SharedOperator(self.runner, lambda node: self._host_named(node.host).disk)
 
     def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
-        looks = look_at(self._hosts.values())
-        seen = {name: look for name, look in looks.items() if isinstance(look, Listing)}
+        answers = look_at(self._hosts.values())
+        seen = {name: answer for name, answer in answers.items() if isinstance(answer, Listing)}
         units = {
             unit.id: replace(unit, nodes=self._hosts[name].nodes_of(unit))
-            for name, look in seen.items()
-            for unit in look.units
+            for name, answer in seen.items()
+            for unit in answer.units
             if unit.provider == "shell"  # the `ssh` provider may have some in the same home
         }
         return Sweep(
             # Naming a scope says that all its units are listed, so one that is missing will be made again.
-            scopes=frozenset(look.scope for look in seen.values()),
+            scopes=frozenset(answer.scope for answer in seen.values()),
             units=tuple(units.values()),
-            offers=tuple(look.offer(f"shell/{name}") for name, look in seen.items()),
-            unreachable={f"shell/{name}": look.told for name, look in looks.items() if isinstance(look, ProviderError)},
+            offers=tuple(answer.offer(f"shell/{name}") for name, answer in seen.items()),
+            unreachable={
+                f"shell/{name}": answer.told for name, answer in answers.items() if isinstance(answer, ProviderError)
+            },
         )
 
     def create(self, unit: Unit) -> None:
@@ -72,11 +74,13 @@ class ShellProvider:
         return self._host_named(node.host).connect()
 
     def check(self) -> Iterator[Check]:
-        for name, look in look_at(self._hosts.values()).items():
-            if isinstance(look, ProviderError):
-                yield Check(f"shell/{name}", False, look.cause, "Try its `command` by hand, with `bash -c true` added.")
+        for name, answer in look_at(self._hosts.values()).items():
+            if isinstance(answer, ProviderError):
+                yield Check(
+                    f"shell/{name}", False, answer.cause, "Try its `command` by hand, with `bash -c true` added."
+                )
             else:
-                yield from look.checks(f"shell/{name}")
+                yield from answer.checks(f"shell/{name}")
 
     # These two make it `Stoppable`, so that a Cluster can stop and keep its files.
 

@@ -1,4 +1,9 @@
-"""What was seen of the world. "Could not look" has a type of its own, so it is never taken for "not there" (P4)."""
+"""What was observed of the world.
+
+A provider gives a `Sweep`, and its nodes each give a `NodeReport`. Matched with state, those make an `Observation`,
+which has a `View` of each unit. `Unknown` is a type of its own, so "could not be observed" is never taken for "not
+there" (P4).
+"""
 
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
@@ -70,11 +75,11 @@ class NodeReport:
     ranks: dict[str, Rank] = field(default_factory=dict)
     is_bare: bool = False  # it has no pod or container now, so nothing runs there
     is_coming: bool = False  # it is on its way, and needs nothing from us
-    halted_at: float = 0  # if it has stopped costing, and knows when better than its provider does
-    is_asleep: bool = False  # it has stopped, and how a run ended cannot be read until it is roused
+    halted_at: float = 0  # when it stopped costing, if the node knows that better than the sweep
+    is_asleep: bool = False  # it has stopped, and how a run ended cannot be read until it is woken
     traffic: Traffic | None = None  # if a gateway runs there
-    disk: str = ""  # names its disk, if it can come back with an empty one
-    is_gone: bool = False  # its disk is, and `ranks` are from records that were kept elsewhere
+    disk: str = ""  # the name of its disk, if the node can come back with an empty one
+    is_gone: bool = False  # its disk is gone, and `ranks` are from records that were kept elsewhere
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,9 +139,9 @@ class Absent:
 @dataclass(frozen=True, slots=True)
 class Unknown:
     reason: str
-    grace: float | None = None  # after this many seconds of it, its hosts may be given up on
-    lasted: float = 0  # as long as this driver has watched
-    was_seen: bool = False  # by this driver, before
+    grace: float | None = None  # seconds of being unobservable, after which its hosts may be given up on
+    lasted: float = 0  # seconds for which this driver has found it unobservable
+    was_seen: bool = False  # this driver has observed it before
     may_move: bool = False  # the provider's settings ask that its Job then starts again elsewhere
 
 
@@ -150,7 +155,7 @@ class Sweep:
     scopes: frozenset[str]
     units: tuple[AnyUnit, ...]
     offers: tuple[Offer, ...]
-    unreachable: dict[str, str] = field(default_factory=dict)  # why, by place
+    unreachable: dict[str, str] = field(default_factory=dict)  # the reason, for each place that could not be listed
     grace: dict[str, float] = field(default_factory=dict)  # by unit id, where its hosts may be given up on
     market: Market | None = None
     warnings: tuple[str, ...] = ()
@@ -167,7 +172,7 @@ class Observation:
     views: dict[str, View] = field(default_factory=dict)  # by unit id
     orphans: tuple[AnyUnit, ...] = ()  # marked as this workspace's, but not in its state
     offers: tuple[Offer, ...] = ()
-    unreachable: dict[str, str] = field(default_factory=dict)  # why, by place
+    unreachable: dict[str, str] = field(default_factory=dict)  # the reason, for each place that could not be listed
     market: Market | None = None
     warnings: tuple[str, ...] = ()
     taken: tuple[AnyUnit, ...] = ()  # in this state, but in the custody of another

@@ -16,7 +16,7 @@ class ProviderError(SkyctlError):
 
     @property
     def told(self) -> str:
-        """The cause and the fix on one line, for a status."""
+        """The cause and the fix on one line, for `Sweep.unreachable` or a status."""
         return self.in_full
 
 
@@ -138,7 +138,7 @@ class Repairable(Protocol):
     """A provider that can replace some of a unit's nodes, and leave the others their disks."""
 
     def repair(self, unit: Unit) -> None:
-        """Makes again those that are gone. Safe to repeat. Raises NoCapacity while there is no room for them."""
+        """Recreates the nodes that are gone. Safe to repeat. Raises NoCapacity while there is no room."""
 
 
 @runtime_checkable
@@ -162,7 +162,7 @@ class Caching(Protocol):
     """A provider that keeps files from one unit for the next."""
 
     def tidy(self, state_id: str, workspace: str) -> None:
-        """Drops them, once the workspace is empty."""
+        """Drops the files that it keeps for a workspace. Called once that workspace is empty."""
 
 
 @runtime_checkable
@@ -185,7 +185,7 @@ class Firewalled(Protocol):
 
 class ServingPort(NamedTuple):
     port: int
-    gateway: Unit | None  # the only one that may reach it
+    gateway: Unit | None  # the only unit that may reach the port
 
 
 @runtime_checkable
@@ -201,7 +201,7 @@ class Exposing(Protocol):
     """A provider that tells the plan who can reach a port."""
 
     def who_reaches(self, gateway_provider: str = "") -> tuple[str, ...]:
-        """In words, for a task's or a gateway's port. With where its gateway runs, for a replica's serving port."""
+        """Who can reach a task's or a gateway's port, in words. With `gateway_provider`, a replica's serving port."""
 
 
 @runtime_checkable

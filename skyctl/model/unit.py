@@ -21,18 +21,18 @@ from skyctl.model.reason import Reason
 from skyctl.model.resource import Status
 from skyctl.model.usage import Usage, usage_at
 
-BUCKETS = "buckets"  # the built-in provider of their units
+BUCKETS = "buckets"  # the name of the built-in provider of `BucketUnit`s
 PORT_IN_USE = 98  # the exit code of a setup that found the run's port taken
 
 
 @dataclass(frozen=True, slots=True)
 class Custody:
-    """Which state has a unit. A copy of a state has the same id and tokens, so this also says where it is kept."""
+    """Which state drives a unit. A copy of a state has the same id and tokens, so this also says where it is kept."""
 
     location: str  # a path, or a URL with no login
-    machine: str  # on which `location` has that meaning; empty for a remote server
+    machine: str  # the machine whose file `location` is; empty for a remote server
     state_id: str
-    storage_id: str  # of the file or database itself, by whatever route it is reached
+    storage_id: str  # identifies the file or database itself, by whatever route it is reached
     made_by: str = ""  # USER@HOST
     driven_by: str = ""
     driven_at: float = 0
@@ -102,8 +102,8 @@ class Rental:
     disk_size: int = 256  # GB
     disk_tier: str = "medium"
     ports: tuple[str, ...] = ()
-    config: dict[str, Any] = field(default_factory=dict)  # the task's
-    stops_itself: bool = False  # a Job's, or with `autostop`
+    config: dict[str, Any] = field(default_factory=dict)  # the task's `config`
+    stops_itself: bool = False  # it powers itself off, when its run ends or on `autostop`
 
 
 class Phase(StrEnum):
@@ -184,12 +184,12 @@ class Unit(BaseUnit):
 
     @property
     def is_billed(self) -> bool:
-        """A gateway costs nothing on hardware that is owned."""
+        """Whether it counts towards cost. A gateway on owned hardware does not."""
         return bool(self.rental) or not self.usage.is_gateway
 
     @property
     def is_costing(self) -> bool:
-        """As far as state knows. One that cannot be seen may well be."""
+        """Whether it is being paid for, as far as state knows. An unobservable unit counts."""
         return bool(self.shares) and not self.halted_at and self.phase not in (Phase.STOPPED, Phase.DELETED, Phase.GONE)
 
 
@@ -250,14 +250,14 @@ class Run:
     failed_rank: int | None = None
     final: bool = False  # its failure is not one that `job_recovery` may restart
     is_confirmed: bool = False  # it is LOST, and its provider has confirmed that
-    disks: tuple[str, ...] = ()  # that it was sent to, if its nodes name theirs
+    disks: tuple[str, ...] = ()  # the names of the disks that it was sent to, if its nodes name theirs
     delivered: bool = False  # every rank has claimed it
     stop_reason: str = ""
     reason: Reason = Reason.NONE  # why it was stopped or how it ended; `stop_reason` and `message` are the sentences
-    cannot_start: bool = False  # for its `stop_reason`, which would hold on other nodes too
+    cannot_start: bool = False  # its `stop_reason` would hold on other nodes too
     ended_at: float | None = None
     collected: bool = False  # the end of its log is in state
-    port: int = 0  # that it listens on
+    port: int = 0  # the port that it listens on
     links: dict[str, str] = field(default_factory=dict)  # envs that say where its dependencies are
 
     @property

@@ -66,7 +66,7 @@ def autostop_script(nodes: Sequence[Node], autostop: Autostop | None) -> str:
 
 
 def set_autostop(runner: Runner, nodes: Sequence[Node], autostop: Autostop | None) -> None:
-    runner.run(render("node/arm.sh", node=nodes[0]), [autostop_script(nodes, autostop).encode()])
+    runner.run(render("node/set_autostop.sh", node=nodes[0]), [autostop_script(nodes, autostop).encode()])
 
 
 def read_log(runner: Runner, node: Node, run_id: str, offset: int, limit: int, from_end: bool) -> tuple[int, bytes]:

@@ -1,4 +1,4 @@
-"""What the driver does to a unit's nodes. This does it all through their shells.
+"""The driver's client for a unit's nodes: it probes them, and starts, stops and reads runs, all through their shells.
 
 A provider whose nodes do not always have a shell sets its own `operator`, a subclass of this.
 """
@@ -38,13 +38,13 @@ def in_parallel(call: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 class Operator:
-    keeps_disks = True  # through an autostop
+    keeps_disks = True  # whether a node's disk outlives an autostop
 
     def __init__(self, runner: Callable[[Node], Runner]) -> None:
         self.runner = runner
 
     def probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
-        """One call for each host."""
+        """Reports on each node and on the runs named for it, with one call for each host."""
 
         def ask(wanted: dict[Node, Sequence[str]]) -> dict[Node, Finding]:
             try:
@@ -58,7 +58,7 @@ class Operator:
         return {node: found for findings in in_parallel(ask, by_host.values()) for node, found in findings.items()}
 
     def quick_probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
-        """For a plan, which above all needs to know what is there."""
+        """A cheaper probe for a plan, which needs to know which nodes exist more than how their runs are going."""
         return self.probe(runs)
 
     def disk_runner(self, node: Node) -> Runner | None:
@@ -69,7 +69,7 @@ class Operator:
         return None if found is None or found.is_gone or found.is_bare else self.runner(node)
 
     def wake(self, nodes: Sequence[Node], run_id: str) -> None:
-        """Brings back those that are asleep, far enough to be read."""
+        """Starts the nodes that are `is_asleep`, only so that the run's result can be read."""
 
     def deliver(self, unit: Unit, bundle: Bundle) -> bool:
         """Whether every rank has now claimed the run. If not, this is called again once they can.
@@ -83,7 +83,7 @@ class Operator:
         return True
 
     def release_hold(self, unit: Unit, run_id: str) -> None:
-        """A guest's result is in state, so the unit may count as idle again."""
+        """Lets the unit count as idle again, now that a tenant's result is in state."""
         if self._needs_holding(unit):
             self.runner(unit.nodes[0]).run(f"rm -f {_hold(unit, run_id)}")
 

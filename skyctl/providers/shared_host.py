@@ -76,7 +76,7 @@ class SharedHost:
 
     @property
     def facts(self) -> Facts:
-        """As the last look found them."""
+        """As the last listing found them."""
         return self._facts or self._fresh_facts()
 
     @property
@@ -89,7 +89,7 @@ class SharedHost:
         return self._address
 
     def _ask(self, script: str, stdin: Iterable[bytes] = (), is_slow: bool = False) -> bytes:
-        """Runs one of the scripts that a look is made of."""
+        """Runs one of the scripts that a listing is made of."""
         return self.connect().run(script, stdin)
 
     def _fresh_facts(self) -> Facts:
@@ -105,6 +105,7 @@ class SharedHost:
         return self._facts
 
     def look(self) -> Listing:
+        """Lists the host's hardware and units."""
         return self._listing()
 
     def _listing(self, before: str = "", stdin: Iterable[bytes] = ()) -> Listing:
@@ -258,12 +259,12 @@ def damaged(record: str) -> ProviderError:
 
 
 def look_at(hosts: Iterable[SharedHost]) -> dict[str, Listing | ProviderError]:
-    """By name, all at once."""
+    """Lists the hosts in parallel. Gives each one's listing, or its error, by its name."""
 
-    def look(host: SharedHost) -> tuple[str, Listing | ProviderError]:
+    def ask(host: SharedHost) -> tuple[str, Listing | ProviderError]:
         try:
             return host.name, host.look()
         except ProviderError as error:
             return host.name, error
 
-    return dict(in_parallel(look, hosts))
+    return dict(in_parallel(ask, hosts))

@@ -23,7 +23,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 10  # between reads of one console, as E
 
 @dataclass(frozen=True)
 class Note:
-    """Left by `warden.sh` as it powers the instance off."""
+    """Left by `idle_shutdown.sh` as it powers the instance off."""
 
     written_at: float
     ranks: dict[str, Rank]

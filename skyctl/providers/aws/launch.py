@@ -23,7 +23,7 @@ _LAG_SECONDS = 120  # for which EC2 may deny a group that it has made
 
 
 def launch(region: Region, settings: AwsSettings, unit: Unit) -> None:
-    # A failure to look says nothing of an earlier try, so it must not pass for a refusal.
+    # A failure to list its instances says nothing of an earlier try, so it must not pass for a refusal.
     made = region.instances({f"tag:{tags.TOKEN}": unit.marks.token})
     try:
         made = made or _run(region, settings, unit, unit.marks.token, len(unit.shares), {})
@@ -124,11 +124,11 @@ def _profile(settings: AwsSettings) -> Json:
 
 def _user_data(settings: AwsSettings, unit: Unit) -> str:
     head = node_for(unit, 0, "", "", settings.ssh_user)
-    warden = render(
-        "aws/warden.sh",
+    idle_shutdown = render(
+        "aws/idle_shutdown.sh",
         home=head.home,
         container=bool(unit.image),
         runs_once=unit.usage.runs_once,
         linger=max(1, seconds_in(settings.stop_after)),
     )
-    return render("aws/user_data.yaml", warden=json.dumps(warden), user=settings.ssh_user)
+    return render("aws/user_data.yaml", idle_shutdown=json.dumps(idle_shutdown), user=settings.ssh_user)

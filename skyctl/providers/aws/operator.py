@@ -24,7 +24,7 @@ from skyctl.spec.models.resources import Autostop
 from skyctl.spec.values import seconds_in
 
 LEAST_TRYING_SECONDS = 60  # of that, which this process must have seen fail
-_IDLE_SECONDS = 5  # between looks at a node on which nothing runs
+_IDLE_SECONDS = 5  # between probes of a node on which nothing runs
 _JUST_NOW_SECONDS = 30
 _DELIVERY_TRIES = 3  # fewer than it takes for `apply` to give up and leave the instance running
 _UPLOAD_RETRY_SECONDS = 3600
@@ -110,7 +110,7 @@ class AwsOperator(Operator):
             return self._silent(node, instance, ids, found)
         if found is None:  # a task has removed skyctl's folder, which does not make the disk gone
             return NodeReport(Halt.INTERRUPTED, ranks=dict.fromkeys(ids, Rank(ending=Ending.UNKNOWN, over=True)))
-        # The tag tells, once it has stopped, whether that was meant to delete it. A mismatch has it armed again.
+        # The tag tells, once it has stopped, whether that was to delete it. A mismatch sets it again.
         is_agreed = found.autostop == instance.tags.get(tags.AUTOSTOP, "").partition(" ")[0]
         found = replace(found, autostop=found.autostop if is_agreed else "?")
         going = (key for key, rank in found.ranks.items() if rank.stage and not rank.ending)
@@ -172,7 +172,7 @@ class AwsOperator(Operator):
         )  # by `skyctl stop`
         if was_drained or (note and note.is_sent and note.written_at >= int(instance.started_at)):
             return None
-        # Its warden powers it off again while the uploads stay stuck.
+        # Its idle shutdown powers it off again while the uploads stay stuck.
         if time.monotonic() < self._next_upload.get(instance.id, 0):
             raise ProviderError(f"{instance.id} has stopped with data that could not be uploaded")
         self._machines.power_on_to_read(node)

@@ -60,7 +60,7 @@ def stop(machines: Machines, region: Region, unit: Unit, operator: Operator) -> 
     is_halted = dict.fromkeys(unit.nodes, True)
     in_parallel(halt, unit.nodes)
     # One that has only rebooted is started again at once, and a real stop would erase its instance store. If no start
-    # follows, its warden powers it off.
+    # follows, its idle shutdown powers it off.
     if not (Halt.INTERRUPTED in reasons.values() and all(is_halted.values())):
         _power_off(region, unit)
 

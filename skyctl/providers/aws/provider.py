@@ -77,9 +77,11 @@ class AwsProvider:
         """A region that has left the settings offers nothing, but is read for as long as state has a unit there."""
         offered = self._regions()
         names = list(dict.fromkeys([*offered, *map(region_of, recorded)]))
-        looks = dict(zip(names, in_parallel(lambda name: self._listing(name, recorded), names), strict=True))
-        seen = {name: look for name, look in looks.items() if isinstance(look, Listing)}
-        unreachable = {f"aws/{name}": look.told for name, look in looks.items() if isinstance(look, ProviderError)}
+        answers = dict(zip(names, in_parallel(lambda name: self._listing(name, recorded), names), strict=True))
+        seen = {name: answer for name, answer in answers.items() if isinstance(answer, Listing)}
+        unreachable = {
+            f"aws/{name}": answer.told for name, answer in answers.items() if isinstance(answer, ProviderError)
+        }
         gangs = machines_in(recorded)
         self._seen, peers = seen, Peers(self._settings, seen, gangs)
         self._machines.units = {node.id: unit for unit in gangs for node in unit.nodes}
@@ -215,11 +217,11 @@ class AwsProvider:
         try:
             self._firewall.admit(partial(self._region_for, replica), replica, ServingPort(port, gateway))
         except ProviderError:
-            # A region that is out of sight must not keep the gateway from the replicas in the others.
-            if self._is_in_sight(replica):
+            # A region that cannot be read must not keep the gateway from the replicas in the others.
+            if self._is_observable(replica):
                 raise
 
-    def _is_in_sight(self, unit: Unit) -> bool:
+    def _is_observable(self, unit: Unit) -> bool:
         try:
             return self._machines.region(region_of(unit)).listing().scope == unit.scopes[0]
         except ProviderError:
@@ -236,8 +238,8 @@ class AwsProvider:
             return
         for name in names:
             try:
-                if isinstance(look := self._listing(name), ProviderError):
-                    raise look
+                if isinstance(answer := self._listing(name), ProviderError):
+                    raise answer
                 yield from checks.check_region(self._machines.region(name), self._settings)
             except ProviderError as error:
                 yield Check(f"aws/{name}", False, error.cause, error.fix)

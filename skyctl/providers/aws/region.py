@@ -128,7 +128,7 @@ class Region:
         return self._listing(self._written_at)
 
     def instance(self, name: str, however_old: bool = False) -> Instance | None:
-        """Writes to other things do not call for a new listing, or a fleet that is being made would need one a node."""
+        """Writes to other things do not call for a new listing, or making many nodes would need one for each."""
         found = self._listing(self._touched.get(name, 0), however_old).instances.get(name)
         return found or (None if however_old else self.listing().instances.get(name))
 

@@ -15,7 +15,7 @@ class Mark:
     project: str
     workspace: str
     state_id: str
-    token: str = ""  # of the unit that holds it; none once that has let it go
+    token: str = ""  # of the unit that holds it; empty once that unit has been deleted
     is_made: bool = False  # by skyctl, which therefore may delete it
     custody: Custody | None = None
 

@@ -1,4 +1,4 @@
-"""A Bucket is a unit with no nodes. Stores are never listed: only the buckets that state records are looked at."""
+"""The provider of `BucketUnit`s. Stores are never listed: only the buckets that state records are read."""
 
 import threading
 import time
@@ -22,10 +22,10 @@ from skyctl.providers.buckets.stores import OpenStores
 from skyctl.providers.buckets.upload import upload
 from skyctl.spec.settings.stores import Stores
 
-# The driver looks several times a second, and stores charge for each request.
+# The driver refreshes several times a second, and stores charge for each request.
 _FRESH_SECONDS, _FRESH_AFTER_ERROR = 15, 2
 
-_Sighting = bytes | ProviderError | None  # the mark's object, why it cannot be read, or no bucket
+_MarkRead = bytes | ProviderError | None  # the mark's object, why it cannot be read, or no bucket
 
 
 class BucketProvider:
@@ -35,41 +35,41 @@ class BucketProvider:
 
     def __init__(self, stores: OpenStores) -> None:
         self.stores = stores
-        self._seen: dict[tuple[str, str], tuple[float, _Sighting]] = {}
+        self._seen: dict[tuple[str, str], tuple[float, _MarkRead]] = {}
         self._changed: dict[tuple[str, str], float] = {}
         self._locks: dict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
 
     def sweep(self, recorded: Collection[BucketUnit] = ()) -> Sweep:
         scopes, found, unreachable = set[str](), [], {}
-        for unit, sighting in zip(recorded, in_parallel(self._look, recorded), strict=True):
+        for unit, read in zip(recorded, in_parallel(self._read_mark, recorded), strict=True):
             spec = unit.bucket
-            if isinstance(sighting, ProviderError):
-                unreachable[unit.infra] = sighting.told
+            if isinstance(read, ProviderError):
+                unreachable[unit.infra] = read.told
                 continue
-            mark = read_mark(spec.name, sighting or b"")
+            mark = read_mark(spec.name, read or b"")
             is_held = is_held_by(mark, unit.marks)
             # "No such bucket" from another endpoint says nothing of the one that was recorded.
-            if sighting is None and unit.scopes not in ((), (self.scope_of(spec),)):
+            if read is None and unit.scopes not in ((), (self.scope_of(spec),)):
                 unreachable[unit.infra] = f"the store `{spec.store}` now has another endpoint, without {spec.name}"
                 continue
             scopes.update(unit.scopes)
-            if sighting is not None and (is_held or unit.phase is not Phase.DELETED):
+            if read is not None and (is_held or unit.phase is not Phase.DELETED):
                 marks = replace(unit.marks, custody=mark.custody if mark and is_held else None)
                 is_own = is_held and bool(mark and mark.is_made)
                 found.append(replace(unit, marks=marks, bucket=replace(spec, is_own=is_own)))
         return Sweep(frozenset(scopes), tuple(found), (), unreachable)
 
-    def _look(self, unit: BucketUnit) -> _Sighting:
+    def _read_mark(self, unit: BucketUnit) -> _MarkRead:
         key, now = (unit.bucket.store, unit.bucket.name), time.monotonic()
-        began, sighting = self._seen.get(key, (float("-inf"), None))
-        lasts = _FRESH_AFTER_ERROR if isinstance(sighting, ProviderError) else _FRESH_SECONDS
+        began, read = self._seen.get(key, (float("-inf"), None))
+        lasts = _FRESH_AFTER_ERROR if isinstance(read, ProviderError) else _FRESH_SECONDS
         if now - began > lasts or key not in self._seen or began <= self._changed.get(key, float("-inf")):
             try:
-                sighting = self.stores.bucket(*key).read(MARK_KEY)
+                read = self.stores.bucket(*key).read(MARK_KEY)
             except ProviderError as error:
-                sighting = error
-            self._seen[key] = now, sighting
-        return sighting
+                read = error
+            self._seen[key] = now, read
+        return read
 
     def scope_of(self, spec: BucketSpec) -> str:
         return f"{spec.store}@{self.stores.access(spec.store).site}/{spec.name}"
@@ -91,7 +91,7 @@ class BucketProvider:
             with self._changing(unit.bucket.store, unit.bucket.name) as bucket:
                 return _claim(bucket, unit.marks, unit.bucket.is_borrowed)
         except ProviderError as error:
-            # Whatever this left is found again by its name, and a unit that stayed could never be looked at.
+            # Whatever this left is found again by its name, and a unit that stayed could never be observed.
             raise Declined(error.told) from None
 
     def ensure(self, store: str, name: str, marks: Marks) -> None:

@@ -1,4 +1,4 @@
-"""Reads a local node's files itself, as starting a shell for each look would cost more than a short run does.
+"""Reads a local node's files itself, as starting a shell for each probe would cost more than a short run does.
 
 Whatever is out of the ordinary is left to the node's scripts, which know how to explain it.
 """

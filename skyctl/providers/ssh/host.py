@@ -15,7 +15,7 @@ from skyctl.providers.ssh.target import Unreachable, resolve
 if TYPE_CHECKING:
     from skyctl.providers.ssh.link import Link
 
-_LOOK_SECONDS = 15
+_LISTING_SECONDS = 15
 # Between tries. A host that refuses us is asked less often, as it may ban those who keep failing.
 _IF_UNREACHABLE, _IF_REFUSED = Backoff(0.25, 4), Backoff(0.25, 60)
 
@@ -48,7 +48,7 @@ class Host(SharedHost):
         return self.facts.ssh_address or self.link.target.hostname
 
     def _ask(self, script: str, stdin: Iterable[bytes] = (), is_slow: bool = False) -> bytes:
-        return self.link.run(script, stdin, silence=_LOOK_SECONDS * (3 if is_slow else 1))
+        return self.link.run(script, stdin, silence=_LISTING_SECONDS * (3 if is_slow else 1))
 
     def _fresh_facts(self) -> Facts:
         connection = self.link.transport()
@@ -58,7 +58,7 @@ class Host(SharedHost):
         return facts
 
     def look(self) -> Listing:
-        """A host that failed is tried again in the background, so that it does not slow each look at the others."""
+        """A host that failed is tried again in the background, so that it does not slow the listing of the others."""
         if error := self._error:
             if self._redialling.acquire(blocking=False):
                 threading.Thread(target=self._redial, daemon=True).start()

@@ -41,11 +41,11 @@ class SshProvider:
         self.operator = DockerOperator(self.runner, lambda node: self._host_of(node).disk, self._container)
 
     def sweep(self, recorded: Collection[Unit] = ()) -> Sweep:
-        looks = look_at(self._hosts.values())
-        seen = {name: look for name, look in looks.items() if isinstance(look, Listing)}
-        by_scope = {look.scope: self._hosts[name] for name, look in seen.items()}
+        answers = look_at(self._hosts.values())
+        seen = {name: answer for name, answer in answers.items() if isinstance(answer, Listing)}
+        by_scope = {answer.scope: self._hosts[name] for name, answer in seen.items()}
         # A plug-in may keep units in the same home.
-        units = {unit.id: unit for look in seen.values() for unit in look.units if unit.provider == "ssh"}
+        units = {unit.id: unit for answer in seen.values() for unit in answer.units if unit.provider == "ssh"}
         offers: list[Offer] = []
         unreachable: dict[str, str] = {}
         grace: dict[str, float] = {}
@@ -53,7 +53,7 @@ class SshProvider:
         for group_name, group in self._groups.items():
             pool = f"ssh/{group_name}"
             offers += [_offer(pool, name, seen[name]) for name in group.hosts if name in seen]
-            errors = {name: look for name in group.hosts if isinstance(look := looks[name], ProviderError)}
+            errors = {name: answer for name in group.hosts if isinstance(answer := answers[name], ProviderError)}
             unreachable |= {f"{pool}/{name}": error.told for name, error in errors.items()}
             # If no host answers, it is more likely this machine that is cut off.
             if len(errors) < len(set(group.hosts)):
@@ -67,8 +67,8 @@ class SshProvider:
     def _hosts_of(self, unit: Unit, partly: bool = False) -> list[Host]:
         """The hosts that have its nodes. Raises if one cannot be reached, unless `partly`."""
         likely = [host for host in self._hosts.values() if host.scope in unit.scopes or not host.scope]
-        looks = look_at(likely or self._hosts.values()).items()
-        seen = {look.scope: self._hosts[name] for name, look in looks if isinstance(look, Listing)}
+        answers = look_at(likely or self._hosts.values()).items()
+        seen = {answer.scope: self._hosts[name] for name, answer in answers if isinstance(answer, Listing)}
         if not partly and (missing := set(unit.scopes) - seen.keys()):
             raise _unreachable(unit, missing)
         return [seen[scope] for scope in dict.fromkeys(unit.scopes) if scope in seen]
@@ -123,8 +123,8 @@ class SshProvider:
         return self._container(node) if container_of(node) else self._host_of(node).link
 
     def tidy(self, state_id: str, workspace: str) -> None:
-        for name, look in look_at(self._hosts.values()).items():
-            if isinstance(look, Listing):
+        for name, answer in look_at(self._hosts.values()).items():
+            if isinstance(answer, Listing):
                 self._hosts[name].drop_cache(state_id, workspace)
 
     def ssh_options(self, node: Node) -> list[tuple[str, str]]:
@@ -145,12 +145,12 @@ class SshProvider:
         return [(key, value) for key, value in options if value]
 
     def check(self) -> Iterator[Check]:
-        for name, look in look_at(self._hosts.values()).items():
+        for name, answer in look_at(self._hosts.values()).items():
             place = next(f"ssh/{key}/{name}" for key, group in self._groups.items() if name in group.hosts)
-            if isinstance(look, ProviderError):
-                yield Check(place, False, look.cause, look.fix)
+            if isinstance(answer, ProviderError):
+                yield Check(place, False, answer.cause, answer.fix)
             else:
-                yield from look.checks(place, f", {'with' if look.facts.has_docker else 'without'} Docker")
+                yield from answer.checks(place, f", {'with' if answer.facts.has_docker else 'without'} Docker")
 
 
 def _unreachable(unit: Unit, scopes: set[str]) -> ProviderError:
@@ -158,8 +158,8 @@ def _unreachable(unit: Unit, scopes: set[str]) -> ProviderError:
     return ProviderError(f"{' and '.join(sorted(names.get(scope, scope) for scope in scopes))} cannot be reached")
 
 
-def _offer(pool: str, name: str, look: Listing) -> Offer:
-    return replace(look.offer(f"{pool}/{name}"), pool=pool, runs_images=look.facts.has_docker)
+def _offer(pool: str, name: str, listing: Listing) -> Offer:
+    return replace(listing.offer(f"{pool}/{name}"), pool=pool, runs_images=listing.facts.has_docker)
 
 
 def _nodes(unit: Unit, by_scope: Mapping[str, Host]) -> tuple[Node, ...]:
@@ -169,7 +169,7 @@ def _nodes(unit: Unit, by_scope: Mapping[str, Host]) -> tuple[Node, ...]:
 
 
 def _lacks_only(unit: Unit, silent: Sequence[Host], seen: Collection[str]) -> bool:
-    """Whether some of its nodes are out of sight, and all of those are on `silent` hosts."""
+    """Whether some of its nodes are unobservable, and all of those are on `silent` hosts."""
     names = {host.name for host in silent}
     explained = {host.scope for host in silent}
     explained |= {scope for scope, node in zip(unit.scopes, unit.nodes, strict=False) if node.machine in names}

@@ -17,7 +17,7 @@ from skyctl.state.store import Store
 
 
 def admit_gateway(session: Session, store: Store, gateway: Unit, routes: Routes) -> None:
-    """Before the gateway is told its routes: a new gateway and a new replica both lead to that."""
+    """Opens each replica's port to the gateway. It goes before each change of routes."""
     firewalls = {name: provider for name, provider in session.providers.items() if isinstance(provider, Firewalled)}
     units = store.units() if firewalls else {}
     for backend in routes.backends:
@@ -29,10 +29,10 @@ def admit_gateway(session: Session, store: Store, gateway: Unit, routes: Routes)
 def guarded_refresh(
     name: str, provider: Provider | None, known: Inventory, world: World, confirm_lease: Callable[[], None]
 ) -> Callable[[], Observation]:
-    """A driver's look, for another thread. It corrects the firewall too, so a new unit is admitted before its run."""
-    look = partial(observe, name, provider, known)
+    """A refresh for another thread to call. It also corrects the firewall, so a new unit is admitted before its run."""
+    refresh = partial(observe, name, provider, known)
     if not isinstance(provider, Guarded):
-        return look
+        return refresh
     units = [unit for unit in machines_in(known.units.values()) if not unit.is_buried]
     serving = {
         run.unit: ServingPort(run.port, world.unit_of(f"{top_of(run.address)}/{Role.GATEWAY}"))
@@ -40,16 +40,16 @@ def guarded_refresh(
         if run.port and isinstance(unit := known.units.get(run.unit), Unit) and not unit.usage.is_gateway
     }
 
-    def look_and_guard() -> Observation:
-        seen = look()
+    def refresh_and_guard() -> Observation:
+        seen = refresh()
         try:
             confirm_lease()
             taken = {unit.id for unit in seen.taken}
             with logged_call(name, "guard"):
                 has_changed = provider.guard([unit for unit in units if unit.id not in taken], serving)
-            return look() if has_changed else seen
-        except Exception as error:  # what was seen still holds, and the next look tries again
+            return refresh() if has_changed else seen
+        except Exception as error:  # what was seen still holds, and the next refresh tries again
             cause = explained(error)
             return replace(seen, warnings=(*seen.warnings, f"the firewall on {name} could not be changed: {cause}"))
 
-    return look_and_guard
+    return refresh_and_guard

@@ -21,7 +21,7 @@ from skyctl.spec.models.infra import LOCAL
 
 RENEW_SECONDS = 300
 _RETRY_SECONDS = 30
-_MOST_AT_ONCE = 32  # the look that they follow waits for them
+_MOST_AT_ONCE = 32  # marks after one refresh, which waits for them
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class Standing:
 
 
 def custody_of(session: Session) -> Custody:
-    """What a unit would say if this session's state made it now. That state may not exist yet."""
+    """The custody that this session's state would write on a unit now. That state may not exist yet."""
     from skyctl.state.actor import actor  # a plan with no state imports nothing that reads one
     from skyctl.state.place import place_of, storage_id
 
@@ -72,7 +72,7 @@ def _has_left(found: Custody) -> bool:
 
 
 def may_recover(orphan: AnyUnit, here: Standing) -> bool:
-    """Whether no other state can be using it."""
+    """Whether this state may adopt the orphan, because no other state can be using it."""
     if found := orphan.marks.custody:
         return is_ours(found, here)
     # An older skyctl noted no custody. What it ran on `local` is at least this user's, on this machine.
@@ -80,7 +80,7 @@ def may_recover(orphan: AnyUnit, here: Standing) -> bool:
 
 
 def with_latest_custody(seen: AnyUnit, recorded: AnyUnit) -> AnyUnit:
-    """A part of a unit that could not be marked, like a pod that outlives its Service, still names an earlier state."""
+    """Prefers the recorded custody if the one seen is older, as on a pod that could not be marked."""
     found, known = seen.marks.custody, recorded.marks.custody
     is_outdated = found and known and found.driven_at < known.driven_at and not found.is_at(known)
     return replace(seen, marks=recorded.marks) if is_outdated else seen
@@ -103,15 +103,15 @@ def in_custody(unit: AnyUnit, here: Custody) -> AnyUnit:
 
 
 def renewing(
-    look: Callable[[], Observation],
+    refresh: Callable[[], Observation],
     provider: Provider | None,
     units: Mapping[str, AnyUnit],
     here: Standing | None,
     tried: dict[str, float],
     confirm_lease: Callable[[], None],
 ) -> Observation:
-    """Looks, and then notes on the units that this state drives them. `tried` is kept from one call to the next."""
-    observation = look()
+    """Refreshes, and then renews this state's custody of the units that are due. `tried` lasts from call to call."""
+    observation = refresh()
     if not (provider and here):
         return observation
     now, views = time.monotonic(), observation.views
@@ -146,7 +146,10 @@ def _is_due(unit: AnyUnit, standing: Standing) -> bool:
 
 
 def changed_hands(units: Mapping[str, AnyUnit], observation: Observation) -> list[AnyUnit]:
-    """The records to update. Once a unit is gone, nothing else would show that replacing it is another state's job."""
+    """The records of units that another state has taken or given back.
+
+    That is recorded because, once a unit is gone, nothing else would show that replacing it is another state's job.
+    """
     lost = (seen for seen in observation.taken if seen.id in units and not units[seen.id].is_taken)
     back = (view.unit for view in observation.views.values() if isinstance(view, Present))
     return [

@@ -1,4 +1,8 @@
-"""Looks at the world: one sweep for each provider, and one probe for each host."""
+"""Refreshes what is known of the world: one sweep for each provider, and one probe for each host.
+
+Each unit in state gets a view. It is `Present` if the sweep lists it with our marks, `Absent` if the sweep covered its
+scopes and did not list it, and otherwise `Unknown`. A listed unit of this workspace that state lacks is an orphan.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
@@ -65,8 +69,8 @@ def observe_all(session: Session, world: World, quick_probe: bool = False) -> di
 
 
 def _recorded_by_now(session: Session) -> Container[str]:
-    """A live driver may have made units during the look. It records each before it makes it, so none is an orphan."""
-    with suppress(SkyctlError):  # `offers` looks too, and needs no state
+    """A live driver may have made units during the refresh. It records each first, so none is an orphan."""
+    with suppress(SkyctlError):  # `offers` refreshes too, and needs no state
         if store := session.store():
             return store.units()
     return ()
@@ -81,7 +85,7 @@ def observe(name: str, provider: Provider | None, known: Inventory, quick_probe:
         if provider is None:
             raise NotSetUp(name)
         return _observe(name, provider, known, quick_probe)
-    except Exception as error:  # whatever went wrong, it could not look (P4), and others go on (P10)
+    except Exception as error:  # its units are unobservable (P4), and other providers go on (P10)
         unknown = Unknown(explained(error) if isinstance(error, SkyctlError) else f"{name} failed: {explained(error)}")
         live = [key for key, unit in known.units.items() if not unit.is_buried]
         return Observation(dict.fromkeys(live, unknown), unreachable={name: unknown.reason})
@@ -115,7 +119,7 @@ def _observe(name: str, provider: Provider, known: Inventory, quick_probe: bool)
         elif key in found and key not in ours:
             views[key] = Unknown(f"the unit {key} now carries marks that are not ours")
         else:
-            views[key] = Absent(sweep.losses.get(key, "")) if is_covered else _out_of_sight(unit, sweep)
+            views[key] = Absent(sweep.losses.get(key, "")) if is_covered else _unobservable(unit, sweep)
     owner = known.project, known.workspace
     orphans = [u for u in sweep.units if u.id not in sought and (u.marks.project, u.marks.workspace) == owner]
     held = tuple(replace(unit, address=sought[key].address) for key, unit in taken.items() if key in views)
@@ -126,7 +130,7 @@ def _has_all_nodes(unit: AnyUnit) -> bool:
     return not isinstance(unit, Unit) or len(unit.nodes) == len(unit.shares)
 
 
-def _out_of_sight(unit: AnyUnit, sweep: Sweep) -> Unknown:
+def _unobservable(unit: AnyUnit, sweep: Sweep) -> Unknown:
     errors = {place: why for place, why in sweep.unreachable.items() if is_within(place, unit.infra)}
     hosts = {node.machine for node in unit.nodes} if isinstance(unit, Unit) else set()
     # Once its hosts are known, the trouble of another host in the pool explains nothing.

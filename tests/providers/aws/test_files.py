@@ -23,8 +23,8 @@ def test_the_policy_grants_exactly_the_calls_that_are_made():
 
 def test_the_scripts_pass_shellcheck(tmp_path):
     for flag in (False, True):
-        warden = render("aws/warden.sh", home="/home/a", container=flag, runs_once=flag, linger=60)
-        (tmp_path / f"warden-{flag}.sh").write_text(warden)
+        idle_shutdown = render("aws/idle_shutdown.sh", home="/home/a", container=flag, runs_once=flag, linger=60)
+        (tmp_path / f"idle_shutdown-{flag}.sh").write_text(idle_shutdown)
     volumes = [(VolumeUse("/a b", "vol-1"), "/a b", Disk("vol-1", "/dev/sdf")), (VolumeUse("/c"), "/c", None)]
     values = {
         "home": "/home/a",
