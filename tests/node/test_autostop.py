@@ -30,7 +30,7 @@ def test_a_job_that_comes_as_the_node_is_about_to_stop_keeps_it_up_and_restarts_
     runner, node = node_in(project)
     # The hook runs once the node has been idle for long enough, so it holds the watcher just before the stop.
     hook = script(note("hooks", "idle") + hold("stop") + "rm @OUT@/stop")
-    control.arm(runner, [node], Autostop(idle_minutes=0, hook=hook))
+    control.set_autostop(runner, [node], Autostop(idle_minutes=0, hook=hook))
     await_lines(project, "hooks")
 
     control.start(runner, Bundle("r-1", (node,), "w", run=script(note("ran", "yes") + hold())), 0)
@@ -54,7 +54,7 @@ def test_a_run_that_died_before_it_could_note_its_end_does_not_hold_off_autostop
     script = (note("pid", "$$") + hold("never")).replace("@OUT@", str(project.out))
     control.start(runner, Bundle("r-1", (node,), "w", run=script), 0)
     [task] = await_lines(project, "pid")
-    control.arm(runner, [node], Autostop(idle_minutes=0))
+    control.set_autostop(runner, [node], Autostop(idle_minutes=0))
     journal = project.base / "node/.skyctl/runs/r-1/journal"
     for pid in (journal.read_text().split()[1], task):  # the controller first
         psutil.Process(int(pid)).kill()
