@@ -91,8 +91,8 @@ def _refreshed(session: Session) -> tuple[World, list[str], dict[str, View]]:
     return world, [*warnings.of_providers(seen), *other_states.warnings_of(session, seen)], views
 
 
-def status_of(session: Session, address: str | None, look: bool) -> StatusResponse:
-    world, seen_warnings, views = _refreshed(session) if look else (session.world(), [], {})
+def status_of(session: Session, address: str | None, refresh: bool) -> StatusResponse:
+    world, seen_warnings, views = _refreshed(session) if refresh else (session.world(), [], {})
     store = session.store()
     resources = [find(world, address)] if address else [item for _, item in sorted(world.tops.items())]
     runs: dict[str, list[Run]] = defaultdict(list)
@@ -103,7 +103,7 @@ def status_of(session: Session, address: str | None, look: bool) -> StatusRespon
         "format_version": FORMAT_VERSION,
         "project": session.project.name,
         "workspace": session.project.workspace,
-        "observed_at": time.time() if look else store.observed_at() if store else None,
+        "observed_at": time.time() if refresh else store.observed_at() if store else None,
         "driver": str(holder) if holder else None,
         "suspended": bool(world.suspended_at),
         "revision": source_info(store.latest_source()) if store else None,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from skyctl.backoff import Backoff
+from skyctl.backoff import JITTER, Backoff
 from skyctl.model.reason import Reason
 from skyctl.model.resource import (
     ClusterProgress,
@@ -20,7 +20,7 @@ from skyctl.reconcile.kinds.shared.step import Step
 
 HEALTHY_SECONDS = 600  # a failure after so long is not counted with those before it
 _MOST_UNCONFIRMED_LOSSES = 3  # the last of them is a failure
-_BACKOFF = Backoff(1, LONGEST_BACKOFF)
+_BACKOFF = Backoff(1 / (1 - JITTER), LONGEST_BACKOFF)  # at least 1 s, 2 s, 4 s and so on, whatever the jitter
 
 
 class RecoveringStep(Step):
