@@ -30,9 +30,9 @@ def log_in(target: Target, stack: ExitStack) -> Any:
     def new_transport(*args: Any, **options: Any) -> Any:
         # Of a host's keys, ask first for a kind that can be checked.
         transport, kinds = paramiko.Transport(*args, **options), dict(known)
-        options = transport.get_security_options()
-        options.key_types = sorted(
-            options.key_types, key=lambda kind: ("ssh-rsa" if "rsa" in kind else kind) not in kinds
+        security = transport.get_security_options()
+        security.key_types = sorted(
+            security.key_types, key=lambda kind: ("ssh-rsa" if "rsa" in kind else kind) not in kinds
         )
         return transport
 
