@@ -1,8 +1,10 @@
 """Where a revision came from, and what a syncing `watch` last found there."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from skyctl.model.world import World
+if TYPE_CHECKING:  # a client of the server prints a `Source`, and needs none of the rest of the model
+    from skyctl.model.world import World
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +34,12 @@ class Sync:
     held_losses: tuple[str, ...] = ()  # changes that lose data, and those that depend on them
     revision: int = 0  # of state, when those were held
 
-    def losses_held(self, world: World) -> list[str]:
+    def losses_held(self, world: "World") -> list[str]:
         """`held_losses`, less those that have been applied since."""
         resources = world.resources
         return [key for key in self.held_losses if key not in resources or resources[key].revision <= self.revision]
 
-    def still_held(self, world: World) -> list[str]:
+    def still_held(self, world: "World") -> list[str]:
         """The held deletes, less those that have been applied since."""
         return [
             key for key in self.held_deletes if key in world.resources and not world.resources[key].accepted.deleting
