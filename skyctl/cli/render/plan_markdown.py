@@ -14,6 +14,7 @@ from skyctl.cli.render.output import unpainted
 from skyctl.cli.render.plan_text import change_lines, cost_lines, summary_of
 from skyctl.errors import Rejected, SkyctlError
 from skyctl.model.change import Action, Change, Plan
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.words import counted
 from skyctl.templates import render
 
@@ -98,7 +99,7 @@ def _heading(project: str, workspace: str) -> dict[str, str]:
 
 
 def _destroys(change: Change) -> bool:
-    loses_nodes = change.action is Action.REPLACE and not change.address.startswith("job/")
+    loses_nodes = change.action is Action.REPLACE and kind_of(change.address) is not Kind.JOB
     return change.action is Action.DELETE or loses_nodes or bool(change.disruption)
 
 

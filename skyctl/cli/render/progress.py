@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from skyctl.cli.render import output
 from skyctl.diagnostics import debug_log
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.member import top_of
 from skyctl.model.resource import Wait
 from skyctl.model.words import age_text
@@ -61,7 +62,7 @@ class Lines:
         for event in events:
             self._seen = event.id
             # A sweep has too many trials to show each step of each.
-            is_detail = event.address.startswith("job/") and event.address.count("/") > 1
+            is_detail = event.address.count("/") > 1 and kind_of(event.address) is Kind.JOB
             is_own = event.address == WHOLE or self._covers(top_of(event.address))
             if is_own and (not is_detail or event.status.startswith(_TRIAL_NEWS)):
                 self._show(event)
