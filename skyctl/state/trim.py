@@ -9,6 +9,7 @@ from sqlalchemy.orm import Mapped
 from sqlmodel import col
 
 from skyctl.model.codec import decode
+from skyctl.model.kind import Kind
 from skyctl.model.resource import Accepted, stable_spec_in
 from skyctl.model.tree import blobs_in, read_tree
 from skyctl.model.unit import Phase, Run
@@ -94,7 +95,7 @@ def _trim_sealed(store: Writer, before: float) -> None:
     if not (addresses := store.all_sealed().keys()):
         return
     world = store.world()
-    jobs = (item for key, item in world.resources.items() if key in addresses and item.kind == "job")
+    jobs = (item for key, item in world.resources.items() if key in addresses and item.kind is Kind.JOB)
     if old := [job.address for job in jobs if job.outcome and 0 < job.progress.ended_at < before]:
         with store.writing_in_charge() as db:
             if (counters_in(db, store.workspace) or Counters()).revision == world.revision:
