@@ -7,6 +7,7 @@ read it. Waking too many only costs time. The simulation checks that none wakes 
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 from skyctl.model.kind import Kind, kind_of
 from skyctl.model.member import Role, top_of
@@ -99,11 +100,13 @@ def _itself_and_owners(address: str) -> Iterator[str]:
 def _itself_and_upstream(resource: Resource, world: World) -> Iterator[str]:
     yield from _itself_and_owners(resource.address)
     yield from (other.address for other in world.group_of(resource))
-    for need in filter(None, map(world.resources.get, resource.accepted.needs)):
-        if (
-            need.kind is not Kind.JOB or need.accepted.deleting
-        ):  # a Job reads its dependents only to be deleted after them
-            yield need.address
+    # A Job reads its dependents only to be deleted after those that are being deleted too.
+    yield from resource.accepted.needs if resource.accepted.deleting else _without_jobs(resource.accepted.needs)
+
+
+@lru_cache(maxsize=256)  # a Job may need thousands of others, and its message changes as each of them ends
+def _without_jobs(needs: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(need for need in needs if kind_of(need) is not Kind.JOB)
 
 
 def _downstream(address: str, world: World) -> Iterator[str]:
