@@ -82,8 +82,8 @@ class World:
         self.shortages = shortages
         self.suspended_at = suspended_at  # the revision at which the workspace was suspended, or 0
         self.resources = {resource.address: resource for resource in resources}
-        self.has_services = any(address.startswith("service/") for address in self.resources)
-        self.has_buckets = any(address.startswith("bucket/") for address in self.resources)
+        kinds = {resource.kind for resource in self.resources.values()}
+        self.has_services, self.has_buckets = Kind.SERVICE in kinds, Kind.BUCKET in kinds
         self.units: dict[str, AnyUnit] = {}
         self.tombstones: dict[str, AnyUnit] = {}  # units that are gone or abandoned; none is ever removed
         self.abandoned: dict[str, AnyUnit] = {}  # the tombstones whose hosts may come back

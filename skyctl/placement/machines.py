@@ -56,7 +56,8 @@ def take_machines(request: CapacityRequest, capacity: FreeCapacity) -> Answer:
     if doubt := next(filter(None, doubts), None):
         return Unsure(doubt)
     if fitting:
-        return Impossible(_never_affordable(request, min(fitting, key=_price), capacity))
+        cheapest = min(fitting, key=_price)
+        return Impossible(_never_affordable(request, cheapest, capacity), _lacks_price(cheapest, capacity))
     return Impossible(_why_never(request, pools, capacity))
 
 
@@ -163,12 +164,17 @@ def _dislike(request: CapacityRequest, option: Option, capacity: FreeCapacity) -
     return avoided, is_away, crowd, option.rank if request.is_ordered else 0, _price(option)
 
 
+def _lacks_price(option: Option, capacity: FreeCapacity) -> bool:
+    has_own_cap = option.candidate.max_hourly_cost and option.offers[0].instance_type
+    return option.hourly_cost is None and bool(has_own_cap or (capacity.budget and capacity.budget.max_hourly_cost))
+
+
 def _never_affordable(request: CapacityRequest, option: Option, capacity: FreeCapacity) -> str:
     cap, budget, cost = option.candidate.max_hourly_cost, capacity.budget, option.hourly_cost
     if not (cap or budget) or not _is_billed(request, option.offers[0]):
         return ""
     what, is_rented = choice_of(option).name, bool(option.offers[0].instance_type)
-    if cost is None and ((budget and budget.max_hourly_cost) or (cap and is_rented)):
+    if _lacks_price(option, capacity):
         where = "the catalog" if is_rented else "`prices` in skyctl.yaml"
         return f"{what} has no price in {where}, so it cannot be held to `max_hourly_cost`"
     if cap and cost and cost > cap * request.nodes + 1e-9:

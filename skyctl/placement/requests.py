@@ -100,6 +100,7 @@ class Queued:
 @dataclass(frozen=True, slots=True)
 class Impossible:
     message: str
+    lacks_price: bool = False  # what fits has no price, and a cap on cost needs one
 
 
 @dataclass(frozen=True, slots=True)

@@ -251,7 +251,7 @@ def test_a_crash_before_and_after_each_effect_of_each_kind_is_survived(stage):
     crash_until_at_rest()
     history.apply(Manifests())
     crash_until_at_rest()
-    verbs = [verb.name.lower() for verb in Verb if verb not in (Verb.ABANDON, Verb.ROUSE)]
+    verbs = [verb.name.lower() for verb in Verb if verb not in (Verb.ABANDON, Verb.WAKE_TO_READ)]
     assert [v for v in verbs if not (stage.tally[f"crash before: {v}"] and stage.tally[f"crash after: {v}"])] == []
 
 

@@ -157,7 +157,7 @@ def _on_unit(provider: Provider, accepted: Accepted | None, effect: Effect) -> R
 
 def _on_machines(provider: Provider, accepted: Accepted | None, effect: Effect, unit: Unit) -> Result:
     match effect.verb:
-        case Verb.ARM if accepted:
+        case Verb.SET_AUTOSTOP if accepted:
             operator_of(provider).set_autostop(unit, accepted.content.task.resources.candidates[0].autostop)
         case Verb.WAKE if isinstance(provider, Stoppable):
             provider.start(unit)
@@ -197,7 +197,7 @@ def _on_run(
             operator.release(nodes, run.id)
         case Verb.END:
             in_parallel(lambda rank: operator.stop(nodes[rank], run.id, run.delivered), effect.ranks)
-        case Verb.ROUSE:
+        case Verb.WAKE_TO_READ:
             operator.wake(nodes, run.id)
         case Verb.COLLECT:
             logs = tuple(in_parallel(log_end, range(len(nodes))))

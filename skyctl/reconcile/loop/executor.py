@@ -31,13 +31,13 @@ class Lane(Enum):
 
 def lane_of(verb: Verb) -> Lane:
     match verb:
-        case Verb.CREATE | Verb.WAKE | Verb.REPAIR | Verb.DELIVER | Verb.ROUSE | Verb.MAKE_BUCKET | Verb.UPLOAD:
+        case Verb.CREATE | Verb.WAKE | Verb.REPAIR | Verb.DELIVER | Verb.WAKE_TO_READ | Verb.MAKE_BUCKET | Verb.UPLOAD:
             return Lane.START
         case Verb.END:
             return Lane.STOP
         case Verb.COLLECT | Verb.DELETE | Verb.ABANDON | Verb.HALT | Verb.DROP_BUCKET:
             return Lane.CLEAN_UP
-        case Verb.ROUTE | Verb.RELEASE | Verb.ARM:
+        case Verb.ROUTE | Verb.RELEASE | Verb.SET_AUTOSTOP:
             return Lane.CONTROL
 
 

@@ -49,9 +49,9 @@ class Chart:
     ticks: list[tuple[float, str]]
 
 
-def chart_of(spans: Iterable[Span], dearest: Sequence[str], period: Period, now: float) -> Chart | None:
+def chart_of(spans: Iterable[Span], costliest: Sequence[str], period: Period, now: float) -> Chart | None:
     """None where nothing has cost anything."""
-    series = [*dearest[:_NAMED_SERIES], *["All others"] * (len(dearest) > _NAMED_SERIES)]
+    series = [*costliest[:_NAMED_SERIES], *["All others"] * (len(costliest) > _NAMED_SERIES)]
     stacks, start, slot = _stacks(spans, series, period, now), period.start(now), 100 / period.count
     if not (highest := max(map(sum, stacks))):
         return None

@@ -276,7 +276,7 @@ def _keep_up(step: ClusterStep, unit: Unit) -> None:
             Status.INIT, Wait.QUEUE, view.details.note or "a node is coming back, and is being set up again"
         )
     elif step.effect is None and not _has_its_autostop(step, unit):
-        step.effect = Effect(Verb.ARM, unit)
+        step.effect = Effect(Verb.SET_AUTOSTOP, unit)
         step.set_status(Status.INIT if step.progress.status is Status.UP else step.progress.status, Wait.DRIVER)
 
 

@@ -108,7 +108,7 @@ def follow(step: Step, run: Run, stop: Cause | None = None) -> tuple[Run, Wait, 
         return step.put_run(replace(judged(run, ranks, note_on(step, run.unit)), ended_at=step.now)), Wait.DRIVER, ""
     unit, reports = step.latest(step.world.machines(run.unit)), _reports(step, run)
     if any(report and report.is_asleep and not rank.over for report, rank in zip(reports, ranks, strict=True)):
-        step.effect = Effect(Verb.ROUSE, unit, run)
+        step.effect = Effect(Verb.WAKE_TO_READ, unit, run)
         return run, Wait.DRIVER, "its node has stopped, and its result has yet to be read"
     if stop and not (run.stop_reason or went_wrong):
         run = step.put_run(replace(run, stop_reason=stop.message, reason=stop.reason))

@@ -33,16 +33,16 @@ class Verb(StrEnum):
     HALT = "stop its nodes"
     WAKE = "start its nodes"
     REPAIR = "replace its lost nodes"
-    ARM = "set its autostop"
+    SET_AUTOSTOP = "set its autostop"
     DELIVER = "start its run"
     RELEASE = "release its ranks"
     END = "end its run"
-    ROUSE = "read its result"
+    WAKE_TO_READ = "read its result"
     COLLECT = "keep its log"
     ROUTE = "change its routes"
     MAKE_BUCKET = "set up its bucket"
     UPLOAD = "upload its source"
-    DROP_BUCKET = "let go of its bucket"
+    DROP_BUCKET = "release its bucket"
 
 
 class Trigger(StrEnum):
@@ -154,7 +154,7 @@ class Step:
         old, changed_at = self.progress, self.resource.progress.changed_at
         if status is not self.resource.progress.status or not 0 < changed_at <= self.now:
             changed_at = self.now
-        # Most steps find everything as it was, and `replace` is the dearest thing that they would do.
+        # Most steps find everything as it was, and `replace` is the costliest thing that they would do.
         new = status, wait, message, reason, changed_at
         if new != (old.status, old.wait, old.message, old.reason, old.changed_at):
             self.progress = replace(

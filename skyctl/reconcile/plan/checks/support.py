@@ -89,9 +89,9 @@ class Support:
             if place_on_node(target).startswith(("/", "../")) or place_on_node(target) == "..":
                 cause = f"{address}: {target} is outside the node's home, and its machine is shared"
                 yield item.problem(("file_mounts", target), cause, f"Mount it at `~/{posixpath.basename(target)}`.")
-        if why := self._never_fits(task, host) or self._never_together(task):
-            fix = "Give it one there" if "has no price" in why else "Ask for less"
-            yield item.problem(("resources",), f"{address} can never run: {why}", f"{fix}, or run it elsewhere.")
+        if never := self._never_fits(task, host) or self._never_together(task):
+            fix = f"{'Give it one there' if never.lacks_price else 'Ask for less'}, or run it elsewhere."
+            yield item.problem(("resources",), f"{address} can never run: {never.message}", fix)
 
     def stop_refusals(self, item: Declared) -> Iterator[Problem]:
         """A Cluster may not ask to stop where that would lose its disks (P13), whether it is new or already up."""
@@ -141,30 +141,30 @@ class Support:
         fix = f"Set `resources.infra` to one that is: {', '.join(sorted(installed()))}."
         return item.problem(("resources", "infra"), f"{cause}, which is not installed", fix)
 
-    def _never_fits(self, task: Task, host: Task) -> str:
+    def _never_fits(self, task: Task, host: Task) -> Impossible | None:
         question = id(task.resources), task.num_nodes
         if host is task and not task.volumes and question in self._fits:
-            return ""
+            return None
         capacity = self.capacity.copy()
         answer = take(CapacityRequest.of(host), capacity)
         if host is not task:
             if not isinstance(answer, Machine):
-                return ""  # the Cluster's own refusal says why
+                return None  # the Cluster's own refusal says why
             room = room_for_jobs(answer.shares, answer.offers)
             capacity.hosts[host.address] = Host(host.address, room, room)
             pool = host.address if isinstance(host, Pool) else ""
             answer = take(replace(CapacityRequest.of(task), hosts=(host.address,), pool=pool), capacity)
         # A place that cannot be reached may have room, and the plan warns of it.
         if isinstance(answer, Impossible | Unsure) and answer.message not in capacity.errors.values():
-            return answer.message
+            return answer if isinstance(answer, Impossible) else Impossible(answer.message)
         if host is task:
             self._fits.add(question)
-        return ""
+        return None
 
-    def _never_together(self, task: Task) -> str:
+    def _never_together(self, task: Task) -> Impossible | None:
         if not (isinstance(task, Job) and task.group):
-            return ""
+            return None
         jobs = [item.manifest for item in self._declared.values() if isinstance(item.manifest, Job)]
         members = [job for job in jobs if job.group and job.group.name == task.group.name and not job.runs_on]
         requests = [replace(CapacityRequest.of(job), group=task.group.name) for job in members]
-        return never_together(requests, self.capacity)
+        return Impossible(why) if (why := never_together(requests, self.capacity)) else None
