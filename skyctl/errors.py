@@ -31,6 +31,7 @@ class Problem:
     line: int
     cause: str
     fix: str = ""
+    is_duplicate_key: bool = False  # which SkyPilot lets pass in one place
 
     @property
     def place(self) -> str:

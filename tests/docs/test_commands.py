@@ -9,7 +9,7 @@ from skyctl.cli.main import app
 from tests.docs.pages import PAGES, name_of, read, sections_of
 
 ROOT = typer.main.get_command(app)
-OF_OTHER_PROGRAMS = {"--mode", "--htpasswd-file"}
+OF_OTHER_PROGRAMS = {"--mode", "--htpasswd-file", "--local", "--size"}
 SAID_ONCE_FOR_ALL = {"-o", "--output", "-y", "--yes"}
 
 

@@ -14,7 +14,7 @@ from skyctl.spec.models.overlay import overlay
 from skyctl.spec.models.resources import JobRecovery
 from skyctl.spec.models.secrets import references_as_map
 from skyctl.spec.values import Duration, name_from
-from skyctl.spec.yaml.reader import FALSE, TRUE, Document, DuplicateKey, Unquoted
+from skyctl.spec.yaml.reader import FALSE, TRUE, Document, Unquoted
 
 _INTERNAL_KEYS = ("file_mounts_mapping", "volume_mounts", "_metadata")
 _TASK_KEYS = frozenset({"resources", "run", "setup", "workdir", "file_mounts", "num_nodes", "envs", "service", "pool"})
@@ -119,7 +119,7 @@ def read_tasks(documents: list[Document], stem: str, name: str | None = None) ->
     header = _read_header(first, drafts[0]) if has_header else _Header(name=stem)
     for flaw in flaws:
         # SkyPilot lets the last of two equal keys win in a job group, and only there.
-        is_allowed = header.execution == "parallel" and isinstance(flaw, DuplicateKey)
+        is_allowed = header.execution == "parallel" and flaw.is_duplicate_key
         (drafts[0].notes if is_allowed else drafts[0].flaws).append(flaw)
     if len(drafts) == 1 and header.execution == "serial":
         own = header.name if has_header else drafts[0].data.get("name") or stem

@@ -30,12 +30,6 @@ _MERGE = object()
 _PLAIN_TAGS = tuple(f"{mark}{name}" for mark in ":!" for name in ("str", "int", "float", "bool", "map", "seq", "set"))
 
 
-class DuplicateKey(Problem):
-    """A key that a map has twice."""
-
-    __slots__ = ()
-
-
 class Unquoted(str):
     """A bare scalar that YAML would read as a number or a boolean."""
 
@@ -221,7 +215,7 @@ class _Builder:
                 raise self.refuse(event, "has a key that is not text", fix)
             if key in result:
                 cause = f"duplicate key `{key}` (also on line {lines[key]})"
-                self.flaws.append(DuplicateKey(self.file, line, cause, "Keep one of them."))
+                self.flaws.append(Problem(self.file, line, cause, "Keep one of them.", is_duplicate_key=True))
             result[key] = value
             lines[key] = line
         for source in merged:
