@@ -25,7 +25,6 @@ _ALWAYS_HONOURED = {
     "max_hourly_cost",
 }
 _UNHONOURED_KEYS = ("event_callback", "api_server_access", "managed_secrets", "inputs", "outputs")
-_SHELL_OWNED = frozenset({"UID", "EUID", "PPID", "BASHOPTS", "SHELLOPTS", "BASH_VERSINFO"})
 _VARIABLES = "NODE_RANK NODE_IPS NUM_NODES NUM_GPUS_PER_NODE TASK_ID TASK_IDS USER CLUSTER_INFO JOB_RANK NUM_JOBS"
 _SET_BY_SKYCTL = frozenset(f"SKYPILOT_{name}" for name in _VARIABLES.split())
 _SPOT_KEYS = ("base_ondemand_fallback_replicas", "dynamic_ondemand_fallback", "spot_placer")
@@ -53,8 +52,6 @@ class Unhonoured:
         found: list[tuple[tuple[str, ...], str]] = [
             ((key,), f"`{key}` is not honoured by this version") for key in _UNHONOURED_KEYS if getattr(task, key)
         ]
-        for name in _SHELL_OWNED.intersection([*task.envs, *task.secrets]):
-            found.append((("envs", name), f"`{name}` is not honoured, as bash sets it itself"))
         for name in task.envs.keys() & _SET_BY_SKYCTL:
             found.append((("envs", name), f"`{name}` is not honoured, as skyctl sets it"))
         if isinstance(task, Cluster) and task.num_nodes > 1 and (first := task.resources.candidates[0]).autostop:
