@@ -96,7 +96,7 @@ class Snapshotter:
         renamed_from = manifest.lifecycle.renamed_from
         before = self._world.resources.get(address) or self._world.resources.get(renamed_from or "")
         old = before.accepted.content if before else None
-        content, rotated = Content(manifest.canonical()), []
+        content, rotated = Content(manifest.canonical(), file_rules=old.file_rules if old else EDITION), []
         snapshots: dict[str, Snapshot] = {}
         if isinstance(manifest, Task) and (manifest.workdir or manifest.file_mounts or manifest.secret_sources):
             content = self._with_files(item, manifest, content.spec, old, snapshots)
@@ -115,7 +115,7 @@ class Snapshotter:
             content = replace(content, reads=self._found_in(manifest, content, words, snapshots))
         if isinstance(manifest, Job) and manifest.states_recovery:
             content = replace(content, asks_recovery=True)
-        if content != old:  # which keeps the edition that it was accepted under
+        if content.file_rules != EDITION and content != old:  # which keeps the edition that it was accepted under
             content = replace(content, file_rules=EDITION)
         baseline = as_taken_now(old, content, snapshots, self._tree) if old and snapshots else None
         group = manifest.group.name if isinstance(manifest, Job) and manifest.group else ""

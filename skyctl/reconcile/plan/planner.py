@@ -55,7 +55,8 @@ def plan_changes(
     if spared := set(request.spared):
         spared |= {key for key, item in request.desired.items() if item.renamed_from in spared}
         chosen = (chosen or {*request.desired, *world.resources}) - spared
-    for batch in _in_order({key: item for key, item in request.desired.items() if chosen is None or key in chosen}):
+    wanted = (entry for entry in request.desired.items() if chosen is None or entry[0] in chosen)
+    for batch in _in_order({key: item for key, item in wanted if not planner.is_untouched(key, item)}):
         changes += planner.converge(batch)
     moved = {change.moved_from for change in changes}
     removed = [
@@ -103,6 +104,19 @@ class _Planner:
     patient: set[str] = field(default_factory=set)  # re-run Jobs whose change lets a running attempt end
     renamed: dict[str, str] = field(default_factory=dict)  # new addresses by old, in this plan
     protected: list[str] = field(default_factory=list)  # a line for each change that `prevent_destroy` forbids
+
+    def is_untouched(self, address: str, desired: Desired) -> bool:
+        """Whether nothing could change it, as with most Jobs of a large project: those need no comparison."""
+        old, world = self.world.resources.get(address), self.world
+        if old is None or self.request.replace or desired.needs or desired.group or desired.rotated or desired.baseline:
+            return False
+        accepted = old.accepted
+        return (
+            accepted.content == desired.content
+            and accepted.one_off == desired.one_off
+            and not (accepted.deleting or accepted.upstream)
+            and not (world.has_members(address) or world.units_of(address) or world.runs_of(address))
+        )
 
     def converge(self, batch: list[str]) -> list[Change]:
         olds = {address: self._accepted_as(address) for address in batch}
