@@ -11,6 +11,7 @@ from skyctl.reconcile.kinds.shared.step import Step, Trigger
 from skyctl.spec.models.manifest import Bucket, Pool
 
 SUSPENDED = "it is suspended until `skyctl resume`"
+_MOST_NAMED_NEEDS = 100
 
 
 def may_start(step: Step, status: Status) -> bool:
@@ -36,9 +37,7 @@ def may_start(step: Step, status: Status) -> bool:
             )
             return False
         elif not _is_ready(other, step.resource):
-            step.set_status(
-                status, Wait.DEPENDENCY, f"waiting for {address}{_why_not(other)}", Reason.DEPENDENCY_NOT_READY
-            )
+            step.set_status(status, Wait.DEPENDENCY, _waiting_for(other, step.resource), Reason.DEPENDENCY_NOT_READY)
             return False
     if step.situation.orphan:
         message = (
@@ -108,6 +107,14 @@ def _takes_jobs(pool: Resource, job: Resource) -> bool:
 def _is_empty_for_good(resource: Resource) -> bool:
     manifest = resource.accepted.content.manifest
     return isinstance(manifest, Pool) and not manifest.pool.most
+
+
+def _waiting_for(other: Resource, user: Resource) -> str:
+    """Of many needs, only one in trouble is named. A new message rewrites the whole record, which lists them all."""
+    why, count = _why_not(other), len(user.accepted.needs)
+    if count > _MOST_NAMED_NEEDS and not why:
+        return f"waiting for some of the {count:,} resources that it depends on"
+    return f"waiting for {other.address}{why}"
 
 
 def _why_not(other: Resource) -> str:
