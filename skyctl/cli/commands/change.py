@@ -1,5 +1,6 @@
 """Commands that change what runs."""
 
+import gc
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from enum import StrEnum
@@ -72,7 +73,11 @@ def plan(
         from skyctl.reconcile.request.request import Request
 
         request = Request({}, tuple(target or ()), tuple(replace or ()), destroy, allow_empty)
-        has_changes = _plan_here(context, style, request, read_inputs(env, var), refresh, out)
+        gc.disable()  # a plan keeps nearly all that it makes, and the command ends with it
+        try:
+            has_changes = _plan_here(context, style, request, read_inputs(env, var), refresh, out)
+        finally:
+            gc.enable()
     if detailed_exitcode and has_changes:
         raise typer.Exit(2)
 
