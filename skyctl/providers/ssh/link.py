@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sized
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, nullcontext, suppress
 from typing import Any
 
@@ -55,8 +55,7 @@ class Link:
                 channel = _open_session(transport)
                 channel.settimeout(silence)
                 channel.set_environment_variable(LOGIN_MARK, "none")
-                # Paramiko would wait for ever for the answer to this.
-                helpers.submit(channel.exec_command, _COMMAND).result(_SILENCE_SECONDS)
+                _start_command(channel, helpers)
                 fed = helpers.submit(_feed, channel, framed(script, stdin))
                 errors = helpers.submit(_drain, channel.recv_stderr, lambda: True)
                 output = _drain(channel.recv, lambda: not fed.done())
@@ -104,6 +103,16 @@ def _open_session(transport: Any) -> Any:
                 raise
         refusals += 1
         time.sleep(_REOPEN.delay(refusals, threading.current_thread().name))
+
+
+def _start_command(channel: Any, helpers: ThreadPoolExecutor) -> None:
+    """Paramiko waits for the answer with no limit, and misses a close that comes just as it asks."""
+    deadline = time.monotonic() + _SILENCE_SECONDS
+    asked = helpers.submit(channel.exec_command, _COMMAND)
+    while not wait([asked], timeout=0.5).done:
+        if channel.closed or time.monotonic() > deadline:
+            channel.event.set()  # with no answer recorded, the request then raises
+    asked.result()
 
 
 def _feed(channel: Any, stdin: Iterable[bytes]) -> None:
