@@ -42,6 +42,11 @@ def await_lines(project, name, count=1):
     return project.lines(name)
 
 
+def await_strikes(faults, fault, count=1):
+    file = faults / f"{fault}.struck"
+    wait_until(lambda: file.exists() and file.stat().st_size >= count)
+
+
 def await_text(stream, text):
     """Reads a running command's output up to the line that has `text`."""
     seen = ""

@@ -5,6 +5,7 @@ import shutil
 from tests.e2e.support import (
     applied,
     assert_nothing_is_left,
+    await_strikes,
     await_text,
     cluster,
     declare,
@@ -17,11 +18,6 @@ from tests.e2e.support import (
     use_faulty_provider,
 )
 from tests.harness import wait_until
-
-
-def await_strikes(faults, fault, count=1):
-    file = faults / f"{fault}.struck"
-    wait_until(lambda: file.exists() and file.stat().st_size >= count)
 
 
 def test_a_unit_that_shows_late_is_neither_forgotten_nor_doubled_after_a_kill(project):

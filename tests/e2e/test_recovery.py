@@ -3,6 +3,7 @@
 from tests.e2e.support import (
     assert_nothing_is_left,
     await_lines,
+    await_strikes,
     cluster,
     declare,
     finish,
@@ -17,11 +18,6 @@ from tests.e2e.support import (
     use_faulty_provider,
 )
 from tests.harness import wait_until
-
-
-def await_strikes(faults, fault, count=1):
-    file = faults / f"{fault}.struck"
-    wait_until(lambda: file.exists() and file.stat().st_size >= count)
 
 
 def test_a_finished_job_is_not_run_again_however_long_the_loop_goes_on(project):
