@@ -6,17 +6,10 @@ import pytest
 
 from skyctl.model.provider import NoCapacity
 from skyctl.model.resource import Status, Wait
-from tests.simulation.history import History
+from tests.simulation.history import at_rest
 from tests.simulation.manifests import SLOTS
 
 GANG = SLOTS["cluster"]["gang"]
-
-
-def at_rest(stage, *steps):
-    history = History(stage)
-    history.take(*steps)
-    history.settle()
-    return history
 
 
 def change_for(history, slot, keys):
