@@ -3,6 +3,9 @@
 A provider gives a `Sweep`, and its nodes each give a `NodeReport`. Matched with state, those make an `Observation`,
 which has a `View` of each unit. `Unknown` is a type of its own, so "could not be observed" is never taken for "not
 there" (P4).
+
+A sweep lists the provider's copies of records. Those are as old as the create, so for a unit that state has they go no
+further than `observe`: a step gets a `Present`, which holds no record and cannot be stored as one.
 """
 
 from dataclasses import dataclass, field
@@ -10,7 +13,7 @@ from enum import IntEnum, StrEnum
 
 from skyctl.model.capacity import Market, Offer
 from skyctl.model.traffic import Traffic
-from skyctl.model.unit import AnyUnit, Node, Unit
+from skyctl.model.unit import AnyUnit, BucketSpec, Marks, Node, VolumeSpec
 
 
 class Halt(StrEnum):
@@ -95,15 +98,16 @@ class Details:
 
 @dataclass(frozen=True, slots=True)
 class Present:
-    unit: AnyUnit  # the record as the provider has it
+    """A unit as its provider and its nodes show it now. What skyctl intends for it is only in its record."""
+
+    marks: Marks  # equal to the record's, but their custody may be later
+    scopes: tuple[str, ...]
+    nodes: tuple[Node, ...] = ()
+    storage: VolumeSpec | BucketSpec | None = None  # what a volume or a bucket really is
     reports: tuple[NodeReport | None, ...] = ()  # None for a node that is gone, disk and all
     loss: str = ""  # from `Sweep.losses`
     can_stop: bool = True  # its provider can stop it, and start it again
     details: Details = Details()
-
-    @property
-    def nodes(self) -> tuple[Node, ...]:
-        return self.unit.nodes if isinstance(self.unit, Unit) else ()
 
     @property
     def is_interrupted(self) -> bool:
@@ -170,9 +174,9 @@ class Observation:
     """One provider's part of the world, matched to state."""
 
     views: dict[str, View] = field(default_factory=dict)  # by unit id
-    orphans: tuple[AnyUnit, ...] = ()  # marked as this workspace's, but not in its state
+    orphans: tuple[AnyUnit, ...] = ()  # the provider's copies of this workspace's records that its state lacks
     offers: tuple[Offer, ...] = ()
     unreachable: dict[str, str] = field(default_factory=dict)  # the reason, for each place that could not be listed
     market: Market | None = None
     warnings: tuple[str, ...] = ()
-    taken: tuple[AnyUnit, ...] = ()  # in this state, but in the custody of another
+    taken: tuple[AnyUnit, ...] = ()  # this state's records of units that another has, with the marks that say so

@@ -2,8 +2,8 @@
 
 A *unit* is one thing that a provider creates and deletes for a resource. There are four types: `Unit` (a gang of
 nodes), `VolumeUnit`, `BucketUnit` and `EndpointUnit`. A unit's record is committed to state before the create, and the
-provider stores a copy with the thing itself, which a sweep reads back. What only a sweep can tell is in
-`observed.Details`.
+provider stores a copy with the thing itself, which a sweep reads back. What is observed of a unit has a type of
+its own, `observed.Present`.
 
 A *run* is one attempt of a bundle on the nodes of a `Unit`.
 """

@@ -77,8 +77,8 @@ def _delete(step: Step, unit: BucketUnit, deletes: bool) -> None:
 
 def _keep(step: Step, unit: BucketUnit, bucket: Bucket) -> None:
     view = step.view(unit.id)
-    assert isinstance(view, Present) and isinstance(view.unit, BucketUnit)
-    spec = replace(unit.bucket, is_own=view.unit.bucket.is_own)
+    assert isinstance(view, Present) and isinstance(view.storage, BucketSpec)
+    spec = replace(unit.bucket, is_own=view.storage.is_own)
     unit = step.put_unit(replace(unit, bucket=spec, hardware=step.accepted.hardware))
     if bucket.source and spec.uploaded != step.accepted.generation:
         if preconditions.may_start(step, Status.PENDING):

@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from skyctl.diagnostics.tracebacks import report_unexpected
 from skyctl.errors import SkyctlError
@@ -118,9 +119,12 @@ def renewing(
     for key in [key for key, at in tried.items() if now - at > _RETRY_SECONDS]:
         del tried[key]
     settled = (Phase.READY, Phase.STOPPED)
-    shown = (views.get(key) for key, unit in units.items() if unit.phase in settled)
-    seen = (view.unit for view in shown if isinstance(view, Present))
-    due = [unit for unit in seen if unit.id not in tried and _is_due(unit, here) and can_mark(provider, unit)]
+    due = (
+        replace(unit, marks=view.marks, scopes=view.scopes)
+        for key, unit in units.items()
+        if unit.phase in settled and key not in tried and isinstance(view := views.get(key), Present)
+        if _is_due(view.marks.custody, here) and can_mark(provider, unit)
+    )
 
     def mark(unit: AnyUnit) -> None:
         assert isinstance(provider, Markable)
@@ -134,12 +138,12 @@ def renewing(
         except Exception as error:  # which must not end the driving (P10)
             report_unexpected(error)
 
-    in_parallel(mark, due[:_MOST_AT_ONCE])
+    in_parallel(mark, list(islice(due, _MOST_AT_ONCE)))
     return observation
 
 
-def _is_due(unit: AnyUnit, standing: Standing) -> bool:
-    found, here = unit.marks.custody, standing.custody
+def _is_due(found: Custody | None, standing: Standing) -> bool:
+    here = standing.custody
     if found is None or here.driven_at - found.driven_at > RENEW_SECONDS or found.driven_at < standing.backed_up_at:
         return True
     return (found.location, found.state_id, found.storage_id) != (here.location, here.state_id, here.storage_id)
@@ -151,8 +155,8 @@ def changed_hands(units: Mapping[str, AnyUnit], observation: Observation) -> lis
     That is recorded because, once a unit is gone, nothing else would show that replacing it is another state's job.
     """
     lost = (seen for seen in observation.taken if seen.id in units and not units[seen.id].is_taken)
-    back = (view.unit for view in observation.views.values() if isinstance(view, Present))
+    shown = ((key, view) for key, view in observation.views.items() if key in units and units[key].is_taken)
     return [
         *(replace(units[seen.id], marks=seen.marks, is_taken=True) for seen in lost),
-        *(replace(units[s.id], marks=s.marks, is_taken=False) for s in back if s.id in units and units[s.id].is_taken),
+        *(replace(units[key], marks=view.marks, is_taken=False) for key, view in shown if isinstance(view, Present)),
     ]

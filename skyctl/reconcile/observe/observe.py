@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from skyctl.errors import SkyctlError
 from skyctl.model.observed import Absent, Details, NodeReport, Observation, Present, Sweep, Unknown, View
 from skyctl.model.provider import NotSetUp, Provider, Stoppable
-from skyctl.model.unit import BUCKETS, AnyUnit, Node, Phase, Run, Unit, machines_in
+from skyctl.model.unit import BUCKETS, AnyUnit, BucketUnit, Node, Phase, Run, Unit, VolumeUnit, machines_in
 from skyctl.model.world import World
 from skyctl.node.operator import in_parallel, operator_of
 from skyctl.node.probe import Finding
@@ -20,6 +20,8 @@ from skyctl.reconcile.observe.custody import Standing, is_taken, standing_of, wi
 from skyctl.reconcile.observe.other_states import why_taken
 from skyctl.reconcile.session import Session
 from skyctl.spec.models.infra import is_within
+
+_NO_DETAILS = Details()
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ def _observe(name: str, provider: Provider, known: Inventory, quick_probe: bool)
             views |= {} if unit.is_buried else {key: Unknown(why_taken(taken[key]))}
         elif unit.is_buried:
             if key in ours or (is_covered and unit.phase is Phase.ABANDONED):
-                views[key] = Present(ours[key]) if key in ours else Absent()
+                views[key] = Present(ours[key].marks, ours[key].scopes) if key in ours else Absent()
         elif key in whole:
             views[key] = _present(whole[key], findings, sweep, can_stop)
         elif key in found and key not in ours:
@@ -122,7 +124,7 @@ def _observe(name: str, provider: Provider, known: Inventory, quick_probe: bool)
             views[key] = Absent(sweep.losses.get(key, "")) if is_covered else _unobservable(unit, sweep)
     owner = known.project, known.workspace
     orphans = [u for u in sweep.units if u.id not in sought and (u.marks.project, u.marks.workspace) == owner]
-    held = tuple(replace(unit, address=sought[key].address) for key, unit in taken.items() if key in views)
+    held = tuple(replace(sought[key], marks=unit.marks) for key, unit in taken.items() if key in views)
     return Observation(views, tuple(orphans), sweep.offers, sweep.unreachable, sweep.market, sweep.warnings, held)
 
 
@@ -155,13 +157,16 @@ def _probe(provider: Provider, units: Sequence[Unit], runs: Sequence[Run], quick
 
 
 def _present(unit: AnyUnit, findings: Mapping[Node, Finding], sweep: Sweep, can_stop: bool) -> View:
+    nodes = unit.nodes if isinstance(unit, Unit) else ()
+    storage = unit.volume if isinstance(unit, VolumeUnit) else unit.bucket if isinstance(unit, BucketUnit) else None
     reports: list[NodeReport | None] = []
-    for finding in [findings[node] for node in unit.nodes] if isinstance(unit, Unit) else ():
+    for finding in [findings[node] for node in nodes]:
         if isinstance(finding, Unknown):
             return finding
         reports.append(finding)
     times = [report.halted_at if report else 0 for report in reports]
-    details = sweep.details.get(unit.id) or Details()
+    details = sweep.details.get(unit.id, _NO_DETAILS)
     if times and all(times):
         details = replace(details, halted_at=max(times))
-    return Present(unit, tuple(reports), sweep.losses.get(unit.id, ""), can_stop, details)
+    loss = sweep.losses.get(unit.id, "")
+    return Present(unit.marks, unit.scopes, nodes, storage, tuple(reports), loss, can_stop, details)

@@ -55,7 +55,7 @@ def test_a_type_that_is_sold_out_leaves_the_disk_and_the_way_back(provider, clou
     [instance] = cloud.instances("stopped")
     provider.start(unit)
     assert (instance.state, instance.instance_type) == ("running", "m6i.2xlarge")
-    assert view(provider, unit).unit.rental == unit.rental
+    assert [listed.rental for listed in provider.sweep().units] == [unit.rental]
 
 
 def test_a_lost_node_is_replaced_beside_the_others(project, connect, cloud, skyctl):

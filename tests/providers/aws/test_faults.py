@@ -245,7 +245,7 @@ def test_a_volume_grows_is_kept_and_is_found_again(provider, cloud, unit_for):
         provider.create(first)
     provider.create(replace(first, volume=VolumeSpec(9)))
     [name] = cloud.leftovers()
-    assert view(provider, first).unit.volume == VolumeSpec(9, name)
+    assert view(provider, first).storage == VolumeSpec(9, name)
     assert "a" not in [tag["key"] for tag in cloud.ec2().get_volume(name).get_tags()]
     provider.delete(first)
     assert (seen(provider, first), cloud.leftovers()) == ([], [name])
@@ -258,7 +258,7 @@ def test_a_volume_grows_is_kept_and_is_found_again(provider, cloud, unit_for):
     with pytest.raises(Declined, match="set `infra: aws/us-east-1/us-east-1a`"):
         provider.create(volume("us-east-1b", size=9))
     provider.create(second := volume(size=9, delete_data=True))
-    assert view(provider, second).unit.volume.claim == name
+    assert view(provider, second).storage.claim == name
     provider.delete(second)
     assert cloud.leftovers() == []
 

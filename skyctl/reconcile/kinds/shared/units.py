@@ -165,7 +165,7 @@ def arrived(step: Step, unit: U) -> U | None:
         return unit
     view = step.view(unit.id)
     if isinstance(view, Present):
-        unit = replace(unit, phase=Phase.READY, scopes=view.unit.scopes)
+        unit = replace(unit, phase=Phase.READY, scopes=view.scopes)
         return step.put_unit(replace(unit, nodes=view.nodes) if isinstance(unit, Unit) else unit)
     step.effect = Effect(Verb.CREATE, unit)
     return None
@@ -176,7 +176,7 @@ def refreshed(step: Step, unit: U) -> U:
     view = step.view(unit.id)
     if not isinstance(view, Present):
         return unit
-    seen, scopes = view.details, view.unit.scopes
+    seen, scopes = view.details, view.scopes
     if isinstance(unit, Unit):
         current = view.nodes, seen.halted_at, seen.endpoints, seen.reached_by
         if current != (unit.nodes, unit.halted_at, unit.endpoints, unit.reached_by):
