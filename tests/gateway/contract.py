@@ -160,6 +160,12 @@ class GatewayContract:
         wait_until(lambda: statuses.add(gateway.ask().status) or len(a.probes) > probes + 3)
         assert (failures, statuses) == ([], {200})
 
+    def test_an_unready_backend_is_probed_again_without_waiting_for_its_interval(self, gateway, a):
+        failures = [503] * 3
+        a.health = lambda seen: failures.pop() if failures else 200
+        gateway.serve(a.backend(RARE_PROBE))
+        assert len(a.probes) == 4
+
     def test_a_changed_probe_does_not_make_a_backend_blink(self, gateway, a):
         gateway.serve(a.backend(), hold=0)
         a.health = lambda seen: a.released.wait(60) and 200

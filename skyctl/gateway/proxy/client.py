@@ -142,7 +142,11 @@ def _is_open(protocol: ResponseHandler) -> bool:
 
 
 def _serialize_headers(status_line: str, headers: CIMultiDict[str]) -> bytes:
-    """Replaces aiohttp's function of this name, which drops the bytes of a header that are not UTF-8."""
+    """Replaces aiohttp's private function of this name, which drops or refuses a header's bytes that are not UTF-8.
+
+    aiohttp has no public way to send them: it takes no bytes or encoding for headers, and `ClientRequest.send` makes
+    its own writer. See https://github.com/aio-libs/aiohttp/issues/7943.
+    """
     text = "\r\n".join([status_line, *map(": ".join, headers.items()), "", ""])
     if not text.count("\r") == text.count("\n") == len(headers) + 2:
         raise ValueError("a header has a line break")

@@ -11,7 +11,6 @@ import aiohttp
 from . import rules
 from .client import Client
 
-_FIRST_RECHECK_SECONDS = 0.05  # grows to `rules.RECHECK_SECONDS`, so a replica that starts quickly is used quickly
 _NOBODY_THERE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
 
 
@@ -65,14 +64,14 @@ class Replica:
     def could_not_connect(self, error: Exception) -> None:
         if self.is_ready and _is_nobody_there(error):
             self._record(_describe(error), is_certain=True)
-            self._watch_after(_FIRST_RECHECK_SECONDS)
+            self._watch_after(rules.RECHECK_RAMP_SECONDS[0])
 
     def _watch_after(self, delay: float) -> None:
         self._watcher.cancel()
         self._watcher = asyncio.create_task(self._watch(delay))
 
     async def _watch(self, delay: float) -> None:
-        loop, recheck = asyncio.get_running_loop(), _FIRST_RECHECK_SECONDS
+        loop, ramp = asyncio.get_running_loop(), iter(rules.RECHECK_RAMP_SECONDS)
         while True:
             await asyncio.sleep(delay)
             began = loop.time()
@@ -85,8 +84,10 @@ class Replica:
             self._record(failure, is_certain)
             interval = self.probe.interval if self.probe else rules.TCP_PROBE_SECONDS
             if self._failures:
+                recheck = next(ramp, rules.RECHECK_SECONDS)
                 interval = min(interval, rules.RECHECK_SECONDS if self.is_ready else recheck)
-            recheck = min(recheck * 1.2, rules.RECHECK_SECONDS) if self._failures else _FIRST_RECHECK_SECONDS
+            else:
+                ramp = iter(rules.RECHECK_RAMP_SECONDS)
             delay = max(began + interval - loop.time(), 0.01)
 
     async def _run_probe(self) -> str:
