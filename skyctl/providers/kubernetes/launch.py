@@ -128,8 +128,11 @@ class Launcher:
             self._put("secrets", objects.secret(objects.name, stored))
         elif outdated := self._api.get("secrets", objects.name):
             self._api.delete("secrets", outdated)
-        for pod in pods if bundle.options.labels else ():
-            self._api.patch("pods", pod["metadata"]["name"], {"metadata": {"labels": objects.metadata()["labels"]}})
+        # The kubelet mounts a changed Secret at once if the pod changes too, and otherwise takes up to 90 s.
+        metadata = {"annotations": {names.STORED: bundle.run_id}}
+        metadata |= {"labels": objects.metadata()["labels"]} if bundle.options.labels else {}
+        for pod in pods:
+            self._api.patch("pods", pod["metadata"]["name"], {"metadata": metadata})
         self._record(stored=bool(stored), pods=incarnations, grace=self._stated_grace)
 
 

@@ -20,6 +20,7 @@ ROUTING = "skyctl.dev/routing"  # on an endpoint: the routes in force
 BEHIND = "skyctl.dev/behind"  # a label on a pod: the endpoint that leads to it
 LEFT = "skyctl.dev/left-at"  # on a pod: when it last lost that label
 CHECK = "skyctl.dev/check"  # on a pod: the key of the readiness check that it has been given
+STORED = "skyctl.dev/stored-run"  # on a pod: the run whose setup is stored for it
 PORT = "skyctl-serve"  # the name of the port on which a pod takes an endpoint's requests
 
 

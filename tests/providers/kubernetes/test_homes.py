@@ -136,8 +136,6 @@ def test_a_cluster_whose_container_restarts_keeps_its_home_and_is_set_up_again(p
     project.apply()
     project.run("exec", "c", "--", "echo mine >~/notes; echo mine >draft")
     [pod] = kube.pods()
-    # A pod sets itself up from its stored bundle, which the kubelet can take 90 s to mount.
-    wait_until(lambda: kube.kubectl("exec", pod, "--", "ls", "/skyctl/bundle/common", check=False), timeout=240)
     kube.kubectl("exec", pod, "--", "bash", "-c", "kill 1", check=False)
     read = ("exec", pod, "--", "bash", "-c", "cat ~/notes ~/sky_workdir/draft ~/setups; ls ~/.bashrc")
     wait_until(lambda: kube.kubectl(*read, check=False) == "mine\nmine\nset up\nset up\n/root/.bashrc\n")
