@@ -97,7 +97,7 @@ def test_a_group_gets_all_or_nothing():
     assert [type(answer) for answer in allocate(group, capacity()).values()] == [Machine, Machine]
 
 
-def test_seats_are_taken_on_the_nodes_that_have_room():
+def test_slots_are_taken_on_the_nodes_that_have_room():
     rooms = (Capacity(4, 8, BOX.gpus[:1]), Capacity(4, 8, BOX.gpus[1:2]))
     shared = FreeCapacity([], [], {"u": Host("cluster/c", rooms, rooms)})
     answers = allocate([request(f"job/{n}", age=n, host="u", accelerators="A100") for n in range(3)], shared)

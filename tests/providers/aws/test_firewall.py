@@ -179,7 +179,7 @@ def test_the_plan_warns_of_a_dependent_that_the_firewall_cannot_know(project, cl
     assert warning.startswith("job/train cannot reach the ports of cluster/db from local")
 
 
-def test_a_rule_that_a_person_made_too_is_not_tried_at_every_look(connect, cloud, up):
+def test_a_rule_that_a_person_made_too_is_not_tried_at_every_refresh(connect, cloud, up):
     unit = up(connect(), "cluster/db")
     cloud.ec2().authorize_security_group_ingress(
         cloud.instances()[0].group, "tcp", "8000", "8002", [{"CidrIp": ANYWHERE}], {}
@@ -209,7 +209,7 @@ def test_a_replica_admits_only_its_present_gateway_however_open_that_is(connect,
     assert opened(cloud, replica) == {*others, (8001, 8001, "203.0.113.7/32")}
 
 
-def test_a_refusal_is_tried_again_but_a_region_that_is_out_of_sight_holds_up_no_routes(connect, cloud, up):
+def test_a_refusal_is_tried_again_but_an_unobservable_region_holds_up_no_routes(connect, cloud, up):
     provider = connect(use_internal_ips=True)
     gateway, replica = up(provider, "service/api/gateway"), up(provider, "service/api/1")
     cloud.fail("AuthorizeSecurityGroupIngress", "UnauthorizedOperation")

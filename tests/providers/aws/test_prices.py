@@ -32,7 +32,7 @@ def test_a_services_plan_shows_every_machine(project, cloud, skyctl):
     ]
 
 
-def test_stand_ins_leave_the_budget_to_spot_replicas(project, cloud):
+def test_on_demand_fallbacks_leave_the_budget_to_spot_replicas(project, cloud):
     cloud.has_hosts = False
     providers = {"aws": cloud.settings(ports_from="127.0.0.0/8")}
     project.write("skyctl.yaml", json.dumps({"project": "t", "providers": providers, "budget": {"max_gpus": 2}}))

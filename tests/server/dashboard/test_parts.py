@@ -53,7 +53,7 @@ def test_only_keys_and_commands_are_marked():
     assert prose("<b> `<i>`") == "&lt;b&gt; <code>&lt;i&gt;</code>"
 
 
-def test_visitors_share_one_look_and_a_failed_or_hanging_one_is_told(monkeypatch):
+def test_visitors_share_one_refresh_and_a_failed_or_hanging_one_is_told(monkeypatch):
     class Slow:
         workspace, reads = "default", 0
 
@@ -77,7 +77,7 @@ def test_visitors_share_one_look_and_a_failed_or_hanging_one_is_told(monkeypatch
     asyncio.run(visits())
 
 
-def test_a_look_finds_drift(project, monkeypatch):
+def test_a_refresh_finds_drift(project, monkeypatch):
     declare(project, {"kind": "Cluster", "name": "dev"})
     project.apply()
     monkeypatch.setenv("SKYCTL_HOME", str(project.home))
