@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from skyctl import __version__
+from skyctl import __version__, scratch
 from skyctl.cli.commands.tree import Commands
 from skyctl.cli.flows.options import Globals
 from skyctl.cli.render import annotations, output, usage
@@ -120,5 +120,6 @@ def main() -> NoReturn:
         sys.stderr.flush()
     except OSError:
         code = code or 1
+    scratch.remove()
     # Everything is committed and closed. An interrupted effect may still hold a thread, which is safe to cut off.
     os._exit(code)

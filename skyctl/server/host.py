@@ -24,6 +24,7 @@ from skyctl.spec.settings.listen import read_listen, sign_in_is_needed
 from skyctl.spec.settings.project import Project
 
 _POLL_SECONDS, _HEARTBEAT_SECONDS = 0.1, 1
+_EXIT_SECONDS = 1
 _RESTARTS = Backoff(first=1, longest=30)
 
 
@@ -60,6 +61,8 @@ class Host:
     def close(self) -> None:
         self._is_closed.set()
         self.token_files.remove()
+        with suppress(subprocess.TimeoutExpired):  # its input ends now, and it then removes its temporary files
+            self._process.wait(_EXIT_SECONDS)
         self._process.kill()  # the server keeps nothing, and each of its writes is one transaction
         self._process.wait()
         self._socket.close()
@@ -94,14 +97,14 @@ class Host:
         assert self._process.stdin
         sent, sent_at = None, 0.0
         with suppress(OSError, ValueError), self._process.stdin as pipe:
-            while self._process.poll() is None:
+            while self._process.poll() is None and not self._is_closed.is_set():
                 config = self._config()
                 is_new = sent is None or sent.project is not config.project or sent.has_state != config.has_state
                 if is_new or time.monotonic() - sent_at > _HEARTBEAT_SECONDS:
                     pickle.dump(Heartbeat(copy(METER), config if is_new else None), pipe)
                     pipe.flush()
                     sent, sent_at = config, time.monotonic()
-                time.sleep(_POLL_SECONDS)
+                self._is_closed.wait(_POLL_SECONDS)
 
     def _config(self) -> ServerConfig:
         session = self._session

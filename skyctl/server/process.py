@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from skyctl import scratch
 from skyctl.diagnostics import debug_log
 from skyctl.diagnostics.masking import hide
 from skyctl.server.app import make_app
@@ -47,11 +48,12 @@ def _read_heartbeats(site: Site, token_files: TokenFiles) -> None:
     try:
         while True:
             site.receive(pickle.load(sys.stdin.buffer))
-    except EOFError:  # the `watch` was killed
+    except EOFError:  # the `watch` has ended, or was killed
         token_files.remove()
     except Exception as error:
         report_crash(error)
     finally:
+        scratch.remove()
         os._exit(0)
 
 

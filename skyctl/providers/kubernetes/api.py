@@ -17,6 +17,7 @@ from kubernetes.client import ApiClient, Configuration
 from kubernetes.client.exceptions import ApiException
 from kubernetes.stream import ws_client
 
+from skyctl import scratch
 from skyctl.diagnostics.masking import hide
 from skyctl.model.provider import ProviderError
 from skyctl.providers.kubernetes.names import Json
@@ -77,7 +78,8 @@ class Api:
                 usual = _IN_CLUSTER_NAMESPACE.read_text().strip()
             else:
                 file = kubeconfig or os.environ.get("KUBECONFIG")
-                config.load_kube_config(file, context, settings, persist_config=False)
+                # The client copies embedded certificates and private keys to files, which it reads at each connection.
+                config.load_kube_config(file, context, settings, persist_config=False, temp_file_path=scratch.folder())
                 entry = next(item for item in config.list_kube_config_contexts(file)[0] if item["name"] == context)
                 usual = entry["context"].get("namespace") or "default"
             authority = Path(settings.ssl_ca_cert).read_bytes() if settings.ssl_ca_cert else b""

@@ -15,6 +15,7 @@ from skyctl.spec.yaml.reader import read_documents
 from tests.e2e.support import declare, job
 from tests.harness import REPOSITORY, wait_until
 from tests.providers.kubernetes.conftest import IMAGE
+from tests.server.listening import Listening
 
 
 def test_the_documented_role_grants_exactly_the_rights_that_are_used():
@@ -50,6 +51,19 @@ def test_check_and_offers_work_through_an_exec_plugin_and_name_what_is_missing(p
     broken = project.run("check", code=1).stdout
     assert "the kubeconfig cannot be used" in broken
     assert "hunter2" not in broken
+
+
+def test_commands_and_the_server_leave_no_copy_of_the_kubeconfigs_certificates(project, kube):
+    assert "certificate-authority-data" in kube.cluster
+    (temporary := project.base / "tmp").mkdir()
+    project.env["TMPDIR"] = str(temporary)
+    assert project.json("offers")["offers"]
+    assert list(temporary.iterdir()) == []
+    watch = Listening(project, "--no-sync")
+    watch.get("/api/v1/status?refresh=true")
+    wait_until(lambda: len(list(temporary.glob("*/*"))) == 2)  # the driver's and the server's
+    watch.stop()
+    assert list(temporary.iterdir()) == []
 
 
 def test_in_cluster_credentials_are_used_where_there_is_no_kubeconfig(project, kube, monkeypatch):
