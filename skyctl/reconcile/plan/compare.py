@@ -54,15 +54,20 @@ def identity_of(content: Content, upstream: dict[str, str]) -> str:
     return json_digest([spec, content.files, sorted(upstream.values())], 32)
 
 
+def is_same(old: Content, desired: Desired) -> bool:
+    """Whether there is nothing to compare."""
+    return old == desired.content and not (desired.rotated or desired.baseline)
+
+
 def compare(
     kind: Kind, old: Content, desired: Desired, read_tree: ReadTree, unit: AnyUnit | None, renamed: Mapping[str, str]
 ) -> Comparison:
+    if is_same(old, desired):
+        return Comparison(Impact.NOTHING, old)
     if desired.baseline:
         result = compare(kind, desired.baseline, replace(desired, baseline=None), read_tree, unit, renamed)
         return _with_retaken_files(result, [diff for diff, _ in file_diffs(old, desired.baseline, read_tree)])
     new = desired.content
-    if old == new and not desired.rotated:
-        return Comparison(Impact.NOTHING, old)
     ignored = new.manifest.lifecycle.ignore_changes
     every_field = field_diffs(old, new) + _moved_mounts(old, new)
     every_field += [FieldDiff(f"secrets.{name}", "(secret)", "(secret, new value)") for name in desired.rotated]

@@ -21,8 +21,15 @@ def is_going(run: Run, views: Mapping[str, View]) -> bool:
     return run.is_live and any(rank and rank.ending is None for rank in ranks)
 
 
+def can_drift(address: str, world: World) -> bool:
+    """Whether the resource has anything in the world. A finished Job has not."""
+    return bool(world.has_members(address) or world.units_of(address) or world.runs_of(address))
+
+
 def drift_of(resource: Resource, world: World, views: Mapping[str, View]) -> str:
     """Why the world no longer matches, if it does not. A finished Job and a stopped Cluster are no drift."""
+    if not can_drift(resource.address, world):
+        return ""
     for member in world.members_of(resource.address):
         if not (member.outcome and member.runs_as_job) and (drift := _drift_of_member(member, world, views)):
             return about(member, drift)

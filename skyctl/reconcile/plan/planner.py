@@ -28,6 +28,7 @@ from skyctl.reconcile.plan.compare import (
     Impact,
     compare,
     identity_of,
+    is_same,
 )
 from skyctl.reconcile.plan.diff import ReadTree, stated_fields
 from skyctl.reconcile.plan.disruption import (
@@ -35,7 +36,7 @@ from skyctl.reconcile.plan.disruption import (
     disruption_of_members,
     new_trials,
 )
-from skyctl.reconcile.plan.drift import drift_of
+from skyctl.reconcile.plan.drift import can_drift, drift_of
 from skyctl.reconcile.request.request import Desired, Request
 from skyctl.reconcile.request.targets import selected
 
@@ -106,17 +107,13 @@ class _Planner:
     protected: list[str] = field(default_factory=list)  # a line for each change that `prevent_destroy` forbids
 
     def is_untouched(self, address: str, desired: Desired) -> bool:
-        """Whether nothing could change it, as with most Jobs of a large project: those need no comparison."""
-        old, world = self.world.resources.get(address), self.world
-        if old is None or self.request.replace or desired.needs or desired.group or desired.rotated or desired.baseline:
+        """Whether `converge` would find nothing, as for most Jobs of a large project. It is only a shortcut."""
+        old = self.world.resources.get(address)
+        if old is None or old.accepted.deleting or old.accepted.one_off != desired.one_off:
             return False
-        accepted = old.accepted
-        return (
-            accepted.content == desired.content
-            and accepted.one_off == desired.one_off
-            and not (accepted.deleting or accepted.upstream)
-            and not (world.has_members(address) or world.units_of(address) or world.runs_of(address))
-        )
+        if self.request.replace or desired.needs or desired.group or old.accepted.upstream:
+            return False  # more than its own manifest can change it
+        return is_same(old.accepted.content, desired) and not can_drift(address, self.world)
 
     def converge(self, batch: list[str]) -> list[Change]:
         olds = {address: self._accepted_as(address) for address in batch}

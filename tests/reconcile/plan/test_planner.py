@@ -1,6 +1,7 @@
 """The pure planner, on values alone."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -15,6 +16,7 @@ from skyctl.model.resource import Content, Resource
 from skyctl.model.tree import Entry, digest_of, encode_tree
 from skyctl.model.unit import Marks, Phase, Run, Unit
 from skyctl.model.world import World
+from skyctl.reconcile.plan import planner
 from skyctl.reconcile.plan.planner import plan_changes
 from skyctl.reconcile.request.request import Desired, Request
 from skyctl.spec.models.manifest import KINDS
@@ -284,6 +286,9 @@ def projects(draw):
 def test_after_any_history_the_plan_is_empty_and_what_is_accepted_is_whole(history):
     world = None
     for desired in history:
+        changes = plan(desired, world)
+        with patch.object(planner._Planner, "is_untouched", return_value=False):
+            assert plan(desired, world) == changes  # the shortcut hides no change
         world = applied(desired, world)
         assert plan(desired, world) == {}
         for address, resource in world.resources.items():
