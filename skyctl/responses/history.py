@@ -8,6 +8,7 @@ from skyctl.responses.common import Response, SourceInfo
 from skyctl.responses.plan import DiffInfo, HourlyCostInfo, PlacementInfo, PortsInfo
 
 
+# A TypedDict cannot inherit required keys as optional ones. mypy refuses a key that only `ChangeInfo` has.
 class AcceptedChangeInfo(TypedDict, total=False):
     """A `ChangeInfo` as the version that accepted it stored it. `state rm` and `state recover` store only two keys."""
 

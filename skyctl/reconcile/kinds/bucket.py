@@ -41,7 +41,7 @@ def spec_in(accepted: Accepted) -> BucketSpec:
 
 
 def _is_outdated(unit: BucketUnit, accepted: Accepted) -> bool:
-    """Then the bucket is let go as it is, and claimed afresh."""
+    """Whether the spec now means another bucket, or another ownership. The unit is then replaced, and its data kept."""
     old = unit.bucket
     return BucketSpec(old.store, old.name, old.is_borrowed) != spec_in(accepted)
 

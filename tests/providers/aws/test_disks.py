@@ -15,7 +15,7 @@ from skyctl.templates import render
 from tests.harness import require
 from tests.providers.aws.cloud import CATALOG
 from tests.providers.aws.test_commands import status, write
-from tests.providers.aws.test_faults import look, made, view
+from tests.providers.aws.test_faults import made, refresh, view
 from tests.providers.ssh.lab import HOLD, note
 
 
@@ -36,7 +36,7 @@ def test_another_type_and_a_larger_disk_are_taken_in_place(project, connect, clo
         200,
         1,
     )
-    [recorded] = look(connect()).orphans
+    [recorded] = refresh(connect()).orphans
     assert (recorded.rental.instance_type, recorded.rental.disk_size, recorded.hourly_cost) == (
         "m6i.4xlarge",
         200,
@@ -69,7 +69,7 @@ def test_a_lost_node_is_replaced_beside_the_others(project, connect, cloud, skyc
     assert (len(cloud.hosts.lines("setups", other.host)), len(cloud.hosts.lines("setups", new.host))) == (2, 1)
     addresses = [each.nics[0].public_ip for each in (new, other)]
     assert [node["address"] for node in status(skyctl, "dev")["units"][0]["nodes"]] == addresses
-    assert [node.address for node in look(connect()).orphans[0].nodes] == addresses
+    assert [node.address for node in refresh(connect()).orphans[0].nodes] == addresses
     assert cloud.spot_requests[head.spot_instance_request_id]["state"] == "cancelled"
     assert [request["state"] for request in cloud.spot_requests.values()].count("active") == 2
     skyctl("destroy", "--yes")

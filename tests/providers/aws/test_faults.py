@@ -19,14 +19,14 @@ def _no_hosts(cloud):
     cloud.has_hosts = False
 
 
-def look(provider, *units, runs=(), quick_probe=False):
+def refresh(provider, *units, runs=(), quick_probe=False):
     live = {unit.id: unit for unit in units if unit.phase is not Phase.GONE}
     gone = {unit.id: unit for unit in units if unit.phase is Phase.GONE}
     return observe("aws", provider, Inventory("test", "default", live, runs, tombstones=gone), quick_probe)
 
 
 def view(provider, unit, **options):
-    return look(provider, unit, **options).views[unit.id]
+    return refresh(provider, unit, **options).views[unit.id]
 
 
 def made(provider, unit):
@@ -53,7 +53,7 @@ def test_a_gang_is_one_tagged_encrypted_call_that_state_could_be_recovered_from(
     assert all(len(value) <= 256 for key, value in asked.items() if key.startswith("TagSpecification"))
     assert ({"team", "ml"} <= set(asked.values()), cloud.count("CreateTags")) == (True, 0)
     assert "deeplearning" in cloud.parameters[0]
-    [orphan] = look(connect(use_internal_ips=True)).orphans
+    [orphan] = refresh(connect(use_internal_ips=True)).orphans
     assert sorted(node.address for node in orphan.nodes) == ["127.0.1.11", "127.0.1.12"]
     expected = replace(unit, phase=Phase.READY, shares_host=False, rental=replace(unit.rental, config={}))
     assert replace(orphan, nodes=()) == expected
@@ -122,7 +122,7 @@ def test_a_unit_is_listed_until_its_delete_is_proven(provider, connect, cloud, u
 def test_a_unit_that_appears_after_it_was_forgotten_is_seen_and_another_states_is_not_ours(provider, cloud, unit_for):
     provider.create(unit := unit_for())
     provider.create(replace(other := unit_for(), marks=replace(other.marks, project="theirs")))
-    found = look(provider, replace(unit, phase=Phase.GONE))
+    found = refresh(provider, replace(unit, phase=Phase.GONE))
     assert (type(found.views[unit.id]), found.orphans) == (Present, ())
 
 
@@ -132,11 +132,11 @@ def test_every_page_is_read_and_a_plan_asks_little(provider, connect, cloud, uni
         provider.create(unit)
     cloud.calls.clear()
     monkeypatch.setattr("skyctl.providers.aws.region.Region._is_old", lambda _: True)  # however slow the plan is
-    look(connect(), *units, quick_probe=True)
+    refresh(connect(), *units, quick_probe=True)
     assert cloud.requests() == 4
     cloud.page_size = 2
     cloud.calls.clear()
-    assert [found.is_whole for found in look(connect(), *units, quick_probe=True).views.values()] == [True] * 7
+    assert [found.is_whole for found in refresh(connect(), *units, quick_probe=True).views.values()] == [True] * 7
     assert cloud.count("DescribeInstances") == 8
 
 
@@ -162,7 +162,7 @@ def test_reclaimed_and_ending_instances_are_lost_and_stopped_ones_are_not(provid
     cloud.reclaim(second)
     cloud.set_state(third, "shutting-down")
     provider.stop(units[3])
-    views = list(look(connect(), *units).views.values())
+    views = list(refresh(connect(), *units).views.values())
     assert [found.is_whole for found in views] == [False, False, False, True]
     assert views[0].details.note == f"EC2 reclaimed the spot instance {first.id}"
     assert (views[3].halted, views[3].details.halted_at > 0) == ("stopped", True)
@@ -208,7 +208,7 @@ def test_wrong_credentials_launch_and_forget_nothing(provider, connect, cloud, u
     unit = made(provider, unit_for())
     cloud.is_expired = True
     standing = connect()
-    found = look(standing, unit)
+    found = refresh(standing, unit)
     assert "credentials have expired" in found.views[unit.id].reason
     assert not found.market.offers
     with pytest.raises(ProviderError) as caught:
@@ -218,18 +218,18 @@ def test_wrong_credentials_launch_and_forget_nothing(provider, connect, cloud, u
     wait_until(lambda: isinstance(view(standing, unit, quick_probe=True), Present))
 
     cloud.account = "999999999999"
-    found = look(stranger := connect(), unit)
+    found = refresh(stranger := connect(), unit)
     assert "for the account 999999999999, but cluster/c is in 123456789012" in found.views[unit.id].reason
     assert not found.market.offers
     with pytest.raises(ProviderError, match="999999999999"):
         stranger.delete(unit)
-    assert "skyctl.yaml" in look(connect(account="123456789012")).unreachable["aws/us-east-1"]
+    assert "skyctl.yaml" in refresh(connect(account="123456789012")).unreachable["aws/us-east-1"]
     assert len(cloud.launches) == len(cloud.instances()) == 1
 
 
 def test_a_region_that_left_the_settings_is_still_looked_after(provider, connect, cloud, unit_for):
     unit, moved = made(provider, unit_for()), connect(regions=["us-west-2"])
-    found = look(moved, unit, quick_probe=True)
+    found = refresh(moved, unit, quick_probe=True)
     assert found.views[unit.id].details.note == "us-east-1 is no longer in `providers.aws.regions`"
     assert {offer.infra for offer in found.market.offers} == {"aws/us-west-2/us-west-2a"}
     moved.delete(unit)
