@@ -51,3 +51,11 @@ def test_a_queue_of_jobs_is_left_asleep_but_for_the_one_that_gets_what_is_freed(
         history.take(("order", "b", "cancel"), ("run", 24))
     assert stepped == {"job/b", "job/c"}
     assert history.referee.world.resources["job/c"].status is Status.RUNNING
+
+
+def test_a_service_at_rest_is_left_asleep(stage):
+    history = at_rest(stage, ("edit", "service", "two"))
+    with mock.patch.object(driving, "decide", wraps=decide) as deciding:
+        history.run(6)
+    assert history.referee.world.resources["service/service"].status is Status.READY
+    assert not deciding.called

@@ -54,6 +54,8 @@ def affected_by_run(run: Run, world: World) -> Iterator[str]:
 
 def affected_by_view(unit: AnyUnit, before: View | None, after: View, world: World) -> Iterator[str]:
     yield unit.address
+    if kind_of(unit.address) is Kind.SERVICE:  # it reads its ingress's report, and whether a replica's node is lost
+        yield top_of(unit.address)
     runs = world.runs_on(unit.id)
     if kind_of(unit.address) not in _HOSTS:
         yield from (run.address for run in runs)

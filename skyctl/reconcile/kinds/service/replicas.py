@@ -73,8 +73,10 @@ def give_probes(replica_set: ReplicaSet, traffic: Traffic | None) -> None:
         tried = traffic.loads.get(f"r{number}n{wanted.key}") if traffic else None
         if wanted == known.probe or not known.is_ready or (tried and tried.is_ready):
             replica_set.statuses[number] = replace(known, probe=wanted, next_probe=None, next_probe_since=0)
-        elif known.next_probe != wanted or not tried:
-            replica_set.statuses[number] = replace(known, next_probe=wanted, next_probe_since=step.now)
+        elif known.next_probe != wanted or not tried:  # its time begins only once the ingress reports on it
+            replica_set.statuses[number] = replace(known, next_probe=wanted, next_probe_since=0)
+        elif not known.next_probe_since:
+            replica_set.statuses[number] = replace(known, next_probe_since=step.now)
         elif step.has_passed(known.next_probe_since + wanted.timeout + _NEW_PROBE_SECONDS):
             replica_set.fail(
                 f"replica {number} serves, but does not pass the new readiness probe: {tried.note}", Reason.PROBE_FAILED

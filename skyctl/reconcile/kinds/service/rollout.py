@@ -93,12 +93,16 @@ def canary(replicas: Sequence[Replica], size: Size, percent: int) -> Moves:
     return Moves(start, start_old=max(0, size.ready - len(old)), is_canary=True)
 
 
+def interval_ends_at(step: CanaryStep, settings: Canary) -> float:
+    return step.since + seconds_in(settings.interval)
+
+
 def judged(step: CanaryStep, settings: Canary, requests: int, errors: int, now: float) -> CanaryStep | str:
     """The step that the canary is at now, or why it has failed. The counters are its replicas' totals."""
     if not step.since or requests < step.requests or errors < step.errors:  # they start again with a gateway
         return replace(step, since=now, requests=requests, errors=errors)
     answered, failed = requests - step.requests, errors - step.errors
-    is_over = now - step.since >= seconds_in(settings.interval) and answered >= settings.min_requests
+    is_over = now >= interval_ends_at(step, settings) and answered >= settings.min_requests
     if failed > answered * settings.max_error_rate and (
         is_over or answered >= max(settings.min_requests, _ENOUGH_TO_FAIL)
     ):

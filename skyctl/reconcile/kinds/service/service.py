@@ -1,4 +1,8 @@
-"""A Service keeps enough ready replicas behind its ingress, and moves them from one version to the next."""
+"""A Service keeps enough ready replicas behind its ingress, and moves them from one version to the next.
+
+Load, probes and a canary's counters all come in the view of its ingress. So its step is woken by a change in the view
+of any member's unit, and otherwise only at the deadlines that it names.
+"""
 
 from dataclasses import replace
 
@@ -13,7 +17,6 @@ from skyctl.reconcile.kinds.service.replicas import in_service, is_on_spot
 from skyctl.reconcile.kinds.service.rollout import Moves, Replica, Size
 from skyctl.reconcile.kinds.shared import autoscale, specs
 from skyctl.reconcile.kinds.shared.replica_set import ReplicaSet, delete
-from skyctl.reconcile.kinds.shared.step import Trigger
 from skyctl.reconcile.kinds.shared.step_types import ReplicaSetStep
 from skyctl.spec.models.scaling import ServiceSettings
 
@@ -22,7 +25,6 @@ def advance(step: ReplicaSetStep) -> None:
     if step.accepted.deleting:
         delete(step)
         return
-    step.wake_on(Trigger.REFRESH)  # load, probes and a canary's counters all come in the reports of its ingress
     replica_set = ReplicaSet(step, Role.REPLICA)
     _avoid_preempted_zones(replica_set)
     replica_set.drop_ended()
@@ -203,6 +205,8 @@ def _judge_canary(replica_set: ReplicaSet, settings: ServiceSettings, target: in
                 replica_set.statuses[number] = replace(replica_set.statuses[number], fault=verdict)
         else:
             step.record = replace(step.record, canary=verdict)
+            if step.now < (ends_at := rollout.interval_ends_at(verdict, settings.update.canary)):
+                step.wake_at(ends_at)  # after that, only more requests can change the verdict
 
 
 def _add_replica(replica_set: ReplicaSet, basis: Accepted, is_spot: bool) -> None:

@@ -49,7 +49,8 @@ class Trigger(StrEnum):
     """What a step asks to be woken by, besides a time.
 
     Every resource is also woken by its own effects, by a change in its units and runs or in their views, and by a
-    change in a resource that it is related to: its owner, members, group, dependencies and dependents.
+    change in a resource that it is related to: its owner, members, group, dependencies and dependents. A Service
+    is woken by the views of its members' units too.
     """
 
     CAPACITY = "capacity"  # hardware, slots, budget or a Volume is freed, or a provider offers something new
