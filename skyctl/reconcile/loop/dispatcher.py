@@ -46,7 +46,7 @@ class Dispatcher:
         if delay := self.retries.delay(effect, time.monotonic()):
             return delay
         _log.debug("%s: starting %s on %s", effect.unit.address, effect.verb.name, effect.subject)
-        lane, call = lane_of(effect.verb), partial(carry_out, self._session, self._store, accepted, effect)
+        lane, call = lane_of(effect), partial(carry_out, self._session, self._store, accepted, effect)
         self._in_flight[effect.subject] = _InFlight(lane, self._executor.act(lane, call))
         return 0
 

@@ -1,7 +1,7 @@
 """The driver's threads.
 
 Refreshes, lease renewal and each lane of effects have threads of their own, so none can starve another. However many
-boots or image pulls are slow, a run can still be ended, a unit deleted and a route changed.
+boots, image pulls or shutdowns are slow, a run can still be ended, its unit deleted and a route changed.
 """
 
 import threading
@@ -14,9 +14,11 @@ from enum import Enum, auto
 from queue import Empty, Queue
 
 from skyctl.errors import SkyctlError
+from skyctl.model.kind import Kind, kind_of
 from skyctl.model.observed import Observation
+from skyctl.model.unit import AnyUnit, Unit
 from skyctl.reconcile.effects.act import Result
-from skyctl.reconcile.kinds.shared.step import Verb
+from skyctl.reconcile.kinds.shared.step import Effect, Verb
 from skyctl.state.lease import Lease
 
 THREADS_PER_LANE = 16
@@ -25,20 +27,30 @@ THREADS_PER_LANE = 16
 class Lane(Enum):
     START = auto()  # may wait for a boot, an image or a transfer
     STOP = auto()
-    CLEAN_UP = auto()  # may wait for a node to send its last data, so it is kept apart from STOP
+    CLEAN_UP = auto()  # of what has ended already
+    SHUT_DOWN = auto()  # may give a node a few seconds to end its processes, or to send its last data
     CONTROL = auto()  # short messages to what is running
 
 
-def lane_of(verb: Verb) -> Lane:
-    match verb:
+def lane_of(effect: Effect) -> Lane:
+    match effect.verb:
         case Verb.CREATE | Verb.WAKE | Verb.REPAIR | Verb.DELIVER | Verb.WAKE_TO_READ | Verb.MAKE_BUCKET | Verb.UPLOAD:
             return Lane.START
         case Verb.END:
             return Lane.STOP
-        case Verb.COLLECT | Verb.DELETE | Verb.ABANDON | Verb.HALT | Verb.DROP_BUCKET:
+        case Verb.COLLECT:
             return Lane.CLEAN_UP
+        case Verb.DELETE:
+            return Lane.SHUT_DOWN if _may_be_at_work(effect.unit) else Lane.CLEAN_UP
+        case Verb.ABANDON | Verb.HALT | Verb.DROP_BUCKET:
+            return Lane.SHUT_DOWN
         case Verb.ROUTE | Verb.RELEASE | Verb.SET_AUTOSTOP:
             return Lane.CONTROL
+
+
+def _may_be_at_work(unit: AnyUnit) -> bool:
+    """A Job's or a replica's processes end with its run. A Cluster's or a worker's go on, and so do uploads."""
+    return isinstance(unit, Unit) and (unit.has_buckets or kind_of(unit.address) in (Kind.CLUSTER, Kind.POOL))
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,8 @@
 import threading
 from contextlib import closing
 
+import pytest
+
 from skyctl.cli.flows.applying import propose_project
 from skyctl.model.resource import Status, Wait
 from skyctl.reconcile.effects.act import Result, carry_out
@@ -21,12 +23,13 @@ from tests.e2e.support import declare, job
 from tests.harness import wait_until
 
 
-def test_sixteen_boots_that_hang_delay_no_cancel_and_no_change_of_routes(project, monkeypatch):
-    booting, verbs, test_is_over = [], [], threading.Event()
+@pytest.mark.parametrize("hanging", [Verb.CREATE, Verb.DELIVER, Verb.DELETE], ids=["boots", "image pulls", "shutdowns"])
+def test_sixteen_effects_that_hang_delay_no_other_cancel_and_no_change_of_routes(project, monkeypatch, hanging):
+    hung, verbs, test_is_over = [], [], threading.Event()
 
-    def with_hanging_boots(session, store, accepted, effect):
-        if effect.verb is Verb.CREATE and effect.unit.address.startswith("job/slow"):
-            booting.append(effect.unit.address)
+    def with_hanging_effects(session, store, accepted, effect):
+        if effect.verb is hanging and "/slow" in effect.unit.address:
+            hung.append(effect.unit.address)
             test_is_over.wait()
             return Result(effect)
         verbs.append(effect.verb)
@@ -47,7 +50,7 @@ def test_sixteen_boots_that_hang_delay_no_cancel_and_no_change_of_routes(project
     monkeypatch.setenv("SKYCTL_STATE", str(project.state))
     monkeypatch.setenv("SKYCTL_LEASE_SECONDS", "3600")
     monkeypatch.delenv("CI", raising=False)  # where a local gateway is refused
-    monkeypatch.setattr(dispatcher, "carry_out", with_hanging_boots)
+    monkeypatch.setattr(dispatcher, "carry_out", with_hanging_effects)
     running, slow = job("running", "sleep 600"), [job(f"slow-{number:02}") for number in range(THREADS_PER_LANE + 1)]
     with Session(load_project(project.root)) as session, closing(Executor()) as executor:
         session.cleanup.callback(test_is_over.set)
@@ -57,18 +60,24 @@ def test_sixteen_boots_that_hang_delay_no_cancel_and_no_change_of_routes(project
         turn_until(
             lambda: rests_at("service/api", Status.READY) and rests_at("job/running", Status.RUNNING, Wait.NODES)
         )
+        if hanging is Verb.DELETE:
+            clusters = [{"kind": "Cluster", "name": each["name"]} for each in slow]
+            apply(running, service("one", replicas=2), *clusters)
+            turn_until(lambda: all(rests_at(f"cluster/{each['name']}", Status.UP) for each in clusters))
+            slow = []
         apply(running, service("one", replicas=2), *slow)
-        turn_until(lambda: len(booting) == THREADS_PER_LANE)
+        turn_until(lambda: len(hung) == THREADS_PER_LANE)
 
         operate.take_action(session, "job/running", "cancel", operate.cancel)
         turn_until(lambda: rests_at("job/running", Status.CANCELLED))
         assert not driver.world.units_of("job/running")
 
-        [queued] = {f"job/{each['name']}" for each in slow} - set(booting)  # its boot waits for a thread
-        operate.take_action(session, queued, "cancel", operate.cancel)
-        turn_until(lambda: rests_at(queued, Status.CANCELLED))
+        if slow:
+            [queued] = {f"job/{each['name']}" for each in slow} - set(hung)  # its start waits for a thread
+            operate.take_action(session, queued, "cancel", operate.cancel)
+            turn_until(lambda: rests_at(queued, Status.CANCELLED))
 
         verbs.clear()
         apply(running, service("one", replicas=1), *slow)
         turn_until(lambda: Verb.ROUTE in verbs and len(driver.world.units_under("service/api")) == 2)
-        assert len(booting) == THREADS_PER_LANE == 16
+        assert len(hung) == THREADS_PER_LANE == 16
