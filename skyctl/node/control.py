@@ -36,7 +36,7 @@ def release(runner: Runner, node: Node, run_id: str, addresses: Sequence[str]) -
 
 
 def stop(runner: Runner, node: Node, run_id: str, was_delivered: bool) -> None:
-    """Returns within seconds, while the rank may still be in its grace. A probe says when it is over."""
+    """Returns once the rank has its signal, and waits for none of its grace. A probe says when it is over."""
     runner.run(render("node/stop.sh", node=node, run_id=run_id, unclaimed="unknown" if was_delivered else "stopped"))
 
 

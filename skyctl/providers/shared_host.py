@@ -108,13 +108,15 @@ class SharedHost:
         """Lists the host's hardware and units."""
         return self._listing()
 
-    def _listing(self, before: str = "", stdin: Iterable[bytes] = ()) -> Listing:
+    def _listing(self, before: str = "", stdin: Iterable[bytes] = (), only: str = "") -> Listing:
+        """`only` is the id of the one unit to list, so that deleting many does not list them all for each."""
         facts = self._fresh_facts()
         units, held, gpu_rows = [], [], []
         # What changes slowly, or is slow to ask, comes with only some listings.
-        if is_thorough := self.disk.is_stale:
+        if is_thorough := self.disk.is_stale and not only:
             before += self._disk_script() + (render("host/gpu_use.sh", query=nvidia.USE_QUERY) * bool(facts.total.gpus))
-        for line in self._ask(before + render("host/list.sh", folder=facts.folder), stdin, is_thorough).splitlines():
+        script = before + render("host/list.sh", folder=facts.folder, only=only)
+        for line in self._ask(script, stdin, is_thorough).splitlines():
             file, _, rest = line.decode(errors="replace").partition(" ")
             (key, _, ending), (active, _, record) = file.rpartition("."), rest.partition(" ")
             if file == "disk":
@@ -158,7 +160,7 @@ class SharedHost:
         return tuple(self.node(unit, rank) for rank in self._ranks_of(unit))
 
     def _is_ours(self, unit: Unit) -> bool:
-        return all(found.marks == unit.marks for found in self._listing().units if found.id == unit.id)
+        return all(found.marks == unit.marks for found in self._listing(only=unit.id).units)
 
     def take(self, unit: Unit, waking: bool = False) -> None:
         """Makes its nodes here, or with `waking` starts them again with the shares that it now has.

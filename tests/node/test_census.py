@@ -1,7 +1,9 @@
 """On a crowded host a node's processes are looked for through a census, which must miss none."""
 
 import os
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -26,8 +28,8 @@ def crowd(project):
     return machines
 
 
-def found_by(machine):
-    parts = render("node/processes.sh"), render("node/census.sh", node=machine.node)
+def found_by(machine, before=""):
+    parts = render("node/processes.sh"), render("node/census.sh", node=machine.node), before
     script = f'identify; find_marked SKYCTL_RANK_ID=r-1@{machine.node.id}; echo "${{bearers[@]}}"'
     return sorted(map(int, machine.runner.run("\n".join([*parts, script])).split()))
 
@@ -70,3 +72,22 @@ def test_a_census_that_cannot_be_relied_on_is_not(project, crowd, fault):
     }
     census.write_text(f"census {headers[fault]}")
     assert daemon in found_by(crowd[0])
+
+
+@pytest.mark.parametrize("taker", ["finishes", "dies", "hangs"])
+def test_a_search_waits_for_the_census_that_is_being_taken_and_misses_nothing_without_it(project, crowd, taker):
+    machine, lock, waiting = crowd[0], project.base / "crowd/.census.lock", project.base / "waiting"
+    daemon = start_daemon(machine)
+    with ThreadPoolExecutor(1) as pool, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as holder:
+        machine.runner.run(f'{render("node/alive.sh")}\nbirth {holder.pid}; echo "taking {holder.pid} $REPLY" >{lock}')
+        napping = f"most_naps={1 if taker == 'hangs' else 9999}; nap() {{ : >{waiting}; sleep 0.02; }}"
+        search = pool.submit(found_by, machine, napping)
+        wait_until(waiting.exists)
+        assert not (project.base / "crowd/.census").exists()
+        if taker == "finishes":
+            found_by(crowd[1], "identify; take_census")
+            lock.unlink()
+        elif taker == "dies":
+            holder.kill()
+        assert daemon in search.result()
+    assert daemon in found_by(machine, "renew_after=0") and not lock.exists()

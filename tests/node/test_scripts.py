@@ -70,7 +70,8 @@ def test_bash_tar_and_coreutils_are_enough_to_end_a_whole_tree(project, node, mo
     wait_until(lambda: control.read_log(runner, node, "r-1", 0, 100, False)[1] == b"***\n1\n")
     assert rank_of(runner, node).stage is Stage.RUNNING
     control.stop(runner, node, "r-1", was_delivered=True)
-    assert (rank_of(runner, node).ending, rank_of(runner, node).over) == (Ending.STOPPED, True)
+    wait_until(lambda: rank_of(runner, node).over)
+    assert rank_of(runner, node).ending is Ending.STOPPED
     wait_until(lambda: not project.processes())
     assert "not found" not in Path(node.home, ".skyctl/runs/r-1/controller.log").read_text()
 
@@ -114,6 +115,7 @@ def test_a_stop_follows_descent_whatever_a_program_is_called(project, node, with
     wait_until(lambda: sleeper.cmdline()[1:] == ["600"])
     with subprocess.Popen([sleep_called(f") S {task} "), "600"]) as bystander:
         control.stop(runner, node, "r-1", was_delivered=True)
+        wait_until(lambda: rank_of(runner, node).over)
         is_spared = bystander.poll() is None
         bystander.kill()
     assert is_spared

@@ -108,6 +108,17 @@ def test_the_default_outlasts_what_is_given_to_a_daemon_that_ignores_the_signal(
     assert not is_alive(deaf)
 
 
+def test_a_stop_waits_for_none_of_the_grace(project, machine):
+    machine.start("trap '' TERM\n" + note("up") + FOREVER)
+    await_lines(project, "up")
+    journal = machine.home / ".skyctl/runs/r-1/journal"
+    script = render("node/stop.sh", node=machine.node, run_id="r-1", unclaimed="unknown")
+    # One nap may begin just as the signal is sent. A second would be a wait for the task.
+    counting = f'nap() {{ ! has_line {journal} signalled || echo late; sleep "$1"; }}\nrounds=60'
+    assert machine.runner.run(script.replace("\nrounds=60", f"\n{counting}")).count(b"late") <= 1
+    assert "\nrounds=60" in script and not machine.rank().over
+
+
 def test_a_stated_grace_counts_from_the_first_signal(project, machine):
     machine.start("trap '' TERM\n" + note("pid", "$$") + FOREVER, stop_grace=6)
     [pid] = await_lines(project, "pid")
