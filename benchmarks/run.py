@@ -56,7 +56,7 @@ def run_apart(name: str) -> Reports:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, __file__, name, "--here", folder, "--size", str(options().size)]
         command += ["--local"] if options().local else []
-        command = isolated_if_possible(command) if BENCHMARKS[name].isolated else command
+        command = isolated_if_possible(command) if BENCHMARKS[name].isolated or options().local else command
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             for report in map(json.loads, process.stdout or ()):
                 yield report if isinstance(report, str) else Verdict(*report)

@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
+import psutil
+from isolation import is_isolated
 from measure import Reports, Verdict, environment_in, line, options
 from projects import in_files, project
 from simulated import FOR_EVER, SimulatedProvider
@@ -38,7 +40,7 @@ SETTLING_SECONDS, WATCHED_SECONDS = 10, 30
 
 class Seconds(NamedTuple):
     wall: float
-    cpu: float  # of this process, so not of local nodes
+    cpu: float
 
 
 Scenario = Callable[[Path, int], Seconds]  # runs so many Jobs in a new project, and times the part that counts
@@ -75,15 +77,23 @@ def _in_project(folder: Path, jobs: list[str]) -> Iterator[Path]:
         yield root
 
 
+def _cpu_seconds() -> float:
+    """Local nodes detach, so their time can be counted only in a process table that is the benchmark's own."""
+    if not is_isolated():
+        return time.process_time()
+    times = (process.info["cpu_times"] for process in psutil.process_iter(["cpu_times"]))
+    return sum(each.user + each.system + each.children_user + each.children_system for each in times if each)
+
+
 def _timed(*arguments: str) -> Seconds:
     """Ends the benchmark if the command fails."""
     gc.collect()
-    began, used = time.perf_counter(), time.process_time()
+    used, began = _cpu_seconds(), time.perf_counter()
     with open("said.log", "w") as said, redirect_stdout(said), redirect_stderr(said):
         code = app([*arguments, "--yes"], standalone_mode=False)
     if code:
         sys.exit(f"{arguments[0]} failed:\n{Path('said.log').read_text()[-2000:]}")
-    return Seconds(time.perf_counter() - began, time.process_time() - used)
+    return Seconds(time.perf_counter() - began, _cpu_seconds() - used)
 
 
 def _applying(folder: Path, jobs: list[str]) -> Seconds:
