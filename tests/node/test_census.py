@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -91,3 +92,13 @@ def test_a_search_waits_for_the_census_that_is_being_taken_and_misses_nothing_wi
             holder.kill()
         assert daemon in search.result()
     assert daemon in found_by(machine, "renew_after=0") and not lock.exists()
+
+
+def test_a_crowded_ssh_host_has_a_census_too(project, crowd):
+    machine = crowd[0]
+    machine.node = replace(machine.node, host="box", cache=str(project.base / "crowd/cache"))
+    daemon = start_daemon(machine)
+    machine.stop()
+    machine.outcome()
+    assert (project.base / "crowd/.census").exists()
+    assert not psutil.pid_exists(daemon) or psutil.Process(daemon).status() == psutil.STATUS_ZOMBIE
