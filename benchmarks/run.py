@@ -38,6 +38,7 @@ BENCHMARKS = {
     "rename": Benchmark("work_queue", has_target=True),
     "destroy": Benchmark("work_queue", has_target=True),
     "hold": Benchmark("work_queue", has_target=True),
+    "redaction": Benchmark("redaction", has_target=True),
     "apply": Benchmark("commands"),
     "sweep": Benchmark("sweep"),
     "gateways": Benchmark("gateways", isolated=True),
