@@ -16,7 +16,7 @@ MASK = "***"
 _SHORTEST = 4  # masking a value like "1" everywhere would garble the text, and so give the value away
 _SHORTEST_LINE = 8  # the same, for one line of a longer secret
 
-_SECRET_VARIABLE = re.compile("TOKEN|SECRET|PASSWORD|PASSPHRASE|(API|ACCESS|PRIVATE)_KEY", re.IGNORECASE)
+SECRET_VARIABLE = re.compile("TOKEN|SECRET|PASSWORD|PASSPHRASE|(API|ACCESS|PRIVATE)_KEY", re.IGNORECASE)
 # In each pattern, the first group is kept and the rest is masked.
 _SHAPES = (
     r"(://[^\s/:@]*:)[^\s/]+(?=@)",
@@ -44,7 +44,7 @@ def hide_temporary(value: str) -> str:
 
 
 def masked(text: str) -> str:
-    from_environment = (value for name, value in os.environ.copy().items() if _SECRET_VARIABLE.search(name))
+    from_environment = (value for name, value in os.environ.copy().items() if SECRET_VARIABLE.search(name))
     values = {*_secrets.copy(), *_temporary.copy(), *from_environment}
     found = {spelling for value in values for spelling in _spellings(value) if spelling in text}
     # The longest first, as one secret may contain another.

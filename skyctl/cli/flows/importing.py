@@ -1,23 +1,27 @@
-"""`skyctl init --from`: finds SkyPilot files, and works out a manifest and the open questions for each."""
+"""`skyctl init --from`: finds SkyPilot files, and works out for each its manifest or command, and what it lacks."""
 
 import os
+import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from skyctl.diagnostics.masking import SECRET_VARIABLE
 from skyctl.errors import Rejected
 from skyctl.model.world import World
 from skyctl.reconcile.observe.capacity import capacity_to_plan_with
 from skyctl.reconcile.plan.checks.support import Support
+from skyctl.reconcile.plan.checks.unhonoured import Unhonoured
 from skyctl.reconcile.session import Session
 from skyctl.spec.loading.assemble import stem_of
 from skyctl.spec.loading.discovery import discover
 from skyctl.spec.loading.loader import Revision, load_file, load_revision
 from skyctl.spec.loading.skypilot import looks_like_task
 from skyctl.spec.loading.variables import Inputs
-from skyctl.spec.models.manifest import Task
+from skyctl.spec.models.manifest import Job, Task
 from skyctl.spec.models.mounts import is_url
 from skyctl.spec.settings.project import Project
 from skyctl.spec.values import name_from
@@ -25,26 +29,28 @@ from skyctl.spec.yaml.reader import read_documents
 from skyctl.spec.yaml.text import read_text
 
 _FOLDER = "manifests"
+_ENV_FLAG = re.compile(r"--env[ =]+['\"]?([A-Za-z_]\w*)")
 
 
 @dataclass(frozen=True)
 class Found:
     task: str  # from the project's root
-    decisions: list[str]
+    lacks: list[str]
     path: str = ""
-    manifest: dict[str, Any] | None = None  # none for a file that cannot be read
+    manifest: dict[str, Any] | None = None  # none for a template, or a file that cannot be read
+    command: str = ""  # that runs a template, from the project's root
 
 
 def survey(project: Project, source: Path) -> list[Found]:
     taken, has_manifest = _present(project)
     taken |= {file.stem.lower() for file in (project.root / _FOLDER).glob("*.yaml")}
-    found = []
+    found, session = [], Session(project)
     for relative in discover(source, ["**/*.yaml", "**/*.yml"]):
         file = source / relative
         task = os.path.relpath(file, project.root)
         try:
             if task not in has_manifest and _is_skypilot_file(file, task):
-                found.append(_propose(project, source, file, taken))
+                found.append(_propose(session, source, file, taken))
             elif task not in has_manifest and file.is_relative_to(project.root) and _has_kind(file, task):
                 load_file(file, project, Inputs())  # another tool's `kind` would make the whole project fail to load
         except Rejected as rejected:
@@ -81,35 +87,57 @@ def _data_in(file: Path, label: str) -> list[Any]:
     return [document.data for document in read_documents(read_text(file, label), label)]
 
 
-def _propose(project: Project, source: Path, file: Path, taken: set[str]) -> Found:
-    revision = load_file(file, None, Inputs())
-    manifests = [item.manifest for item in revision.declared.values()]
+def _propose(session: Session, source: Path, file: Path, taken: set[str]) -> Found:
+    root, revision = session.project.root, load_file(file, None, Inputs())
+    label, manifests = os.path.relpath(file, root), [item.manifest for item in revision.declared.values()]
     tasks = [manifest for manifest in manifests if isinstance(manifest, Task)]
+    paths = [path for task in tasks for path in _relative_paths(task)]
+    base = _base_folder(root, source, file, paths) if paths else root
+    missing = [f"The path `{path}` was not found." for path in paths if not (base / path).exists()]
+    lacks = list(_lacks(session, revision, tasks))
+    if parameters := _parameters(tasks, read_text(file, label)):
+        command = shlex.join(["skyctl", "run", os.path.relpath(file, base)])
+        command += "".join(f" --env {name}=..." for name in parameters)
+        command = command if base == root else f"cd {shlex.quote(os.path.relpath(base, root))} && {command}"
+        lacks = [*(f"{each} Run it in the folder that it starts from." for each in missing), *lacks]
+        return Found(label, list(dict.fromkeys(lacks)), command=command)
     wanted = manifests[0].name if len(manifests) == 1 else name_from(stem_of(file.name))
     longer = name_from(stem_of(str(file.relative_to(source)).replace("/", "-")))[:120].strip("-._")
     name = next(
         n for n in (wanted, longer, *(f"{longer}-{i}" for i in range(2, len(taken) + 3))) if n.lower() not in taken
     )
     taken.add(name.lower())
-    here = project.root / _FOLDER
-    manifest = {"kind": manifests[0].kind, "name": name, "task": os.path.relpath(file, here)}
-    # SkyPilot's paths start wherever it was run, so look for the folder from which they all exist.
-    paths = [path for task in tasks for path in _relative_paths(task)]
-    bases = [source, *reversed([folder for folder in file.parents if folder.is_relative_to(source)]), project.root]
-    if source.is_relative_to(project.root):
-        bases.insert(0, project.root)
-    base = max(bases, key=lambda folder: sum((folder / path).exists() for path in paths))
-    if paths and base != project.root:
-        manifest["base_dir"] = os.path.relpath(base, here)
-    decisions = [
-        f"The path `{path}` was not found. Set `base_dir` to the folder that it starts from."
-        for path in paths
-        if not (base / path).exists()
+    manifest = {"kind": manifests[0].kind, "name": name, "task": os.path.relpath(file, root / _FOLDER)}
+    if base != root:
+        manifest["base_dir"] = os.path.relpath(base, root / _FOLDER)
+    lacks = [
+        *(f"{each} Set `base_dir` to the folder that it starts from." for each in missing),
+        *_manifest_notes(tasks),
+        *lacks,
     ]
-    decisions += _open_questions(project, revision, tasks)
-    return Found(
-        os.path.relpath(file, project.root), list(dict.fromkeys(decisions)), f"{_FOLDER}/{name}.yaml", manifest
-    )
+    return Found(label, list(dict.fromkeys(lacks)), f"{_FOLDER}/{name}.yaml", manifest)
+
+
+def _base_folder(root: Path, source: Path, file: Path, paths: list[str]) -> Path:
+    """SkyPilot's paths start wherever it was run, so this is the folder from which most of them exist."""
+    bases = [source, *reversed([folder for folder in file.parents if folder.is_relative_to(source)]), root]
+    if source.is_relative_to(root):
+        bases.insert(0, root)
+    return max(bases, key=lambda folder: sum((folder / path).exists() for path in paths))
+
+
+def _parameters(tasks: list[Task], text: str) -> list[str]:
+    """The variables that each launch of a Job sets: those left blank, and those that a comment passes by `--env`.
+
+    A credential is the same in every launch, so it does not make a file a template.
+    """
+    if not all(isinstance(task, Job) for task in tasks):
+        return []
+    blank = [name for task in tasks for name, value in task.envs.items() if not value]
+    comments = "\n".join(line for line in text.splitlines() if line.lstrip().startswith("#"))
+    secrets = {name for task in tasks for name in task.secrets}
+    names = dict.fromkeys((*blank, *_ENV_FLAG.findall(comments)))
+    return [name for name in names if name not in secrets and not SECRET_VARIABLE.search(name)]
 
 
 def _relative_paths(task: Task) -> Iterator[str]:
@@ -118,20 +146,30 @@ def _relative_paths(task: Task) -> Iterator[str]:
             yield path
 
 
-def _open_questions(project: Project, revision: Revision, tasks: list[Task]) -> Iterator[str]:
+def _manifest_notes(tasks: list[Task]) -> Iterator[str]:
     for task in tasks:
         if task.kind == "Cluster":
             yield "It has no `run`, so it became a Cluster, which stays up."
-        if required := [name for name, value in task.envs.items() if value is None]:
+        if required := [name for name in _required(task) if not SECRET_VARIABLE.search(name)]:
             yield f"It needs a value for {', '.join(required)}. Set `envs` in its manifest, or pass --env."
+
+
+def _required(task: Task) -> list[str]:
+    return [name for name, value in task.envs.items() if value is None]
+
+
+def _lacks(session: Session, revision: Revision, tasks: list[Task]) -> Iterator[str]:
+    """What `plan` would refuse or warn of, with this project's providers."""
+    for task in tasks:
+        if credentials := list(filter(SECRET_VARIABLE.search, _required(task))):
+            yield f"It needs a value for {', '.join(credentials)}. Set it in the environment."
         if task.secrets:
             yield f"It needs {', '.join(task.secrets)} in the environment, or a source under `secrets`."
-    problems = list(revision.warnings)
-    session = Session(project)
     support = Support(session.providers, revision.declared, World(), capacity_to_plan_with(session, {}, World()))
-    problems += (
-        p for item in revision.declared.values() if isinstance(item.manifest, Task) for p in support.refusals(item)
-    )
+    unhonoured, problems = Unhonoured(session.providers, support), list(revision.warnings)
+    for item in revision.declared.values():
+        problems += support.refusals(item) if isinstance(item.manifest, Task) else ()
+        problems += unhonoured.warnings(item)
     for problem in problems:
         cause = problem.cause
         for address in revision.declared:  # its manifest may give it another name

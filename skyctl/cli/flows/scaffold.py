@@ -47,10 +47,14 @@ def _import(folder: Path, source: Path) -> None:
             _write_manifest(folder, item.path, item.manifest)
     if not found:
         output.note(f"There is no SkyPilot file under {source} that lacks a manifest.")
-    if undecided := [item for item in found if item.decisions]:
-        print("\nNeeds a decision:")
-        for item in undecided:
-            print(output.inert("\n    ".join([f"  {item.task}", *item.decisions])))
+    if templates := [item for item in found if item.command]:
+        print("\nThese take parameters, so they got no manifest and `apply` does not start them. To run one:")
+        for item in templates:
+            print(output.inert(f"  {item.command}"))
+    if lacking := [item for item in found if item.lacks]:
+        print("\nWhat each would lack here:")
+        for item in lacking:
+            print(output.inert("\n    ".join([f"  {item.task}", *item.lacks])))
     if any(item.manifest for item in found):
         output.note("\n`apply` runs every manifest, so delete those that should not run.")
 
