@@ -1,7 +1,9 @@
 """Loads manifests in this process."""
 
 import json
+import os
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +12,7 @@ from skyctl.spec.loading.loader import load_file, load_revision
 from skyctl.spec.loading.variables import Inputs
 from skyctl.spec.settings.project import load_project
 from skyctl.spec.yaml.writer import to_yaml
+from tests.harness import require
 
 
 def forms(revision):
@@ -56,3 +59,10 @@ class Folder:
             again = self.file(text.encode(), "rendered.yaml")
             assert forms(again) == forms(revision)
             assert canonical(again) == canonical(revision)
+
+
+def corpus_rows():
+    root = Path(os.environ.get("SKYCTL_CORPUS", "unset"))
+    require((root / "expected.jsonl").is_file(), "$SKYCTL_CORPUS does not name the corpus")
+    rows = map(json.loads, (root / "expected.jsonl").read_text("utf-8").splitlines())
+    return [row | {"file": root / row["file"]} for row in rows]

@@ -1,9 +1,5 @@
 """Real SkyPilot files, against what SkyPilot's own loader made of them."""
 
-import json
-import os
-from pathlib import Path
-
 import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
@@ -13,18 +9,14 @@ from skyctl.spec.loading.loader import load_file
 from skyctl.spec.loading.variables import Inputs
 from skyctl.spec.models.infra import split_infra
 from skyctl.spec.schema import SCHEMAS
-from tests.harness import require
-from tests.spec.helpers import forms
+from tests.spec.helpers import corpus_rows, forms
 
 KIND = {"service": {"Service"}, "pool": {"Pool"}, "pipeline": {"Job"}, "group": {"Job"}, "task": {"Job", "Cluster"}}
 
 
 @pytest.fixture(scope="module")
 def corpus():
-    root = Path(os.environ.get("SKYCTL_CORPUS", "unset"))
-    require((root / "expected.jsonl").is_file(), "$SKYCTL_CORPUS does not name the corpus")
-    rows = map(json.loads, (root / "expected.jsonl").read_text("utf-8").splitlines())
-    return [row | {"file": root / row["file"]} for row in rows]
+    return corpus_rows()
 
 
 def amount(text):
