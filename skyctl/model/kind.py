@@ -33,6 +33,8 @@ class Lifecycle(Enum):
 @dataclass(frozen=True, slots=True)
 class Traits:
     lifecycle: Lifecycle
+    finishes: bool = False  # its work ends by itself, with an outcome that others can depend on
+    keeps_disks: bool = False  # its nodes' disks hold a person's work, and outlast its runs
     serves: bool = False  # its run listens on a port, and is not meant to end
     stores_data: bool = False  # it is there to keep data
     is_standing: bool = False  # it keeps nodes until it is deleted or stopped
@@ -41,14 +43,14 @@ class Traits:
 
 
 TRAITS: dict[Kind | Role, Traits] = {
-    Kind.JOB: Traits(Lifecycle.JOB),
-    Kind.CLUSTER: Traits(Lifecycle.CLUSTER, is_standing=True),
+    Kind.JOB: Traits(Lifecycle.JOB, finishes=True),
+    Kind.CLUSTER: Traits(Lifecycle.CLUSTER, keeps_disks=True, is_standing=True),
     Kind.SERVICE: Traits(Lifecycle.REPLICA_SET, is_standing=True, member_role=Role.REPLICA),
     Kind.POOL: Traits(Lifecycle.REPLICA_SET, is_standing=True, member_role=Role.WORKER),
     Kind.VOLUME: Traits(Lifecycle.NODELESS, stores_data=True),
     Kind.BUCKET: Traits(Lifecycle.NODELESS, stores_data=True),
-    Role.TRIAL: Traits(Lifecycle.JOB),
-    Role.TICK: Traits(Lifecycle.JOB),
+    Role.TRIAL: Traits(Lifecycle.JOB, finishes=True),
+    Role.TICK: Traits(Lifecycle.JOB, finishes=True),
     Role.REPLICA: Traits(Lifecycle.JOB, serves=True, is_standing=True, is_managed=True),
     Role.GATEWAY: Traits(Lifecycle.JOB, serves=True, is_standing=True, is_managed=True),
     Role.WORKER: Traits(Lifecycle.CLUSTER, is_standing=True, is_managed=True),

@@ -165,7 +165,7 @@ class Sweep:
     warnings: tuple[str, ...] = ()
     # By unit id: how the provider took nodes that were at work, or never gave them. Recovery from that is unlimited.
     losses: dict[str, str] = field(default_factory=dict)
-    may_move: frozenset[str] = frozenset()  # of the units in `grace`, those whose Jobs the settings ask to move
+    may_move: frozenset[str] = frozenset()  # ids of units whose Jobs may leave a silent host, by the settings
     details: dict[str, Details] = field(default_factory=dict)  # by unit id
 
 

@@ -106,7 +106,11 @@ class ProviderOf(Protocol[_Given]):
     shares_hosts: ClassVar[bool]
 
     def sweep(self, recorded: Collection[_Given] = ()) -> Sweep:
-        """Its units and offers. A scope that it names is listed whole. `recorded` may lead to more. Changes nothing."""
+        """Lists the provider's units and offers, and changes nothing.
+
+        A unit that is missing from a scope which the result names counts as gone, so list each scope whole.
+        `recorded` are the units in state, which may be in scopes that the settings no longer name.
+        """
 
     def create(self, unit: _Given) -> None:
         """Safe to repeat: one id makes one unit."""

@@ -32,7 +32,7 @@ class Sync:
     held_deletes: tuple[str, ...] = ()
     held_changes: tuple[str, ...] = ()  # to resources that are suspended
     held_losses: tuple[str, ...] = ()  # changes that lose data, and those that depend on them
-    revision: int = 0  # of state, when those were held
+    revision: int = 0  # the state's revision at the time that these changes were held
 
     def losses_held(self, world: "World") -> list[str]:
         """`held_losses`, less those that have been applied since."""

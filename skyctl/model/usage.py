@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from skyctl.model.kind import Kind, kind_of
+from skyctl.model.kind import TRAITS, Kind, kind_of
 from skyctl.model.member import Role
 
 
@@ -16,13 +16,15 @@ class Usage:
 
 
 def usage_for(kind: Kind, role: Role | None) -> Usage:
-    match kind:
-        case Kind.JOB:
-            return Usage(runs_once=True, may_finish=True)
-        case Kind.SERVICE:
-            return Usage(runs_once=True, is_gateway=role is Role.GATEWAY, is_behind_gateway=role is not Role.GATEWAY)
-        case _:
-            return Usage(keeps_disks=kind is Kind.CLUSTER)
+    traits, is_gateway = TRAITS[kind], role is Role.GATEWAY
+    serves = TRAITS[traits.member_role or kind].serves
+    return Usage(
+        runs_once=traits.finishes or serves,
+        may_finish=traits.finishes,
+        keeps_disks=traits.keeps_disks,
+        is_gateway=serves and is_gateway,
+        is_behind_gateway=serves and not is_gateway,
+    )
 
 
 def usage_at(address: str) -> Usage:

@@ -249,7 +249,7 @@ class World:
         return map(self.resources.__getitem__, self._dependents.get(address, ()))
 
     def open_needs(self, resource: Resource) -> tuple[str, ...]:
-        """Its needs, less the leading ones that are Jobs which have succeeded as it was planned on them.
+        """The needs that may still be unmet: those from the first that is not a Job that has succeeded.
 
         Those stay met until the next plan or action. They are counted once, so that a Job which waits for thousands
         does not go through them all at each step.

@@ -14,7 +14,7 @@ from skyctl.cli.render.output import unpainted
 from skyctl.cli.render.plan_text import change_lines, cost_lines, summary_of
 from skyctl.errors import Rejected, SkyctlError
 from skyctl.model.change import Action, Change, Plan
-from skyctl.model.kind import Kind, kind_of
+from skyctl.model.kind import Kind, kind_of, traits_of
 from skyctl.model.words import counted
 from skyctl.templates import render
 
@@ -59,13 +59,13 @@ def plan_markdown(plan: Plan, project: str, workspace: str) -> str:
         entries.append(entry)
     shortened = _add_diffs(entries, room)
     destructive, listed = sum(map(_destroys, plan.changes)), sum(_destroys(entry.change) for entry in entries)
-    left_out = {
+    omitted = {
         "destructive change": destructive - listed,
         "other change": len(plan.changes) - destructive - (len(entries) - listed),
         "warning": len(plan.warnings) - len(warnings),
     }
-    omissions = [counted(number, what) for what, number in left_out.items() if number]
-    tasks = [item for item in plan.changes if not item.address.startswith(("bucket/", "volume/"))]
+    omissions = [counted(number, what) for what, number in omitted.items() if number]
+    tasks = [item for item in plan.changes if not traits_of(item.address).stores_data]
     return render(
         "plan/comment.md",
         **_heading(project, workspace),

@@ -26,7 +26,7 @@ _REREAD_SECONDS = 600
 _FETCH_SECONDS = 20
 _COLUMNS = ("InstanceType", "vCPUs", "MemoryGiB", "Price", "Region")
 _SPECIAL = re.compile(r"a1\.|mac|[a-z]+\d+g[a-z]*\.|.*\.metal")  # Arm, Apple and bare metal
-_DEAR = re.compile(r"[dh]\d|hpc")  # built for disks or for HPC, so with no price their size misleads
+_COSTLY = re.compile(r"[dh]\d|hpc")  # built for disks or for HPC, so with no price their size misleads
 _GPU_MEMORY = re.compile(r"SizeInMiB\W+(\d+)")
 # EC2 gives both sizes of these one name, and task files do not.
 _LARGER_GPUS = {("A100", 81920): "A100-80GB", ("V100", 32768): "V100-32GB"}
@@ -205,7 +205,7 @@ def _described_type(item: Mapping[str, Any]) -> _Type:
     has_other_chips = any(
         key in item for key in ("InferenceAcceleratorInfo", "NeuronInfo", "FpgaInfo", "MediaAcceleratorInfo")
     )
-    is_usual = gpus or (item.get("CurrentGeneration", True) and not _DEAR.match(item["InstanceType"]))
+    is_usual = gpus or (item.get("CurrentGeneration", True) and not _COSTLY.match(item["InstanceType"]))
     is_special = bool(_SPECIAL.match(item["InstanceType"]) or has_other_chips or (gpu and not gpus) or not is_usual)
     total = Capacity(item["VCpuInfo"]["DefaultVCpus"], item["MemoryInfo"]["SizeInMiB"] / 1024, gpus)
     disk = (kind, storage["TotalSizeInGB"]) if storage.get("TotalSizeInGB") else None

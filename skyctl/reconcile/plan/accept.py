@@ -50,10 +50,9 @@ def _of_desired(proposal: Proposal, changes: Iterable[Change]) -> list[Change]:
 
 def _check_can_seal(session: Session, address: str, content: Content) -> None:
     stored = {name for name, source in content.manifest.secret_sources.items() if source and source.stored}
-    for what in session.secrets.values(address, content)[1]:
-        if not any(what.startswith(f"the secret {name} (") for name in stored):  # the driver may read those
-            fix = "A one-off gets its secrets and outside mounts from where it is run, so provide that here."
-            raise SkyctlError(f"{address} needs {what}", fix)
+    if missing := session.secrets.values(address, content, optional=stored)[1]:  # the driver may read those
+        fix = "A one-off gets its secrets and outside mounts from where it is run, so provide that here."
+        raise SkyctlError(f"{address} needs {missing[0]}", fix)
     holder = store.lease.holder() if (store := session.store()) else None
     if holder and not holder.key and not holder.is_this_process:
         cause = f"an older skyctl is driving ({holder}), and would give {address} its own secrets and files"

@@ -83,7 +83,7 @@ def compare(
         impacts |= {path: Impact.AMEND for path in impacts if is_under(path, _SHAPE)}
     gateway_secrets = new.manifest.secret_sources.keys() - getattr(new.manifest, "secrets", {}).keys()
     impacts |= {f"secrets.{name}": Impact.AMEND for name in gateway_secrets if f"secrets.{name}" in impacts}
-    if kind is Kind.CLUSTER and isinstance(unit, Unit) and _still_suits(unit, old, new):
+    if TRAITS[kind].keeps_disks and isinstance(unit, Unit) and _still_suits(unit, old, new):
         changed = {path for path, level in impacts.items() if level is Impact.REBUILD and is_under(path, ["resources"])}
         impacts |= dict.fromkeys(changed, Impact.RECORD)
     impact = max([*impacts.values(), Impact.RERUN if files else Impact.NOTHING])
@@ -99,7 +99,7 @@ def compare(
             impact, _with_fields(old, new, fields), tuple(reasons), tuple(fields), restarts_gateway=restarts
         )
     # What starts afresh starts from the manifest as it is, so the plan shows what was ignored until now too.
-    content = new if kind is not Kind.CLUSTER or impact is Impact.REBUILD else _keeping_hardware(old, new, fields)
+    content = _keeping_hardware(old, new, fields) if TRAITS[kind].keeps_disks and impact is not Impact.REBUILD else new
     renews = TRAITS[kind].lifecycle is Lifecycle.REPLICA_SET and bool(rotated - gateway_secrets)
     diff = (*every_field, *(diff for diff, _ in every_file))
     return Comparison(impact, content, tuple(reasons), diff, bool(deciding), renews, restarts)

@@ -182,7 +182,7 @@ class Snapshotter:
         return Content(spec, files, private, tuple(sorted(item.inline_secrets)), commit)
 
     def _reusable_commit(self, before: Content | None) -> str:
-        """That of the git workdir which state has, unless it was stored with pointers in place of files."""
+        """The commit of the git workdir in state, unless its snapshot has LFS pointers in place of files."""
         if not (before and before.commit):
             return ""
         if before.file_rules < EDITION:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from skyctl.model.kind import Kind
+from skyctl.model.member import Role
 from skyctl.model.observed import Present, View
 from skyctl.model.resource import Accepted, ReplicaSetStatus, Resource, Status
 from skyctl.model.words import age_text, counted
@@ -22,12 +22,12 @@ def disruption_of(
     if impact < Impact.RERUN:
         return ""
     own = [run for run in world.runs_of(resource.address) if is_going(run, views)]
-    verb = "stops" if interrupts or resource.kind is Kind.CLUSTER else "waits for"
+    verb = "stops" if interrupts or resource.traits.keeps_disks else "waits for"
     parts = [f"{verb} a run that is {age_text(now - run.created_at)} old" for run in own]
-    if resource.kind is Kind.CLUSTER and impact is Impact.RERUN and not own and resource.status is Status.UP:
+    if resource.traits.keeps_disks and impact is Impact.RERUN and not own and resource.status is Status.UP:
         task = resource.accepted.content.task
         parts += ["ends whatever its scripts left in the background"] if task.setup or task.run else []
-    if resource.kind is Kind.CLUSTER and impact is Impact.REBUILD:
+    if resource.traits.keeps_disks and impact is Impact.REBUILD:
         parts += ["its disk is lost"] if world.units_of(resource.address) else []
         parts += _stopped_tenants(resource, world, views)
     return "; ".join(parts)
@@ -70,7 +70,7 @@ def disruption_of_members(old: Resource, after: Accepted, result: Comparison, wo
         is_replaced = result.impact >= Impact.RERUN and after.content.manifest.lifecycle.on_change == "replace"
         stops = after.deleting or is_replaced or (result.interrupts and not is_scheduled(after.content))
         return f"stops {counted(len(calendar.going), 'run')}" if stops and calendar.going else ""
-    if old.kind is Kind.JOB:
+    if old.traits.finishes:
         listed = trials_in(after.content.spec) if result.impact is Impact.AMEND else {}
         going = [m for m in world.members_of(old.address) if world.runs_of(m.address) and not m.outcome]
         count = sum(member.address.rpartition("/")[2] not in listed for member in going)
@@ -88,7 +88,7 @@ def disruption_of_members(old: Resource, after: Accepted, result: Comparison, wo
     count = sum(
         member.accepted.version != after.version or number in after.retired for number, member in living.items()
     )
-    if old.kind is Kind.POOL:
+    if old.traits.member_role is Role.WORKER:
         disks = "its disk" if count == 1 else "their disks"
         return f"replaces {counted(count, noun)} when idle, with {disks}" if count else ""
     update = service_in(after.content).service.update
@@ -101,7 +101,7 @@ def disruption_of_members(old: Resource, after: Accepted, result: Comparison, wo
 
 
 def new_trials(old: Resource, after: Accepted, world: World) -> str:
-    if old.kind is not Kind.JOB or is_scheduled(after.content) or old.accepted.version != after.version:
+    if not old.traits.finishes or is_scheduled(after.content) or old.accepted.version != after.version:
         return ""
     known = {m.address.rpartition("/")[2] for m in world.members_of(old.address) if m.accepted.version == after.version}
     count = len(trials_in(after.content.spec).keys() - trials_in(old.accepted.content.spec).keys() - known)

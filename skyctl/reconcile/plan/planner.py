@@ -14,7 +14,7 @@ from graphlib import TopologicalSorter
 
 from skyctl.errors import NotFound, SkyctlError
 from skyctl.model.change import Action, Change
-from skyctl.model.kind import Kind, kind_of
+from skyctl.model.kind import Kind, traits_of
 from skyctl.model.member import top_of
 from skyctl.model.observed import View
 from skyctl.model.resource import Accepted, Resource
@@ -145,8 +145,8 @@ class _Planner:
         return None if old is None or old.accepted.deleting else old
 
     def _upstream(self, address: str) -> dict[str, str]:
-        needs = self.request.desired[address].needs if kind_of(address) is Kind.JOB else ()
-        return {need: self._identity(need) for need in needs if kind_of(need) is Kind.JOB}
+        needs = self.request.desired[address].needs if traits_of(address).finishes else ()
+        return {need: self._identity(need) for need in needs if traits_of(need).finishes}
 
     def _identity(self, address: str) -> str:
         if address in self.identities:
@@ -159,7 +159,7 @@ class _Planner:
         desired = self.request.desired[address]
         unit, volume = self.world.unit_of(old.address), self.world.find_unit(old.address, VolumeUnit)
         result = compare(old.kind, old.accepted.content, desired, self.read_tree, unit or volume, self.renamed)
-        if old.kind is Kind.CLUSTER:
+        if old.traits.keeps_disks:
             result = clusters.keeping_disks(result, old, unit, self.capacity)
         if address in self.request.replace:
             impact = Impact.REBUILD if old.kind in (Kind.CLUSTER, Kind.VOLUME) else Impact.RERUN
@@ -230,7 +230,7 @@ class _Planner:
         make = self._new_generation if result.impact >= Impact.AMEND else self._same_generation
         if (change := make(address, old, result, moved_from)) is None:
             return None
-        if old.kind is Kind.CLUSTER:
+        if old.traits.keeps_disks:
             change = clusters.with_fate_of_disks(change, old, result, self.world, self.views, self.capacity, self.now)
         elif old.traits.stores_data:
             change = storage.with_fate_of_data(change, old, result, self.world, self.views)
@@ -240,7 +240,7 @@ class _Planner:
 
     def _new_generation(self, address: str, old: Resource, result: Comparison, moved_from: str | None) -> Change:
         after, reasons = self._fresh(address, result, old.accepted), list(result.reasons)
-        is_in_place = result.impact is Impact.AMEND or (old.kind is not Kind.JOB and result.impact is Impact.RERUN)
+        is_in_place = result.impact is Impact.AMEND or (not old.traits.finishes and result.impact is Impact.RERUN)
         is_in_place |= is_scheduled(after.content)  # nothing runs until its next tick
         action = Action.UPDATE if is_in_place and address not in self.request.replace else Action.REPLACE
         if old.accepted.version:

@@ -88,14 +88,14 @@ class Secrets:
         self._answers_for = addresses
         self._origin_at.cache_clear()
 
-    def values(self, address: str, content: Content) -> tuple[dict[str, str], list[str]]:
-        """The values that can be read on this machine, and a phrase for each that cannot."""
+    def values(self, address: str, content: Content, optional: Container[str] = ()) -> tuple[dict[str, str], list[str]]:
+        """The values that can be read on this machine, and a phrase for each that cannot and is not `optional`."""
         found, missing = {}, []
         for name, source in _sources(content).items():
             try:
                 found[name] = self._own(address, content, name, source)
             except LookupError as why:
-                missing.append(f"the secret {name} ({why.args[0]})")
+                missing += [] if name in optional else [f"the secret {name} ({why.args[0]})"]
         missing += (_unreadable(path) for path in content.private_mounts.values() if not self._can_read(path))
         return found, missing
 

@@ -42,4 +42,4 @@ class Follower(Protocol):
         """Raises Unsettled unless these files, which were read from it, were whole. A grave finding takes longer."""
 
     def keep(self, checkout: Checkout, also: Path) -> None:
-        """It is the last good one. Only it and `also` are still in use."""
+        """Marks `checkout` as the last good one. Any folder but its own and `also` may now be removed."""

@@ -43,7 +43,10 @@ class Options:
 
 
 class Syncer:
-    """It lasts as long as the driver's providers do. A revision with others is left in `successor`."""
+    """Plans and accepts each new revision for `watch`.
+
+    A revision that changes the providers' settings needs a new driver, so it is left in `successor`.
+    """
 
     def __init__(self, session: Session, follower: Follower, options: Options, warn: Callable[[str], None]) -> None:
         self.successor: Project | None = None

@@ -49,7 +49,7 @@ def _view(focus: str, session: Session) -> View:
         "box": BOX,
         "statuses": {key: tops[key].status for key in drawing.boxes},
         "hosts": {key: json.loads(tops[key].accepted.content.spec).get("runs_on") for key in drawing.boxes},
-        "left_out": sum(map(len, parts)) - len(drawing.boxes),
+        "omitted": sum(map(len, parts)) - len(drawing.boxes),
         "alone": [] if focus else sorted(tops.keys() - linked),
     }
     return View("graph", values, "/graph")

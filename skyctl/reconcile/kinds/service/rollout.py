@@ -99,7 +99,7 @@ def interval_ends_at(step: CanaryStep, settings: Canary) -> float:
 
 def judged(step: CanaryStep, settings: Canary, requests: int, errors: int, now: float) -> CanaryStep | str:
     """The step that the canary is at now, or why it has failed. The counters are its replicas' totals."""
-    if not step.since or requests < step.requests or errors < step.errors:  # they start again with a gateway
+    if not step.since or requests < step.requests or errors < step.errors:  # a new gateway counts from 0
         return replace(step, since=now, requests=requests, errors=errors)
     answered, failed = requests - step.requests, errors - step.errors
     is_over = now >= interval_ends_at(step, settings) and answered >= settings.min_requests

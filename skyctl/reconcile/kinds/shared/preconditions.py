@@ -77,14 +77,14 @@ def lacking(step: Step) -> str:
 
 def _has_moved_on(before: Resource, after: Resource) -> bool:
     """Whether `--target` has changed an upstream Job alone. The next plan would then run this one a second time."""
-    if not (before.kind is after.kind is Kind.JOB):
+    if not (before.traits.finishes and after.traits.finishes):
         return False
     identity, upstream = before.accepted.identity, after.accepted.upstream
     return upstream.get(before.address) != identity and identity not in upstream.values()  # it may have been renamed
 
 
 def _is_ready(other: Resource, user: Resource) -> bool:
-    if other.kind is Kind.JOB:
+    if other.traits.finishes:
         return other.outcome is Status.SUCCEEDED
     if other.kind is Kind.POOL and specs.runs_on(user.accepted.content) == other.address:
         return _takes_jobs(other, user)

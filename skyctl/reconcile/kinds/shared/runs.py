@@ -90,7 +90,7 @@ def _is_unwanted(step: Step, ranks: Sequence[Rank]) -> bool:
 
 
 def is_unclaimed(step: Step, run: Run) -> bool:
-    """Only its nodes can say so, as a delivery may have landed with its reply lost."""
+    """Whether no node has the run. The nodes must confirm it, as a delivery may have landed with its reply lost."""
     return not run.delivered and all(report and report.ranks.get(run.id) == Rank() for report in _reports(step, run))
 
 

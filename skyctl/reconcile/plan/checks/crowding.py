@@ -18,16 +18,16 @@ from skyctl.spec.models.manifest import Cluster, Job, Pool, Service, Task
 from skyctl.spec.models.resources import NO_RESOURCES
 
 
-def _ask(task: Task, content: Content | None = None) -> CapacityRequest:
+def _request_for(task: Task, content: Content | None = None) -> CapacityRequest:
     port = task.declared_port if isinstance(task, Service) and content and has_fixed_port(content) else 0
     return replace(CapacityRequest.of(task), port=port) if port else CapacityRequest.of(task)
 
 
 def _holds(task: Task, content: Content) -> list[CapacityRequest]:
     """What it keeps from others for as long as it is up."""
-    request, requests = _ask(task, content), []
+    request, requests = _request_for(task, content), []
     if isinstance(task, Service) and task.service.gateway.port:
-        requests.append(replace(_ask(ingress_content(content).task), port=task.service.gateway.port))
+        requests.append(replace(_request_for(ingress_content(content).task), port=task.service.gateway.port))
     return (
         requests + [request] * size_range(task)[0] if request.port or task.resources is not NO_RESOURCES else requests
     )
@@ -70,7 +70,7 @@ def crowded_out(
         task = item.manifest
         if not isinstance(task, Task) or (isinstance(task, Job) and task.runs_on):
             continue
-        request = _ask(task, desired[task.address].content)
+        request = _request_for(task, desired[task.address].content)
         if task.resources is NO_RESOURCES and not request.port:
             continue
         if isinstance(task, Service | Pool):
@@ -109,7 +109,7 @@ def _too_many(item: Declared, task: Service | Pool, idle: FreeCapacity) -> Itera
         spare = (
             least if update.strategy == "blue_green" else int(update.strategy == "canary" or not update.max_unavailable)
         )
-    room = _room_for(_ask(task), max(most, least + spare), idle)
+    room = _room_for(_request_for(task), max(most, least + spare), idle)
     fact = f"{task.address}: there is room for {counted(room, noun)}"
     if room < least:
         yield item.problem(("resources",), f"{fact}, and it needs {least}", "Ask for fewer, or for smaller ones."), True

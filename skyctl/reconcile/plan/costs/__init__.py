@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from skyctl.model.change import Change, Cost, Total
-from skyctl.model.kind import Kind, kind_of
+from skyctl.model.kind import traits_of
 from skyctl.model.unit import machines_in
 from skyctl.model.world import World
 from skyctl.placement.requests import FreeCapacity
@@ -36,5 +36,5 @@ def _total(uses: dict[str, Use]) -> Total:
     unpriced = sum(bool(use.units) for address, use in uses.items() if address not in known)
     if unpriced and not known:
         return Total(unpriced=unpriced)
-    standing = sum(cost for address, cost in known.items() if kind_of(address) is not Kind.JOB)
+    standing = sum(cost for address, cost in known.items() if not traits_of(address).finishes)
     return Total(round(sum(known.values()), 6), round(standing, 6), unpriced)

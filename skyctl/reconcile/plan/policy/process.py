@@ -64,7 +64,7 @@ def _ending_of(process: "subprocess.Popen[bytes]") -> str:
 
 
 def _start_of(file: Path) -> str:
-    """Its first lines, each once, as one."""
+    """The first lines of the file, without repeats, joined into one line for a message."""
     with file.open("rb") as reader:
         lines = reader.read(_SHOWN_BYTES).decode(errors="replace").splitlines()
     return " | ".join(dict.fromkeys(filter(None, map(str.strip, lines))))
