@@ -259,6 +259,8 @@ class Run:
     collected: bool = False  # the end of its log is in state
     port: int = 0  # the port that it listens on
     links: dict[str, str] = field(default_factory=dict)  # envs that say where its dependencies are
+    uses_host_names: bool = False  # its `run` waits for those of its group
+    hosts: dict[str, str] = field(default_factory=dict)  # the addresses that its nodes were last given for those
 
     @property
     def is_live(self) -> bool:

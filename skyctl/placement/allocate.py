@@ -7,7 +7,18 @@ from itertools import groupby, product
 from skyctl.model.capacity import Capacity, count_gpus
 from skyctl.placement.fit import describe_need, on_nodes, states_nothing
 from skyctl.placement.machines import take_machines
-from skyctl.placement.requests import Answer, CapacityRequest, FreeCapacity, Host, Impossible, Machine, Queued, Slots
+from skyctl.placement.requests import (
+    Answer,
+    CapacityRequest,
+    FreeCapacity,
+    Host,
+    Impossible,
+    Machine,
+    Queued,
+    Slots,
+    Together,
+    Unsure,
+)
 from skyctl.spec.models.resources import Candidate
 
 Urgency = tuple[int, int, int, str]  # the lowest is served first
@@ -30,6 +41,8 @@ def batches_of(requests: Iterable[CapacityRequest]) -> list[list[CapacityRequest
 
 def answer_batch(batch: Sequence[CapacityRequest], capacity: FreeCapacity) -> tuple[dict[str, Answer], FreeCapacity]:
     """Grants all of a batch or none of it. Returns the capacity that is left, and may have changed the one given."""
+    if batch[0].together:
+        return _answer_in_one_region(batch, capacity)
     if len(batch) == 1 == batch[0].group_size:
         return {batch[0].address: take(batch[0], capacity)}, capacity
     batch, rest = sorted(batch, key=lambda request: request.address), capacity.copy()
@@ -42,8 +55,42 @@ def answer_batch(batch: Sequence[CapacityRequest], capacity: FreeCapacity) -> tu
     return tried | dict.fromkeys(granted, Queued(f"waiting for the rest of the group {batch[0].group}", True)), capacity
 
 
+def _answer_in_one_region(
+    batch: Sequence[CapacityRequest], capacity: FreeCapacity
+) -> tuple[dict[str, Answer], FreeCapacity]:
+    tries = [answer_batch(_within(batch, region), capacity.copy()) for region in _regions_for(batch, capacity)]
+    if tries:
+        return next((each for each in tries if not any(isinstance(a, Queued) for a in each[0].values())), tries[0])
+    if batch[0].together is Together.PREFERRED:
+        return answer_batch(_within(batch, ""), capacity)
+    why = Unsure(next(iter(capacity.errors.values()))) if capacity.errors else Impossible(_apart(batch))
+    return {request.address: why for request in batch}, capacity
+
+
+def _within(batch: Sequence[CapacityRequest], region: str) -> list[CapacityRequest]:
+    return [replace(request, together=Together.NO, region=region) for request in batch]
+
+
+def _regions_for(batch: Sequence[CapacityRequest], capacity: FreeCapacity) -> list[str]:
+    """The regions that could hold all of it with nothing else running, best first."""
+
+    def fits(region: str) -> bool:
+        idle = capacity.idle()
+        return all(isinstance(take(request, idle), Machine | Slots) for request in _within(batch, region))
+
+    first = take(next((request for request in batch if not request.hosts), batch[0]), capacity.idle())
+    regions = [option.offers[0].region for option in first.options] if isinstance(first, Machine) else []
+    return [*filter(fits, dict.fromkeys([""] if isinstance(first, Slots) else regions))]
+
+
+def _apart(batch: Sequence[CapacityRequest]) -> str:
+    return f"the group {batch[0].group} has `inter_connection`, and no one cluster or region can hold all its Jobs"
+
+
 def never_together(group: Sequence[CapacityRequest], capacity: FreeCapacity) -> str:
     """Why requests that each fit would not all fit, even with nothing else running."""
+    if group and group[0].together is Together.REQUIRED and not (capacity.errors or _regions_for(group, capacity)):
+        return _apart(group)
     idle = capacity.idle()
     if not capacity.errors and any(isinstance(take(request, idle), Queued) for request in group):
         return f"the Jobs of the group {group[0].group} must start together, and there is not room for them all"

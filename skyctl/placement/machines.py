@@ -85,6 +85,8 @@ def _pools(request: CapacityRequest, capacity: FreeCapacity) -> Iterator[tuple[i
             is_where_it_must_be = offer.scope in request.scopes if request.scopes else not offer.is_retired
             if request.resized and not keeps_disks(request.resized, candidate, offer, capacity.markets):
                 return False
+            if request.region and offer.region != request.region:
+                return False
             return is_where_it_must_be and may_go_to(candidate, offer.infra, capacity.unnamed)
 
         to_rent = candidate.model_copy(update=_SMALL_MACHINE) if request.is_overhead else candidate

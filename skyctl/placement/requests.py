@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 
 from skyctl.model.capacity import Capacity, Market, Offer, Shortage, count_gpus
 from skyctl.model.observed import Observation
@@ -10,6 +11,14 @@ from skyctl.model.unit import AnyUnit, Unit
 from skyctl.spec.models.manifest import Task
 from skyctl.spec.models.resources import Candidate
 from skyctl.spec.settings.money import Budget, Price, price_at
+
+
+class Together(IntEnum):
+    """Whether the Jobs of a group go to one region."""
+
+    NO = 0
+    PREFERRED = 1  # unless no region could ever hold them all
+    REQUIRED = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +36,8 @@ class CapacityRequest:
     avoid: tuple[str, ...] = ()  # places where it lost nodes, the latest last
     group: str = ""
     group_size: int = 1  # how many of the group must be granted at once
+    together: Together = Together.NO
+    region: str = ""  # the only one that it may go to, as the rest of its group is there
     turn: int = 0  # its place among the members of one owner
     port: int = 0  # a fixed port, which no other unit on its host may hold
     apart_from: str = ""  # the owner whose other members it keeps away from

@@ -44,7 +44,7 @@ def lane_of(effect: Effect) -> Lane:
             return Lane.SHUT_DOWN if _may_be_at_work(effect.unit) else Lane.CLEAN_UP
         case Verb.ABANDON | Verb.HALT | Verb.DROP_BUCKET:
             return Lane.SHUT_DOWN
-        case Verb.ROUTE | Verb.RELEASE | Verb.SET_AUTOSTOP:
+        case Verb.ROUTE | Verb.RELEASE | Verb.NAME_HOSTS | Verb.SET_AUTOSTOP:
             return Lane.CONTROL
 
 

@@ -14,7 +14,7 @@ from skyctl.model.observed import Absent, Unknown, View
 from skyctl.model.reason import Reason
 from skyctl.model.resource import Progress, Resource, Status, TaskProgress, Wait
 from skyctl.model.traffic import Routes
-from skyctl.model.unit import AnyUnit, Marks, Run, U, Unit
+from skyctl.model.unit import AnyUnit, Marks, Node, Run, U, Unit
 from skyctl.model.world import World
 from skyctl.placement.requests import Answer, CapacityRequest
 from skyctl.reconcile.kinds.shared.clock import corrected
@@ -36,6 +36,7 @@ class Verb(StrEnum):
     SET_AUTOSTOP = "set its autostop"
     DELIVER = "start its run"
     RELEASE = "release its ranks"
+    NAME_HOSTS = "give it the host names of its group"
     END = "end its run"
     WAKE_TO_READ = "read its result"
     COLLECT = "keep its log"
@@ -67,6 +68,7 @@ class Effect:
     run: Run | None = None
     ranks: tuple[int, ...] = ()  # the ranks that END stops
     routes: Routes | None = None
+    hosts: Mapping[str, Node] | None = None  # by the host names that NAME_HOSTS sends
 
     @property
     def subject(self) -> str:
