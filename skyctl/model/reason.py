@@ -24,6 +24,7 @@ class Reason(StrEnum):
     # Why a run was stopped, or a unit taken down.
     DELETED = "deleted"
     CANCELLED = "cancelled"
+    SCHEDULING_TIMED_OUT = "scheduling_timed_out"
     SPEC_REPLACED = "spec_replaced"
     HARDWARE_REPLACED = "hardware_replaced"
     CLUSTER_STOPPED = "cluster_stopped"

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self, cast
 from pydantic import ConfigDict
 from pydantic_core import from_json
 
+from skyctl.model.callbacks import CallbackQueue
 from skyctl.model.codec import decode
 from skyctl.model.kind import Kind, Lifecycle, Traits, kind_of, traits_of
 from skyctl.model.member import Calendar, CanaryStep, Member, MemberStatus, Role, Scale
@@ -82,6 +83,13 @@ class Content:
     reads: tuple[str, ...] = ()  # the variables and ports that its scripts or files name, and that affect its launch
     asks_recovery: bool = False  # it states `job_recovery`, which `spec` omits where that equals the default
     file_rules: int = 1  # the edition of the rules that chose its manifest and its files
+    # A new commit alone is no change, so these two are left out of comparisons.
+    folder_commit: str = field(default="", compare=False)  # HEAD, when a workdir that is a folder was snapshotted
+    repository: str = field(default="", compare=False)  # the snapshot of its workdir's `.git`, if it uses git
+
+    @property
+    def snapshots(self) -> list[str]:
+        return [*self.files.values(), self.repository] if self.repository else [*self.files.values()]
 
     @property
     def may_have_secrets(self) -> bool:
@@ -219,6 +227,12 @@ class JobProgress(TaskProgress):
 
     restarts: int = 0  # how many of `max_restarts_on_errors` are spent
     prefer: str = ""  # the region to try first
+    has_started: bool = False  # every rank of some attempt has claimed it
+    waiting_since: float = 0  # when its `wait_for_scheduling_timeout` began to count
+    callbacks: CallbackQueue | None = None
+
+    def restarted(self) -> Self:
+        return type(self)(callbacks=self.callbacks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -228,6 +242,7 @@ class ClusterProgress(TaskProgress):
     starts: int = 0  # how many `start` commands have been acted on
     idle: bool = False  # it has autostopped
     remounts: str = ""  # the id of its unit, once a stop has taken the mounts that its setup made
+    hooks_began: float = 0  # when it first asked for the hooks of the stop or the delete that is under way
 
 
 @dataclass(frozen=True, slots=True)

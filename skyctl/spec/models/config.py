@@ -89,6 +89,10 @@ def _read_config(value: Any) -> Any:
     return {key: item for key, item in typed(value).items() if item is not None}
 
 
+def written_hooks(config: dict[str, Any]) -> list[Hook]:
+    return [Hook.model_validate(_as_text(hook)) for hook in config.get("hooks", ())]
+
+
 def _as_text(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _as_text(item) for key, item in value.items()}
