@@ -52,6 +52,7 @@ class Bundle:
     buckets: tuple[BucketUse, ...] = ()
     mounts_only: bool = False  # it leaves the node's files and processes as they are
     disks: tuple[str, ...] = ()  # if given, each rank starts on no other
+    awaits_host_names: bool = False  # those of its group, which a driver sends
 
     @property
     def registry_login(self) -> RegistryLogin | None:

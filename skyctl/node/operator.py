@@ -92,8 +92,12 @@ class Operator:
         return not self.keeps_disks or len({node.host for node in unit.nodes}) > 1
 
     def release(self, nodes: Sequence[Node], run_id: str) -> None:
-        addresses = [self._address_among_ranks(node) for node in nodes]
+        addresses = self.addresses_of(nodes)
         in_parallel(lambda node: control.release(self.runner(node), node, run_id, addresses), nodes)
+
+    def addresses_of(self, nodes: Iterable[Node]) -> list[str]:
+        """Where other nodes of this provider reach these."""
+        return [self._address_among_ranks(node) for node in nodes]
 
     def _address_among_ranks(self, node: Node) -> str:
         return node.address

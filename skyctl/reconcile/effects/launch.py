@@ -76,6 +76,7 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
         buckets=buckets,
         mounts_only=run.mounts_only,
         disks=run.disks,
+        awaits_host_names=run.uses_host_names,
         timeout=seconds_in(task.timeout) if isinstance(task, Job) and task.timeout else None,
         stop_grace=seconds_in(task.stop_grace) if task.stop_grace else None,
         is_job=is_job,
