@@ -85,6 +85,14 @@ class Exposure:
 
 
 @dataclass(frozen=True, slots=True)
+class Note:
+    """Something that a resource's nodes will get, and that its manifest does not spell out."""
+
+    topic: str  # `tools` or `mounts`
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Total:
     hourly: float | None = None  # None if nothing has a price
     standing: float | None = None  # the part of that which is not Jobs
@@ -124,6 +132,7 @@ class Change:
     placement: Placement | None = None
     ports: tuple[Exposure, ...] = ()
     loses_data: bool = False  # it gives up a Cluster's disks, or makes an empty Volume or Bucket for one that is gone
+    notes: tuple[Note, ...] = ()
 
     @property
     def starts_afresh(self) -> bool:
@@ -141,6 +150,7 @@ class Change:
             "hourly_cost": {"before": self.cost_before, "after": self.cost_after},
             "placement": self.placement.to_json() if self.placement else None,
             "ports": [item.to_json() for item in self.ports],
+            "notes": [{"topic": note.topic, "text": note.text} for note in self.notes],
             "moved_from": self.moved_from,
         }
 

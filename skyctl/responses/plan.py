@@ -51,6 +51,13 @@ class PortsInfo(TypedDict):
     reached_by: list[str]
 
 
+class NoteInfo(TypedDict):
+    """Something that a resource's nodes will get. `topic` is `tools` or `mounts`."""
+
+    topic: str
+    text: str
+
+
 class ChangeInfo(TypedDict):
     """What `apply` would do to one resource, and why."""
 
@@ -63,6 +70,7 @@ class ChangeInfo(TypedDict):
     hourly_cost: HourlyCostInfo
     placement: PlacementInfo | None
     ports: list[PortsInfo]
+    notes: list[NoteInfo]
     moved_from: str | None
 
 

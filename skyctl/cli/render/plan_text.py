@@ -78,6 +78,7 @@ def change_lines(change: Change, says_why: bool = True) -> Iterator[str]:
         yield "    " + paint(f"! {change.disruption}", "red")
     yield from _placement(change.placement) if change.placement else ()
     yield from map(_exposure, change.ports)
+    yield from (_line("*", note.text) for note in change.notes)
     fields = sorted((diff for diff in change.diff if not diff.path.startswith(FILE)), key=lambda d: place_of(d.path))
     width = max((len(diff.path) for diff in fields), default=0)
     for diff in fields:
