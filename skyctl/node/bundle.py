@@ -10,7 +10,9 @@ from skyctl.errors import SkyctlError
 from skyctl.model.tree import Blobs, Tree
 from skyctl.model.unit import PORT_IN_USE, Node
 from skyctl.node.buckets import SECRET_PREFIX, BucketUse, mounter_script
+from skyctl.node.hooks import hooks_script
 from skyctl.node.options import NodeOptions, RegistryLogin
+from skyctl.spec.models.hooks import LifecycleHook
 from skyctl.templates import render
 
 GRACE_SECONDS = 300  # the default `stop_grace`, as in `stopping.sh`
@@ -53,6 +55,8 @@ class Bundle:
     mounts_only: bool = False  # it leaves the node's files and processes as they are
     disks: tuple[str, ...] = ()  # if given, each rank starts on no other
     awaits_host_names: bool = False  # those of its group, which a driver sends
+    hooks: tuple[LifecycleHook, ...] = ()
+    loss_notice: str = ""  # as `GivesNotice.loss_notice`
 
     @property
     def registry_login(self) -> RegistryLogin | None:
@@ -77,7 +81,7 @@ def stream(bundle: Bundle, rank: int, cache: Cache | None = None) -> Iterator[by
 def common_part(bundle: Bundle, cache: Cache | None = None) -> Iterator[bytes]:
     """The start of the stream, which is the same for every rank."""
     top = cache.stage if cache else "."
-    yield _secrets_preamble(bundle.secrets, bundle.also_hidden)
+    yield secrets_preamble(bundle.secrets, bundle.also_hidden)
     yield _header(f"{top}/files", tarfile.DIRTYPE, 0o700)
     for index, mount in enumerate(bundle.mounts):
         yield from _snapshot(f"{top}/files/{index}", mount, None if mount.is_private else cache)
@@ -109,6 +113,9 @@ def own_part(bundle: Bundle, rank: int, top: str = ".") -> Iterator[bytes]:
         "halt.sh": None
         if bundle.is_job
         else render("node/halt.sh", node=node, for_driver=False),  # for a provider's own watchdog
+        "hooks.sh": hooks_script(bundle.hooks, rank, bundle.run_id * bundle.is_job, bundle.loss_notice)
+        if bundle.hooks
+        else None,
         "receipt": bundle.receipt,
         "buckets.sh": mounter_script() if bundle.buckets else None,
         "controller.sh": controller,
@@ -124,7 +131,7 @@ def _bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
-def _secrets_preamble(secrets: Mapping[str, str], also_hidden: Iterable[str]) -> bytes:
+def secrets_preamble(secrets: Mapping[str, str], also_hidden: Iterable[str]) -> bytes:
     """A line of the texts to hide in the log, then the exports, then NUL."""
     lines = {
         line.strip() for value in (*secrets.values(), *also_hidden) for line in value.replace("\r", "\n").split("\n")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from skyctl.errors import SkyctlError
 from skyctl.gateway import gateway_of
 from skyctl.model.codec import encode
+from skyctl.model.hooks import loss_notice
 from skyctl.model.member import Role, top_of
 from skyctl.model.resource import Accepted
 from skyctl.model.tree import read_tree
@@ -17,9 +18,11 @@ from skyctl.node.options import NodeOptions, VolumeUse
 from skyctl.placement.fit import may_go_to
 from skyctl.reconcile.effects.buckets import bucket_uses
 from skyctl.reconcile.effects.receipts import receipt_for
+from skyctl.reconcile.files.git.objects import LooseObjects
 from skyctl.reconcile.files.snapshot import LocalFiles
 from skyctl.reconcile.kinds.shared.specs import PORT_VARIABLE
 from skyctl.reconcile.session import Session
+from skyctl.spec.models.hooks import hooks_of
 from skyctl.spec.models.infra import LOCAL, split_infra
 from skyctl.spec.models.manifest import Job, Task
 from skyctl.spec.models.mounts import WORKDIR, GitSource, place_on_node
@@ -48,6 +51,9 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
         for key, tree in content.files.items()
         if key not in uploaded
     ]
+    if content.repository:
+        objects = LooseObjects(read_tree(store.blobs, content.repository), store.blobs)
+        mounts.append(Mount(place_on_node(".", workdir), objects.tree, objects))
     for target, path in content.private_mounts.items():
         files = session.secrets.files_for_run(run.address, path)
         mounts.append(Mount(place_on_node(target, workdir), *files, is_private=True))
@@ -83,6 +89,8 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
         halt_when_done=is_job and not is_tenant,
         confined=session.providers[unit.provider].shares_hosts,
         autostop_script=autostop_script(nodes, autostop) if autostop else None,
+        hooks=hooks_of(task),
+        loss_notice=loss_notice(session.providers[unit.provider], unit),
         receipt=encode(receipt_for(store, accepted, run)) + "\n",
         tenant=task.name if is_tenant else "",
         also_hidden=_secrets_of_host(session, store, unit) if is_tenant else (),
@@ -147,6 +155,8 @@ def _envs(accepted: Accepted, unit: Unit, run: Run, rank: int, user: str) -> dic
     envs = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.id for gpu in gpus), "SKYCTL_ATTEMPT": str(run.attempt)}
     if isinstance(task.workdir, GitSource):
         envs |= {"GIT_URL": task.workdir.url, "GIT_COMMIT_HASH": accepted.content.commit}
+    elif accepted.content.folder_commit:
+        envs["GIT_COMMIT_HASH"] = accepted.content.folder_commit
     envs |= run.links | {name: value for name, value in task.envs.items() if value is not None}
     envs |= (member.values if member else {}) | ({PORT_VARIABLE: str(run.port)} if run.port else {})
     envs |= {f"SKYPILOT_{name}": str(value) for name, value in skypilot.items()}
