@@ -83,6 +83,7 @@ class NodeReport:
     traffic: Traffic | None = None  # if a gateway runs there
     disk: str = ""  # the name of its disk, if the node can come back with an empty one
     is_gone: bool = False  # its disk is gone, and `ranks` are from records that were kept elsewhere
+    hooks: str = ""  # the signature of its lifecycle hooks, until they have run
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,8 +27,10 @@ from skyctl.providers.aws.secrets import SecretsManager
 from skyctl.providers.aws.settings import AwsSettings
 from skyctl.providers.aws.survey import Survey, loss_of
 from skyctl.providers.calls import explained
+from skyctl.templates import render
 
 _RENTAL_KEYS = ("instance_type", "use_spot", "disk_size", "disk_tier", "local_disk", "max_hourly_cost")
+_METADATA_SERVICE = {"host": "169.254.169.254", "port": 80}
 _MARKET_PAUSE = 15  # after it could not be read
 
 _Supported = Unit | VolumeUnit
@@ -183,6 +185,9 @@ class AwsProvider:
 
     def mark(self, unit: _Supported) -> None:
         marking.mark(self._region_for(unit), unit)
+
+    def loss_notice(self, unit: Unit) -> str:
+        return render("aws/spot_notice.sh", **_METADATA_SERVICE) if unit.rental and unit.rental.is_spot else ""
 
     def runner(self, node: Node) -> Runner:
         return self.operator.runner(node)

@@ -42,9 +42,9 @@ def lane_of(effect: Effect) -> Lane:
             return Lane.CLEAN_UP
         case Verb.DELETE:
             return Lane.SHUT_DOWN if _may_be_at_work(effect.unit) else Lane.CLEAN_UP
-        case Verb.ABANDON | Verb.HALT | Verb.DROP_BUCKET:
+        case Verb.ABANDON | Verb.HALT | Verb.DROP_BUCKET | Verb.RUN_STOP_HOOKS | Verb.RUN_DOWN_HOOKS:
             return Lane.SHUT_DOWN
-        case Verb.ROUTE | Verb.RELEASE | Verb.NAME_HOSTS | Verb.SET_AUTOSTOP:
+        case Verb.ROUTE | Verb.RELEASE | Verb.NAME_HOSTS | Verb.SET_AUTOSTOP | Verb.SET_HOOKS:
             return Lane.CONTROL
 
 

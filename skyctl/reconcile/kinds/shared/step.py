@@ -6,10 +6,11 @@ driver commits the writes, and only then carries out the effect. Values are froz
 """
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import ClassVar
 
+from skyctl.model.callbacks import Callback
 from skyctl.model.observed import Absent, Unknown, View
 from skyctl.model.reason import Reason
 from skyctl.model.resource import Progress, Resource, Status, TaskProgress, Wait
@@ -34,6 +35,9 @@ class Verb(StrEnum):
     WAKE = "start its nodes"
     REPAIR = "replace its lost nodes"
     SET_AUTOSTOP = "set its autostop"
+    SET_HOOKS = "set its hooks"
+    RUN_STOP_HOOKS = "run its stop hooks"
+    RUN_DOWN_HOOKS = "run its down hooks"
     DELIVER = "start its run"
     RELEASE = "release its ranks"
     NAME_HOSTS = "give it the host names of its group"
@@ -87,6 +91,7 @@ class Situation:
     is_watch: bool = False  # only a `watch` starts a schedule's ticks
     watched: Container[str] = ()  # runs that this driver has observed ever since it knew them to be unfinished
     answer: Answer | None = None  # to the request for capacity that this same situation led to
+    called: Mapping[Callback, str] = field(default_factory=dict)  # its callbacks that have run, each with its error
 
 
 class Step:
