@@ -20,6 +20,7 @@ from skyctl.spec.models.infra import split_infra
 
 # These say when and where a Job runs and how it is stopped, not what it does, so they are outside its identity.
 _BOOKKEEPING = ("name", "depends_on", "lifecycle", "runs_on", "max_parallel", "stop_grace")
+_HOST_NAMES = ("group.inter_connection", "group.alias")
 _SHAPE = ("matrix", "num_jobs", "schedule", "service.ports")  # a change in these may leave the members as they are
 _CLUSTER_SETUP = ("workdir", "file_mounts", "envs", "secrets", "setup", "run")
 _CLUSTER_BUILD = ("num_nodes", "resources", "volumes", "config.kubernetes", "config.docker")
@@ -167,7 +168,7 @@ def _on_bucket(diff: FieldDiff, _: AnyUnit | None) -> Impact:
 
 def _on_job(diff: FieldDiff, _: AnyUnit | None) -> Impact:
     is_secret_value = is_under(diff.path, ["secrets"]) and isinstance(diff.before, str) and isinstance(diff.after, str)
-    return Impact.RECORD if is_secret_value or is_under(diff.path, _BOOKKEEPING) else Impact.RERUN
+    return Impact.RECORD if is_secret_value or is_under(diff.path, (*_BOOKKEEPING, *_HOST_NAMES)) else Impact.RERUN
 
 
 def _on_replica_set(diff: FieldDiff, _: AnyUnit | None) -> Impact:

@@ -31,6 +31,7 @@ from skyctl.spec.limits import MIB
 from skyctl.spec.loading.draft import Declared
 from skyctl.spec.loading.loader import Revision
 from skyctl.spec.loading.pointers import LONGEST, pointer_in
+from skyctl.spec.models.group import GROUP_VARIABLE
 from skyctl.spec.models.manifest import Bucket, Job, Service, Task
 from skyctl.spec.models.mounts import GitSource, is_url, place_on_node
 
@@ -275,4 +276,6 @@ def _telling_words(task: Task) -> list[str]:
     """Words whose presence in its scripts or files changes how it must be run."""
     if isinstance(task, Service):
         return [PORT_VARIABLE, *([str(task.declared_port)] if task.declared_port else [])]
+    if isinstance(task, Job) and task.group:
+        return [GROUP_VARIABLE]
     return [COUNT_VARIABLE] if isinstance(task, Job) and task.num_jobs > 1 else []

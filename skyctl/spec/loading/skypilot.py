@@ -9,6 +9,7 @@ from pydantic import Field, Tag, ValidationError
 from skyctl.errors import Rejected, choose_from, did_you_mean
 from skyctl.spec.base import MAP, TEXT, ByShape, Model, explain, one_of, shown
 from skyctl.spec.loading.draft import Draft, Layer
+from skyctl.spec.models.group import as_alias
 from skyctl.spec.models.manifest import VOLUME_TYPES
 from skyctl.spec.models.overlay import overlay
 from skyctl.spec.models.resources import JobRecovery
@@ -28,7 +29,7 @@ class _Header(Model):
     termination_delay: Annotated[Annotated[Duration, Tag(TEXT)] | Annotated[dict[str, Duration], Tag(MAP)], ByShape] = (
         "0s"
     )
-    inter_connection: bool = False
+    inter_connection: bool | None = None
 
 
 def looks_like_task(data: Any) -> bool:
@@ -166,9 +167,6 @@ def _read_header(document: Document, first_task: Draft) -> _Header:
         header = _Header.model_validate(known)
     except ValidationError as error:
         raise Rejected(document.problem(*detail) for detail in explain(error)) from None
-    if header.inter_connection:
-        cause = "`inter_connection` is not honoured: the Jobs of a group get no host names"
-        first_task.notes.append(document.problem(("inter_connection",), cause))
     return header
 
 
@@ -183,7 +181,8 @@ def _join_group(header: _Header, document: Document, name: str, tasks: dict[str,
             for key, task in unknown
         )
     for task, draft in tasks.items():
-        draft.data["group"] = {"name": name}
+        alias = as_alias(task, header.name) if (task, header.name) != (draft.data["name"], name) else None
+        draft.data["group"] = {"name": name, "inter_connection": header.inter_connection, "alias": alias}
         if header.primary_tasks and task not in header.primary_tasks:
             delay = delays.get(task, delays.get("default", "0s"))
             draft.data["group"] |= {"primary": False, "termination_delay": delay}

@@ -17,6 +17,7 @@ from skyctl.errors import did_you_mean
 from skyctl.spec import limits
 from skyctl.spec.base import FreeForm, Model, invalid, one_of, shown, spelled
 from skyctl.spec.models.config import Config
+from skyctl.spec.models.group import Group
 from skyctl.spec.models.infra import InfraText
 from skyctl.spec.models.mounts import WORKDIR, BucketMount, FileMount, NamedVolume, Sources, Store, Workdir, as_bucket
 from skyctl.spec.models.resources import NO_RESOURCES, Resources, WrittenResources, read_resources
@@ -203,14 +204,6 @@ class Task(Manifest):
 class Cluster(Task):
     kind: Literal["Cluster"]
     stopped: bool = False
-
-
-class Group(Model):
-    """Jobs with the same group name start together."""
-
-    name: Name
-    primary: bool = True
-    termination_delay: Duration = "0s"
 
 
 class Job(Task):
