@@ -3,6 +3,7 @@
 import http.client
 import os
 import secrets
+import signal
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from tests.harness import REPOSITORY, free_port, require, wait_until
 
 TESTBED = REPOSITORY / "tests/testbed/s3"
 KEY_ID, SECRET = "testbed", "testbed-s3cret"
+_NODE_IP = "10.244.0.1"  # of the test cluster
 
 
 def mounts_under(folder):
@@ -109,3 +111,23 @@ def s3(s3_server, project):
 def fuse():
     """For a test that mounts a bucket, rather than copying it."""
     require(has_fuse(), "needs a /dev/fuse that this user may open")
+
+
+@pytest.fixture
+def s3_for_pods(s3, tmp_path_factory):
+    """The server's address for pods, which have no route out. Give it as `stores.s3.node_endpoint`."""
+    path, port = tmp_path_factory.mktemp("relay") / "socket", s3.port
+    in_cluster = [REPOSITORY / "tests/testbed/kube", "exec"]
+    commands = (
+        ["socat", f"UNIX-LISTEN:{path},fork", f"TCP:127.0.0.1:{port}"],
+        [*in_cluster, "socat", f"TCP-LISTEN:{port},bind={_NODE_IP},reuseaddr,fork,backlog=128", f"UNIX-CONNECT:{path}"],
+    )
+    relays = [subprocess.Popen(command, start_new_session=True) for command in commands]
+    try:
+        probe = [*in_cluster, "socat", "/dev/null", f"TCP:{_NODE_IP}:{port}"]
+        wait_until(lambda: path.exists() and subprocess.run(probe, capture_output=True).returncode == 0)
+        yield f"http://{_NODE_IP}:{port}"
+    finally:
+        for relay in relays:
+            os.killpg(relay.pid, signal.SIGKILL)
+            relay.wait()

@@ -9,6 +9,7 @@ from skyctl.templates import render
 
 SECRET_PREFIX = "SKYCTL_STORE_"  # then the store or the login's own name, and the end of the name of an AWS variable
 PATIENCE_SECONDS = 60  # for which no byte may move before uploads count as stuck
+RESERVED_LIST = "/skyctl/own/reserved"  # in a container: the folders that were made for buckets, one on each line
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "": 1}
 
 
@@ -74,7 +75,7 @@ class BucketUse:
 
 def mounter_script() -> str:
     """A node's buckets.sh."""
-    return render("node/bucket_mounts.sh", patience=PATIENCE_SECONDS)
+    return render("node/bucket_mounts.sh", patience=PATIENCE_SECONDS, reserved_list=RESERVED_LIST)
 
 
 def _digest(*facts: object) -> str:

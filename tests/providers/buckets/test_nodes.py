@@ -22,7 +22,7 @@ from tests.e2e.support import kill_node
 from tests.harness import wait_until
 from tests.s3 import KEY_ID, SECRET, mounts_under
 
-TOOLS = "bash tar cat comm cp date dd head ln mkdir mv rm rmdir sleep sort tail tr wc grep"
+TOOLS = "bash sh tar cat comm cp date dd head ln mkdir mv rm rmdir sleep sort tail tr wc grep env mktemp readlink"
 
 
 def _name_of(process):
@@ -158,7 +158,7 @@ def test_a_node_says_what_it_lacks(machine, monkeypatch):
         (tools / tool).symlink_to(shutil.which(tool))
     monkeypatch.setenv("PATH", str(tools))
     machine.start("true")
-    assert machine.end().ending is Ending.FAILED_SETUP and "Install fuse3, or use `mode: COPY`" in machine.log()
+    assert machine.end().ending is Ending.FAILED_SETUP and "has no FUSE, and lacks awk" in machine.log()
     (tools / "rclone").rename(tools / "hidden")
     machine.start("true", "r-2", mode="COPY")
     assert machine.end("r-2").ending is Ending.FAILED_SETUP and "lacks rclone" in machine.log("r-2")
