@@ -90,6 +90,7 @@ class BucketSpec:
     is_own: bool = False  # its mark says that skyctl made it, and that this unit holds it
     uploaded: int = 0  # the generation whose `source` it has
     delete_data: bool = False
+    is_implied: bool = False  # by a mount's `persistent: false`, so only a bucket that was made for that is taken
 
 
 @dataclass(frozen=True, slots=True)
