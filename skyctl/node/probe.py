@@ -94,6 +94,8 @@ def read_rank(lines: list[str], boot: str = "") -> Rank:
             case ["ended", how, code, time] if rank.ending is None and how in tuple(Ending):
                 exit_code = int(code) if code.isdigit() else None
                 rank = replace(rank, ending=Ending(how), exit_code=exit_code, ended_at=float(time))
+            case ["linked"]:
+                rank = replace(rank, is_linked=True)
             case ["over"]:
                 rank = replace(rank, over=True)
     if rank.stage and rank.ending is None and "alive" not in lines:

@@ -1,4 +1,4 @@
-"""The operator for nodes on shared machines: it lets a Job leave a full disk, and links ranks across hosts."""
+"""The operator for nodes on shared machines: it lets a Job leave a full disk, and links a gang's ranks."""
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -26,6 +26,7 @@ class SharedOperator(Operator):
         return super().probe(runs)
 
     def _send(self, unit: Unit, bundle: Bundle) -> bool:
+        link_ranks(self.runner, bundle.nodes, bundle.nodes[0].address, bundle.run_id, bundle)
         return super().deliver(unit, bundle)
 
     def probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
@@ -65,10 +66,6 @@ class SharedOperator(Operator):
             if was_delivered or not self._short_of_room([node], run_id, 0, failure):
                 raise
             self._end(node, run_id, Rank(ending=Ending.STOPPED, over=True))
-
-    def release(self, nodes: Sequence[Node], run_id: str) -> None:
-        link_ranks(self.runner, nodes, nodes[0].address, run_id)
-        super().release(nodes, run_id)
 
     def _end(self, node: Node, run_id: str, rank: Rank) -> None:
         self._unwritten.setdefault(node.id, {})[run_id] = rank

@@ -24,7 +24,7 @@ class Head:
         self.port = port
 
     def run(self, script, stdin=()):
-        return f"token {self.port}\n".encode()
+        return gang.new_credentials(self.port)
 
 
 class TestWorker:
@@ -55,8 +55,9 @@ class TestWorker:
             caller = server.accept()[0]
         with caller:  # from here on, a call is refused
             with caller.makefile() as lines:
-                assert [lines.readline() for _ in range(3)] == ["token 1\n", "running\n", "running\n"]
-            caller.sendall(f"{said}\n".encode() * 2)
+                assert lines.readline().split()[1] == "1"
+                assert [lines.readline() for _ in range(2)] == ["state running\n"] * 2
+            caller.sendall(f"state {said}\n".encode() * 2)
             if then == "reset":
                 caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             if then != "silence":

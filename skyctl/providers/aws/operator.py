@@ -199,7 +199,7 @@ class AwsOperator(Operator):
             return False
         try:
             ready = prepared(self._machines, unit, bundle)
-            is_delivered = ready is not None and super().deliver(unit, ready)
+            is_delivered = ready is not None and self._linked_and_sent(unit, ready)
         except ProviderError as error:
             self._count_failure(bundle, error)
             raise
@@ -220,9 +220,10 @@ class AwsOperator(Operator):
             del self._failures[bundle.run_id]
             raise CannotStart(f"its instance could not be made ready: {error.cause}", error.fix) from None
 
-    def release(self, nodes: Sequence[Node], run_id: str) -> None:
-        link_ranks(self.runner, nodes, self._address_among_ranks(nodes[0]), run_id)
-        super().release(nodes, run_id)
+    def _linked_and_sent(self, unit: Unit, bundle: Bundle) -> bool:
+        nodes = [replace(node, address=self._address_among_ranks(node)) for node in bundle.nodes]
+        link_ranks(self.runner, nodes, nodes[0].address, bundle.run_id, bundle)
+        return super().deliver(unit, bundle)
 
     def _address_among_ranks(self, node: Node) -> str:
         return self._machines.running(node)[0].private_address

@@ -8,6 +8,7 @@ from skyctl.errors import SkyctlError
 from skyctl.model.change import Action, Plan
 from skyctl.model.world import World
 from skyctl.spec.loading.loader import Revision
+from skyctl.spec.models.group import as_alias
 from skyctl.spec.models.manifest import Job, Manifest, Task
 from skyctl.spec.values import NAME_LENGTH
 
@@ -86,5 +87,7 @@ def _renamed_manifest(manifest: Manifest, new: Mapping[str, str]) -> Manifest:
     if isinstance(manifest, Job) and manifest.runs_on:
         update["runs_on"] = new.get(manifest.runs_on, manifest.runs_on)
     if isinstance(manifest, Job) and manifest.group:
-        update["group"] = manifest.group.model_copy(update={"name": name_of(new[_GROUP + manifest.group.name])})
+        group = manifest.group
+        alias = group.alias or as_alias(manifest.name, group.name)  # its scripts know it by its old host names
+        update["group"] = group.model_copy(update={"name": name_of(new[_GROUP + group.name]), "alias": alias})
     return manifest.model_copy(update=update)

@@ -46,6 +46,19 @@ def test_a_rank_that_fails_ends_the_others(project, lab, rank, without):
     assert applied(project, code=1)["job/a"]["status"] == "FAILED"
 
 
+@pytest.mark.parametrize(("setup_code", "status"), [(0, "SUCCEEDED"), (3, "FAILED_SETUP")])
+def test_run_starts_once_every_setup_has_succeeded(project, lab, setup_code, status):
+    lab.up(2, project)
+    setup = note("set-up") + on_rank(1, HOLD + f"exit {setup_code}")
+    declare(project, job("a", note("ran"), setup=setup, num_nodes=2, resources=ON_LAB))
+    project.apply("--detach")
+    assert (len(lab.await_lines("set-up", 2)), lab.lines("ran")) == (2, [])
+    lab.release()
+    wait_until(lambda: not lab.processes())
+    assert len(lab.lines("ran")) == (0 if setup_code else 2)
+    assert applied(project, code=None)["job/a"]["status"] == status
+
+
 def test_a_rank_that_fails_at_once_ends_the_others(project, lab):
     lab.up(2, project)
     declare(project, job("a", on_rank(0, "exit 7") + "sleep 600", num_nodes=2, resources=ON_LAB))
@@ -80,8 +93,8 @@ def test_a_healthy_run_outlives_wrong_callers_a_killed_link_and_a_finished_host(
     start(project, lab, on_rank(2, "exit") + HOLD)
     wait_until(lambda: link_file(lab, 1, "ok-2") and link_file(lab, 1, "met-1"))
     assert link_file(lab, 1, "").stat().st_mode & 0o077 == 0
-    with socket.create_connection(("127.0.0.11", int(link_file(lab, 1, "port").read_text()))) as caller:
-        caller.sendall(b"wrong-token 1\nfailed\n")
+    with socket.create_connection(("127.0.0.11", int(link_file(lab, 1, "head.port").read_text()))) as caller:
+        caller.sendall(b"wrong-token 1 127.0.0.12,22,tester,host2\nstate failed\n")
     lab.do("boot", 3)
     for process in running(lab, "/link", 1, 2):
         with suppress(psutil.Error):
@@ -101,8 +114,20 @@ def test_autostop_waits_for_the_run_of_a_cluster_on_another_host(project, lab):
     time.sleep(7)  # twice the idle time
     assert statuses(project, "--refresh") == {"cluster/dev": "UP"}
     lab.release()
-    wait_until(lambda: not lab.processes(1))
+    wait_until(lambda: not lab.processes())
     assert statuses(project, "--refresh") == {"cluster/dev": "STOPPED"}
+
+
+def test_every_host_autostops_after_a_job_that_no_driver_saw_end(project, lab):
+    lab.up(2, project)
+    dev = cluster("dev", num_nodes=2, resources=ON_LAB | {"autostop": {"idle_minutes": 0.05}})
+    declare(project, dev, job("a", on_rank(1, HOLD), num_nodes=2, runs_on="cluster/dev"))
+    project.apply("--detach")
+    lab.release()
+    wait_until(lambda: not lab.processes())
+    marks = [next(lab.home(host).glob(".skyctl-nodes/*/*/node-*/.skyctl/halted")) for host in lab.hosts]
+    assert [mark.read_text() for mark in marks] == ["autostop\n"] * 2
+    assert applied(project)["job/a"]["status"] == "SUCCEEDED"
 
 
 def test_a_head_that_cannot_listen_leaves_it_to_the_driver(project, lab):

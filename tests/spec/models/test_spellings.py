@@ -208,7 +208,6 @@ def test_booleans_are_capitalised_only_in_skypilot_files(folder):
         ("name: my run", "so it is `my-run`"),
         ("volume_mounts: [x]", "not honoured"),
         ("name: g\nexecution: parallel\ncolour: red\n---\nname: a", "`colour` in the header"),
-        ("name: g\nexecution: parallel\ninter_connection: true\n---\nname: a", "`inter_connection`"),
         ("name: g\nexecution: parallel\n---\nname: a\nrun: x\nrun: y", "duplicate key `run`"),
     ],
 )

@@ -222,7 +222,8 @@ def _wake(step: ClusterStep, unit: Unit) -> None:
         step.effect = Effect(Verb.WAKE, unit)
     else:
         step.put_unit(replace(unit, phase=Phase.READY))
-        if step.progress.outcome is Status.UP and any(m.mode != "COPY" for m in step.manifest.bucket_mounts.values()):
+        has_mounts = any(mount.mode != "COPY" for mount in step.manifest.bucket_mounts.values())
+        if step.progress.outcome is Status.UP and (has_mounts or len(unit.nodes) > 1):  # a gang needs its link again
             step.progress = replace(step.progress, outcome=None, remounts=unit.id)
 
 

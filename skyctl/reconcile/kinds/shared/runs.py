@@ -140,12 +140,12 @@ def follow(step: Step, run: Run, stop: Cause | None = None) -> tuple[Run, Wait, 
     run = step.put_run(run if run.delivered and run.status is status else replace(run, delivered=True, status=status))
     if stage is Stage.RUNNING:
         return run, Wait.NODES, ""
-    # Ranks on one host see each other get ready. Across hosts, the driver releases their barrier.
+    # Ranks on one host see each other get ready. Across hosts their link tells them, or else the driver does.
     spans_hosts = len({unit.nodes[node].host for node in run.ranks}) > 1
     if stage is Stage.READY and spans_hosts:
         step.effect = Effect(Verb.RELEASE, unit, run)
     if stage is Stage.SETUP and step.manifest.setup:
-        return run, Wait.DRIVER if spans_hosts else Wait.NODES, "running setup"
+        return run, Wait.DRIVER if spans_hosts and not ranks[0].is_linked else Wait.NODES, "running setup"
     return run, Wait.DRIVER, ""
 
 
