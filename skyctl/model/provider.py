@@ -1,6 +1,7 @@
 """What a provider must do, and may do. skyctl/testing/contract.py tests `Provider` and `Stoppable`."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from pydantic import BaseModel
@@ -9,6 +10,7 @@ from skyctl.errors import SkyctlError
 from skyctl.model.observed import Sweep
 from skyctl.model.traffic import Routes
 from skyctl.model.unit import AnyUnit, EndpointUnit, Node, Unit
+from skyctl.spec.models.resources import Candidate
 
 
 class ProviderError(SkyctlError):
@@ -206,6 +208,26 @@ class Exposing(Protocol):
 
     def who_reaches(self, gateway_provider: str = "") -> tuple[str, ...]:
         """Who can reach a task's or a gateway's port, in words. With `gateway_provider`, a replica's serving port."""
+
+
+@dataclass(frozen=True, slots=True)
+class NodeSystem:
+    """A host or an image that a node may start on, as far as it is known before then."""
+
+    name: str  # for people
+    shell: Runner | None = field(default=None, compare=False)  # of a host that can be asked now
+    tool_store: str = ""  # where that host keeps the tools that it was given
+    platform: str = ""  # as conda names it
+    is_local: bool = False
+    is_rented: bool = False
+    is_stock: bool = False  # the provider's default image
+
+
+@runtime_checkable
+class Surveyed(Protocol):
+    """A provider that tells the plan what its nodes start from, so that a tool they could not get is refused early."""
+
+    def systems(self, candidate: Candidate) -> Sequence[NodeSystem]: ...
 
 
 @runtime_checkable

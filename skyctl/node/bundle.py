@@ -12,11 +12,13 @@ from skyctl.model.unit import PORT_IN_USE, Node
 from skyctl.node.buckets import SECRET_PREFIX, BucketUse, mounter_script
 from skyctl.node.hooks import hooks_script
 from skyctl.node.options import NodeOptions, RegistryLogin
+from skyctl.runtime.needs import Tools
 from skyctl.spec.models.hooks import LifecycleHook
 from skyctl.templates import render
 
 GRACE_SECONDS = 300  # the default `stop_grace`, as in `stopping.sh`
 SHORTEST_MASK = 4
+END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Bundle:
     awaits_host_names: bool = False  # those of its group, which a driver sends
     hooks: tuple[LifecycleHook, ...] = ()
     loss_notice: str = ""  # as `GivesNotice.loss_notice`
+    tools: Tools | None = None  # which its nodes must have before it is sent
 
     @property
     def registry_login(self) -> RegistryLogin | None:
@@ -123,8 +126,8 @@ def own_part(bundle: Bundle, rank: int, top: str = ".") -> Iterator[bytes]:
     for name, text in scripts.items():
         if text is not None:
             data = _bytes(text)
-            yield from _file(f"{top}/{name}", 0o600, len(data), [data])
-    yield bytes(2 * tarfile.BLOCKSIZE)
+            yield from tar_member(f"{top}/{name}", 0o600, len(data), [data])
+    yield END_OF_TAR
 
 
 def _bytes(text: str) -> bytes:
@@ -164,14 +167,14 @@ def _snapshot(root: str, mount: Mount, cache: Cache | None) -> Iterator[bytes]:
         if cache and entry.size and blob in cache.has:
             yield _header(name, tarfile.LNKTYPE, mode, link=f"blobs/{blob}")
             continue
-        yield from _file(name, mode, entry.size, mount.blobs.read(entry.content))
+        yield from tar_member(name, mode, entry.size, mount.blobs.read(entry.content))
         if cache and entry.size:
             # It enters the cache only after it has arrived whole.
             yield _header(f"blobs/{blob}", tarfile.LNKTYPE, mode, link=name)
             cache.has.add(blob)
 
 
-def _file(name: str, mode: int, size: int, pieces: Iterable[bytes]) -> Iterator[bytes]:
+def tar_member(name: str, mode: int, size: int, pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield _header(name, tarfile.REGTYPE, mode, size)
     yield from pieces
     yield bytes(-size % tarfile.BLOCKSIZE)

@@ -16,6 +16,7 @@ from skyctl.model.unit import Node, Unit
 from skyctl.node import control
 from skyctl.node.bundle import Bundle
 from skyctl.node.probe import Finding, probe
+from skyctl.runtime.needs import Tools
 from skyctl.spec.models.resources import Autostop
 
 _PARALLEL_NODES = 32
@@ -79,8 +80,19 @@ class Operator:
         if bundle.tenant and self._needs_holding(unit):
             hold = _hold(unit, bundle.run_id)
             self.runner(unit.nodes[0]).run(f"mkdir -p {hold.rpartition('/')[0]} && : >{hold}")
+        if tools := bundle.tools:
+            in_parallel(lambda node: self._provide(node, bundle.run_id, tools), bundle.nodes)
         in_parallel(lambda rank: control.start(self.runner(bundle.nodes[rank]), bundle, rank), range(len(bundle.nodes)))
         return True
+
+    def _provide(self, node: Node, run_id: str, tools: Tools) -> None:
+        from skyctl.node.tools import provide  # slow to import
+
+        provide(node, run_id, tools, self.runner(node), *self._tool_store(node))
+
+    def _tool_store(self, node: Node) -> tuple[str, Runner]:
+        """The folder for the tools that the nodes of its host share, if they do, and a shell that can write there."""
+        return "", self.runner(node)
 
     def release_hold(self, unit: Unit, run_id: str) -> None:
         """Lets the unit count as idle again, now that a tenant's result is in state."""

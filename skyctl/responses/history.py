@@ -5,7 +5,7 @@ from typing import Required
 from typing_extensions import TypedDict
 
 from skyctl.responses.common import Response, SourceInfo
-from skyctl.responses.plan import DiffInfo, HourlyCostInfo, PlacementInfo, PortsInfo
+from skyctl.responses.plan import DiffInfo, HourlyCostInfo, NoteInfo, PlacementInfo, PortsInfo
 
 
 # A TypedDict cannot inherit required keys as optional ones. mypy refuses a key that only `ChangeInfo` has.
@@ -21,6 +21,7 @@ class AcceptedChangeInfo(TypedDict, total=False):
     hourly_cost: HourlyCostInfo
     placement: PlacementInfo | None
     ports: list[PortsInfo]
+    notes: list[NoteInfo]
     moved_from: str | None
     one_off: bool
 

@@ -15,6 +15,7 @@ from skyctl.cli.commands import (
     controller,
     cost,
     inspect,
+    mirror,
     operate,
     providers,
     state,
@@ -23,7 +24,7 @@ from skyctl.cli.commands import (
 )
 from skyctl.cli.render.usage import Command, Group
 
-_AT_THE_TOP = (author, change, watch, inspect, cost, operate, connect, providers)
+_AT_THE_TOP = (author, change, watch, inspect, cost, operate, connect, providers, mirror)
 _GROUPS = {"state": state, "token": token, "ci": ci, "controller": controller}
 
 

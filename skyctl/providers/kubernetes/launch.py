@@ -31,6 +31,10 @@ def _stored_form(bundles: list[Bundle], ranks: list[int]) -> dict[str, str] | No
     if sum(entry.size for mount in bundles[0].mounts for entry in mount.tree.values()) > STORED_BYTES:
         return None
     parts = {"common": b"".join(common_part(bundles[0]))}
+    if tools := bundles[0].tools:
+        from skyctl.runtime.scripts import by_itself_script  # slow to import
+
+        parts["tools"] = by_itself_script(tools).encode()
     parts |= {
         f"rank-{index}": b"".join(own_part(bundle, rank))
         for index, (bundle, rank) in enumerate(zip(bundles, ranks, strict=True))
@@ -80,6 +84,7 @@ class Launcher:
         self._record(
             timeout=int(objects.config["provision_timeout"]),
             stored=bool(stored),
+            needs_tools=bool(bundle.tools),
             receipt=bundle.receipt[:_RECEIPT_BYTES],
             is_gateway=bundle.options.is_gateway,
             is_unmade=False,

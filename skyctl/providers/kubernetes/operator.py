@@ -95,10 +95,11 @@ class PodOperator(Operator):
             launcher.keep_pods()
             for node in unit.nodes:
                 self._touch(node)
-        if launcher and bundle.halt_when_done and launcher.launch["stored"]:
+        is_stored = launcher and bundle.halt_when_done and launcher.launch["stored"]
+        if is_stored and not bundle.tools:
             return False  # its pods start it themselves
         pods = [pod for pod in map(self._pod, bundle.nodes) if pod and is_running(pod)]
-        if len(pods) < len(bundle.nodes):
+        if len(pods) < len(bundle.nodes) or (is_stored and not self._awaits_tools(bundle.nodes)):
             return False
         if launcher and not bundle.halt_when_done:
             launcher.apply_accessories()
@@ -114,6 +115,19 @@ class PodOperator(Operator):
             if blames_the_disk(error) or _NAME_TOO_LONG in error.cause:
                 raise CannotStart(f"its files could not be unpacked in its pod: {error.cause}") from None
             raise
+
+    def _awaits_tools(self, nodes: Sequence[Node]) -> bool:
+        """Whether a pod with a stored bundle could not fetch its tools. Raises Busy while one is installing them."""
+
+        def status(node: Node) -> str:
+            with suppress(ProviderError):  # a short run's pod may have exited
+                return self.shell(node).run("cat .skyctl/tools-status").decode().strip()
+            return ""
+
+        statuses = set(in_parallel(status, nodes)) - {""}
+        if statuses and "awaited" not in statuses:
+            raise Busy(min(statuses))
+        return bool(statuses)
 
     def _keep_late_pods(self, node: Node) -> None:
         """Keeps the pods that a queue or a quota held back, if their run needs a driver to start anyway."""

@@ -101,7 +101,8 @@ class Prober:
             if (last := self._reports.get(node.id)) is None:
                 return _every_run(runs, Rank(), is_coming=True)
             found = last.report
-        least = Stage.SETUP if gang.launch.get("stored") else Stage.UNCLAIMED  # it is unpacking by itself
+        # A pod with a stored bundle is unpacking it by itself, unless it waits for a driver to send it tools.
+        least = Stage.SETUP if gang.launch.get("stored") and not gang.launch.get("needs_tools") else Stage.UNCLAIMED
         ranks = {key: found.ranks.get(key, Rank()) for key in runs}
         # A rank is over when its pod is, as only then has Kubernetes recorded why. But unsent data keeps a pod.
         is_kept = found.halted == Halt.UNSENT

@@ -24,11 +24,12 @@ from pydantic import BaseModel
 
 from skyctl.model.capacity import Offer
 from skyctl.model.observed import Details, Sweep
-from skyctl.model.provider import Check, Declined, ProviderError, Runner
+from skyctl.model.provider import Check, Declined, NodeSystem, ProviderError, Runner
 from skyctl.model.traffic import Routes
 from skyctl.model.unit import AnyUnit, EndpointUnit, Node, Unit, VolumeUnit
 from skyctl.providers.kubernetes.settings import KubernetesSettings
 from skyctl.providers.remembered import Remembered
+from skyctl.spec.models.resources import Candidate
 
 if TYPE_CHECKING:  # the client is slow to import, so that waits until a cluster is first used
     from skyctl.providers.kubernetes.meter import Meter
@@ -193,6 +194,10 @@ class KubernetesProvider:
             "Ingress": ("whoever reaches the Ingress controller",),
         }
         return ("the cluster's pods", *(() if gateway_provider else outside.get(self._settings.ports, ())))
+
+    def systems(self, candidate: Candidate) -> list[NodeSystem]:
+        is_stock = not (candidate.image_id or {"image", "pod_config"} & self._settings.model_fields_set)
+        return [NodeSystem("its image", is_stock=is_stock)]
 
     def runner(self, node: Node) -> Runner:
         return self.operator.shell(node)

@@ -16,7 +16,7 @@ from skyctl.home import skyctl_home
 from skyctl.locks import locked
 from skyctl.model.capacity import Capacity, Offer
 from skyctl.model.observed import Sweep
-from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner
+from skyctl.model.provider import Check, NoCapacity, NodeSystem, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node import control
 from skyctl.node.operator import in_parallel
@@ -26,7 +26,9 @@ from skyctl.providers.local import hardware
 from skyctl.providers.local.operator import LocalOperator
 from skyctl.providers.local.records import Records
 from skyctl.providers.local.runner import LocalRunner
+from skyctl.runtime.tools import STORE
 from skyctl.spec.base import Model
+from skyctl.spec.models.resources import Candidate
 
 
 class LocalSettings(Model):
@@ -138,6 +140,9 @@ class LocalProvider:
 
     def runner(self, node: Node) -> Runner:
         return self._runner
+
+    def systems(self, candidate: Candidate) -> list[NodeSystem]:
+        return [NodeSystem("this machine", self._runner, str(self._folder / STORE), is_local=True)]
 
     def _free(self, units: Iterable[Unit]) -> Capacity:
         return self._machine.total.without(

@@ -16,6 +16,7 @@ from skyctl.spec.settings.money import Budget, Prices
 from skyctl.spec.settings.notifications import Webhook, Webhooks
 from skyctl.spec.settings.policy import NO_POLICY, Policy
 from skyctl.spec.settings.retention import Retention
+from skyctl.spec.settings.runtime import Runtime, RuntimeSetting
 from skyctl.spec.settings.server import Server
 from skyctl.spec.settings.state_location import StateLocation, has_password, read_location
 from skyctl.spec.settings.stores import Stores
@@ -35,6 +36,7 @@ class WorkspaceSettings(Model):
     policy: Annotated[Policy, Section(Policy)] | None = None
     notifications: Annotated[Webhooks, Section(Webhooks)] | None = None
     stores: Annotated[Stores, Section(Stores)] | None = None
+    runtime: Annotated[Runtime, Section(RuntimeSetting)] | None = None
 
 
 class Settings(WorkspaceSettings):
@@ -93,6 +95,10 @@ class Project:
     @property
     def stores(self) -> Stores:
         return self._own.stores or self.settings.stores or Stores.model_construct()
+
+    @property
+    def runtime(self) -> Runtime:
+        return self._own.runtime or self.settings.runtime or Runtime.model_construct()
 
     def connects_like(self, other: "Project") -> bool:
         """Whether connections to providers and stores that were opened for one project serve the other."""
