@@ -8,10 +8,12 @@ from dataclasses import replace
 from skyctl.model.provider import ProviderError
 from skyctl.model.unit import Unit
 from skyctl.node.bundle import Bundle, common_part, own_part
+from skyctl.providers.gang import Scope
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Refused
 from skyctl.providers.kubernetes.grace import stated_period, writes_to_buckets
 from skyctl.providers.kubernetes.keeping import PODS_APPEAR_WITHIN, keep_new_pods
+from skyctl.providers.kubernetes.link import CREDENTIALS_KEY, credentials_for_job, link_of, stored_link
 from skyctl.providers.kubernetes.names import Json
 from skyctl.providers.kubernetes.objects import BOOT_RUN, Objects, owner
 from skyctl.providers.kubernetes.pod import annotation
@@ -26,11 +28,11 @@ def _text(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-def _stored_form(bundles: list[Bundle], ranks: list[int]) -> dict[str, str] | None:
+def _stored_form(bundles: list[Bundle], ranks: list[int], link: dict[str, bytes]) -> dict[str, str] | None:
     """The Secret's data, or None if it would be too large. Rank N's stream is `common`, then `rank-N`."""
     if sum(entry.size for mount in bundles[0].mounts for entry in mount.tree.values()) > STORED_BYTES:
         return None
-    parts = {"common": b"".join(common_part(bundles[0]))}
+    parts = {"common": b"".join(common_part(bundles[0]))} | link
     if tools := bundles[0].tools:
         from skyctl.runtime.scripts import by_itself_script  # slow to import
 
@@ -74,7 +76,9 @@ class Launcher:
 
     def make_pods(self) -> None:
         bundle, objects, count = self.bundle, self._objects, len(self.bundle.nodes)
-        stored = _stored_form([bundle] * count, list(range(count))) if bundle.halt_when_done else None
+        stored = (
+            _stored_form([bundle] * count, list(range(count)), self._link_of_job()) if bundle.halt_when_done else None
+        )
         if stored:
             self._put("secrets", objects.secret(objects.name, stored))
         self.apply_accessories()
@@ -95,6 +99,14 @@ class Launcher:
         )
         self.keep_pods()
 
+    def _link_of_job(self) -> dict[str, bytes]:
+        if len(self.bundle.nodes) == 1:
+            return {}
+        # After a crash, some pods may already have the credentials that were stored first.
+        unit, stored = self._objects.unit, self._api.get("secrets", self._objects.name) or {}
+        earlier = base64.b64decode(stored.get("data", {}).get(CREDENTIALS_KEY, ""))
+        return stored_link(link_of(unit, self.bundle, Scope.JOB), earlier or credentials_for_job(unit))
+
     def keep_pods(self) -> None:
         """Tries once to give the new pods their second owner. See `keeping`."""
         if self.launch.get("keep_until") and keep_new_pods(self._api, self._owner, self._objects.unit):
@@ -114,7 +126,7 @@ class Launcher:
             elif self.launch and (found := self._api.get(kind, f"{name}-ports")):
                 self._api.delete(kind, found)
 
-    def store_boot_bundle(self, pods: list[Json], incarnations: list[str]) -> None:
+    def store_boot_bundle(self, pods: list[Json], incarnations: list[str], credentials: bytes) -> None:
         """Stores the setup, for a deleted pod to run by itself when it comes back. `run` starts only once."""
         bundle, objects = self.bundle, self._objects
         boots = [
@@ -129,7 +141,8 @@ class Launcher:
             )
             for rank, node in enumerate(bundle.nodes)
         ]
-        if stored := _stored_form(boots, [0] * len(boots)):
+        link = link_of(objects.unit, replace(bundle, run_id=BOOT_RUN), Scope.RETURNED)
+        if stored := _stored_form(boots, [0] * len(boots), stored_link(link, credentials)):
             self._put("secrets", objects.secret(objects.name, stored))
         elif outdated := self._api.get("secrets", objects.name):
             self._api.delete("secrets", outdated)

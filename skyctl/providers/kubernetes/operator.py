@@ -15,11 +15,13 @@ from skyctl.node.bundle import Bundle
 from skyctl.node.operator import Operator, in_parallel
 from skyctl.node.probe import Finding
 from skyctl.providers.disk import blames_the_disk
+from skyctl.providers.gang import Scope
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.api import Refused
 from skyctl.providers.kubernetes.gang import Gang
 from skyctl.providers.kubernetes.keeping import keep_pods
 from skyctl.providers.kubernetes.launch import Launcher, allow_self_scaling, with_grace
+from skyctl.providers.kubernetes.link import link_of
 from skyctl.providers.kubernetes.names import Json
 from skyctl.providers.kubernetes.objects import owner
 from skyctl.providers.kubernetes.pod import (
@@ -101,11 +103,12 @@ class PodOperator(Operator):
         pods = [pod for pod in map(self._pod, bundle.nodes) if pod and is_running(pod)]
         if len(pods) < len(bundle.nodes) or (is_stored and not self._awaits_tools(bundle.nodes)):
             return False
+        credentials = b"" if is_stored else link_of(unit, bundle, Scope.of(bundle)).start(self.shell, bundle.nodes)
         if launcher and not bundle.halt_when_done:
             launcher.apply_accessories()
             if bundle.autostop_script:
                 allow_self_scaling(site, unit, pods[0])
-            launcher.store_boot_bundle(pods, [incarnation(pod) for pod in pods])
+            launcher.store_boot_bundle(pods, [incarnation(pod) for pod in pods], credentials)
         self._keep_late_pods(unit.nodes[0])
         gang, _ = self._find(unit.nodes[0])
         bundle = launcher.bundle if launcher else with_grace(bundle, gang.launch.get("grace") if gang else None)

@@ -27,6 +27,7 @@ from skyctl.node.operator import Operator, in_parallel, operator_of
 from skyctl.providers.calls import explained, logged_call
 from skyctl.reconcile.effects.buckets import on_bucket, prepare_buckets
 from skyctl.reconcile.effects.firewalls import admit_gateway
+from skyctl.reconcile.effects.host_names import name_hosts
 from skyctl.reconcile.effects.launch import bundle_for
 from skyctl.reconcile.effects.uploads import uploads_secured
 from skyctl.reconcile.kinds.shared.step import Effect, Verb
@@ -64,6 +65,8 @@ class Result:
     def applied_to_run(self, run: Run) -> Run:
         if self.cannot_start:
             return replace(run, stop_reason=self.cannot_start, cannot_start=True)
+        if self.effect.hosts and not self.error:
+            return replace(run, hosts={name: node.address for name, node in self.effect.hosts.items()})
         if self.logs is not None:
             return replace(run, collected=True)
         return replace(run, delivered=True) if self.delivered else run
@@ -195,6 +198,8 @@ def _on_run(
             return Result(effect, delivered=operator.deliver(unit, bundle), has_expiring_keys=expires)
         case Verb.RELEASE:
             operator.release(nodes, run.id)
+        case Verb.NAME_HOSTS if effect.hosts:
+            name_hosts(session.providers[unit.provider], unit, run, effect.hosts)
         case Verb.END:
             in_parallel(lambda rank: operator.stop(nodes[rank], run.id, run.delivered), effect.ranks)
         case Verb.WAKE_TO_READ:

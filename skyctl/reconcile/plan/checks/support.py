@@ -10,7 +10,7 @@ from skyctl.model.provider import Stoppable
 from skyctl.model.world import World
 from skyctl.placement.allocate import never_together, take
 from skyctl.placement.fit import room_for_jobs
-from skyctl.placement.requests import CapacityRequest, FreeCapacity, Host, Impossible, Machine, Unsure
+from skyctl.placement.requests import CapacityRequest, FreeCapacity, Host, Impossible, Machine, Together, Unsure
 from skyctl.providers.registry import Providers, installed
 from skyctl.reconcile.kinds.volume import request_for
 from skyctl.reconcile.plan.checks.buckets import BucketRules
@@ -165,6 +165,11 @@ class Support:
         if not (isinstance(task, Job) and task.group):
             return None
         jobs = [item.manifest for item in self._declared.values() if isinstance(item.manifest, Job)]
-        members = [job for job in jobs if job.group and job.group.name == task.group.name and not job.runs_on]
-        requests = [replace(CapacityRequest.of(job), group=task.group.name) for job in members]
+        members = [job for job in jobs if job.group and job.group.name == task.group.name]
+        is_connected = any(job.group and job.group.inter_connection for job in members)
+        together = Together.REQUIRED if is_connected else Together.NO
+        if together and len({job.runs_on for job in members}) > 1:
+            return Impossible(f"the group {task.group.name} has `inter_connection`, and its Jobs differ in `runs_on`")
+        own = (CapacityRequest.of(job) for job in members if not job.runs_on)
+        requests = [replace(request, group=task.group.name, together=together) for request in own]
         return Impossible(why) if (why := never_together(requests, self.capacity)) else None
