@@ -18,6 +18,7 @@ from tests.forkserver import Forked, can_fork
 
 REPOSITORY = Path(__file__).parent.parent
 SKYCTL = [sys.executable, "-m", "skyctl"]
+TOOLS_MIRROR = os.environ.get("SKYCTL_TEST_TOOLS", "/var/tmp/skyctl-testbed/tools")  # see tests/testbed/tools
 
 
 def require(is_there, reason):
@@ -71,6 +72,7 @@ class Project:
             if not key.startswith(("SKYCTL_", "CI", "CUDA_", "GITHUB_", "KUBE", "SSH_"))
         }
         self.env |= {"SKYCTL_HOME": str(self.home), "PATH": f"{base / 'bin'}:{os.environ['PATH']}"}
+        self.env["SKYCTL_MIRROR"] = TOOLS_MIRROR  # so that no test downloads a tool
         self._spawned = []
         self.write("skyctl.yaml", "project: test\n")
 
