@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from skyctl.errors import did_you_mean
 from skyctl.spec import limits
@@ -288,6 +289,7 @@ class Bucket(Manifest):
     store: Store | None = None
     source: Sources | None = None
     use_existing: bool = False
+    is_implied: SkipJsonSchema[bool] = False  # by a mount's `persistent: false`, and so written by nobody
 
     @property
     def deletes_data(self) -> bool:
