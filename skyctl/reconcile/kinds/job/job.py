@@ -10,9 +10,10 @@ from skyctl.model.unit import Phase, Run, Unit, machines_in
 from skyctl.placement.requests import CapacityRequest, Impossible, Machine, Queued, Slots
 from skyctl.reconcile.kinds.job import serving
 from skyctl.reconcile.kinds.shared import preconditions, runs, units
+from skyctl.reconcile.kinds.shared.host_names import group_in, near_its_group
 from skyctl.reconcile.kinds.shared.step import Effect, Trigger, Verb
 from skyctl.reconcile.kinds.shared.step_types import JobStep
-from skyctl.spec.models.manifest import Group, Job
+from skyctl.spec.models.manifest import Job
 from skyctl.spec.models.resources import JobRecovery
 from skyctl.spec.values import duration_text, seconds_in
 
@@ -239,6 +240,7 @@ def _start(step: JobStep, unit: Unit | None) -> None:
             runs.begin(step, step.put_unit(replace(unit, used=True)), dict(enumerate(unit.shares)), port=port)
         return
     request = replace(_capacity_request(step), group=step.accepted.group, group_size=_starting_together(step))
+    request = near_its_group(request, step.resource, step.world) if step.accepted.group else request
     if target := _job(step).runs_on:
         _take_slots(step, request, target)
         return
@@ -313,16 +315,12 @@ def _starting_together(step: JobStep) -> int:
     return max(1, sum(map(has_yet_to_start, step.world.group_of(step.resource))))
 
 
-def _group(resource: Resource) -> Group | None:
-    manifest = resource.accepted.content.manifest
-    return manifest.group if isinstance(manifest, Job) else None
-
-
 def _has_outlived_its_group(step: JobStep) -> bool:
     group = _job(step).group
     if group is None or group.primary:
         return False
-    primaries = [other for other in step.world.group_of(step.resource) if (theirs := _group(other)) and theirs.primary]
+    members = step.world.group_of(step.resource)
+    primaries = [other for other in members if (theirs := group_in(other.accepted.content)) and theirs.primary]
     delay = seconds_in(group.termination_delay)
     return bool(primaries) and all(
         other.outcome and step.has_passed(other.progress.ended_at + delay) for other in primaries
