@@ -8,9 +8,18 @@ from skyctl.spec.models.mounts import BucketMount, CacheOptions
 from skyctl.templates import render
 
 SECRET_PREFIX = "SKYCTL_STORE_"  # then the store or the login's own name, and the end of the name of an AWS variable
+HUB_TOKEN = f"{SECRET_PREFIX}HUB_TOKEN"
 PATIENCE_SECONDS = 60  # for which no byte may move before uploads count as stuck
 RESERVED_LIST = "/skyctl/own/reserved"  # in a container: the folders that were made for buckets, one on each line
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "": 1}
+
+
+@dataclass(frozen=True, slots=True)
+class Download:
+    url: str  # of one file, or of the folder that has `names`
+    names: tuple[str, ...] = ()
+    size: int = 0  # of those, in bytes
+    is_one_file: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +37,11 @@ class BucketUse:
     ticket: str = "-"  # with which the node can ask for them to be renewed
     renew_at: int = 0
     expires_at: int = 0  # none for a lasting key
+    download: Download | None = None  # for a source that is no bucket
+
+    @property
+    def is_one_file(self) -> bool:
+        return self.download is not None and self.download.is_one_file
 
     @property
     def is_writable(self) -> bool:
@@ -83,7 +97,7 @@ def _digest(*facts: object) -> str:
 
 
 def mount_flags(mount: BucketMount) -> tuple[str, ...] | None:
-    if mount.mode == "COPY":
+    if mount.is_copy:
         return None
     options: dict[str, object] = {"dir_cache_time": "5s", "vfs_cache_poll_interval": "10s"}
     if mount.mode == "MOUNT":

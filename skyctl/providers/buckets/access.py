@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 TRANSFERS = 16
-_GCS = "https://storage.googleapis.com"
+_ENDPOINTS = {"gcs": "https://storage.googleapis.com", "coreweave": "https://cwobject.com", "hf": "https://s3.hf.co"}
+_REGIONS = {"r2": "auto", "gcs": "auto", "coreweave": "US-EAST-01A", "hf": "us-east-1"}
 _CONFIG = Config(
     connect_timeout=5,
     read_timeout=30,
@@ -61,15 +62,17 @@ def read_values(store: str, settings: StoreSettings, read: Callable[[SecretSourc
     node_key = tuple(map(value, ("node_access_key_id", "node_secret_access_key")))
     for secret in filter(None, (*key[1:], *node_key[1:])):
         hide(secret)
-    return Values(value("endpoint") or (_GCS if store == "gcs" else None), value("node_endpoint"), key, node_key)
+    return Values(value("endpoint") or _ENDPOINTS.get(store), value("node_endpoint"), key, node_key)
 
 
 class Access:
     def __init__(self, store: str, settings: StoreSettings, values: Values) -> None:
         self.store, self.settings, self.values = store, settings, values
-        region = settings.region or {"r2": "auto", "gcs": "auto"}.get(store)
+        region = settings.region or _REGIONS.get(store)
         region = region or (os.environ.get("AWS_REGION") if store == "s3" else None)
         config = _CONFIG.merge(Config(signature_version=UNSIGNED)) if settings.anonymous else _CONFIG
+        if store == "coreweave":  # it has no other way to address a bucket
+            config = config.merge(Config(s3={"addressing_style": "virtual"}))
         key_id, secret, token = values.key
         try:
             self._session = boto3.Session(key_id, secret, token, region, profile_name=settings.profile)

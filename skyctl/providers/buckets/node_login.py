@@ -24,7 +24,7 @@ _LONGEST = 36 * _HOUR  # that AWS gives an IAM user
 _ROLE_LIFETIMES = (12 * _HOUR, _HOUR)  # a role may allow the first, and always allows the second
 _SESSION_NAME = "skyctl-node"
 _ANY_ROLE = "arn:aws:iam::000000000000:role/skyctl"  # MinIO narrows the caller's own rights, and ignores the role
-_WITHOUT_STS = ("r2", "gcs")
+_WITHOUT_STS = ("r2", "gcs", "coreweave", "hf")
 _BAD_LOGIN = ("ExpiredToken", "InvalidToken", "InvalidTokenId", "InvalidAccessKeyId", "SignatureDoesNotMatch")
 
 

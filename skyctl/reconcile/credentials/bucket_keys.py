@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # a plan with no state imports this module, and must not wait
     from skyctl.state.store import Store
 
 _RCLONE_PROVIDERS = {"r2": "Cloudflare", "gcs": "GCS"}
+_RCLONE_SETTINGS = {"coreweave": {"FORCE_PATH_STYLE": "false", "LIST_VERSION": "2"}, "hf": {"LIST_VERSION": "2"}}
 
 
 class NotRenewed(ProviderError):
@@ -50,6 +51,7 @@ def with_login(session: Session, salt: str, unit: Unit, use: BucketUse) -> tuple
         "REGION": session.buckets.stores.bucket(access.store, use.remote.partition("/")[0]).region(),
         "ENV_AUTH": "false" if given.anonymous and not login.secrets else "true",
         "NO_CHECK_BUCKET": "true",  # or rclone would create one that is missing
+        **_RCLONE_SETTINGS.get(access.store, {}),
     }
     hidden = dict[str, str]()
     if endpoint := access.values.node_endpoint or access.values.endpoint or (not access.is_aws and access.endpoint):
@@ -104,9 +106,10 @@ def _granted(
     # The ticket may be of a state that was lost, and an earlier version gave none.
     accepted = store.accepted(unit.address)
     for mount in accepted.content.task.bucket_mounts.values() if accepted else ():
-        may_write = mount.mode != "COPY" and not mount.is_read_only
+        may_write = not (mount.is_copy or mount.is_read_only)
         if (
             mount.remote == remote
+            and not mount.is_download
             and store_name in ("-", mount.store or "s3")
             and (may_write or not requested.is_writable)
         ):

@@ -1,5 +1,6 @@
 """What the driver does to buckets: a Bucket's own effects, and getting a task's buckets ready for a run."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from skyctl.model.provider import CannotStart
@@ -8,6 +9,7 @@ from skyctl.model.tree import read_tree
 from skyctl.model.unit import BucketSpec, BucketUnit, Phase, Unit
 from skyctl.node.buckets import BucketUse, mount_flags
 from skyctl.reconcile.credentials.bucket_keys import with_login
+from skyctl.reconcile.effects.downloads import download_use
 from skyctl.reconcile.kinds.shared.step import Verb
 from skyctl.reconcile.session import Session
 from skyctl.spec.models.mounts import place_on_node
@@ -67,13 +69,23 @@ def _used_note(session: Session, store_name: str, name: str) -> str:
 
 
 def bucket_uses(
-    session: Session, store: Store, accepted: Accepted, unit: Unit, workdir: str
+    session: Session,
+    store: Store,
+    accepted: Accepted,
+    unit: Unit,
+    workdir: str,
+    task_secrets: Mapping[str, str] | None = None,
 ) -> tuple[tuple[BucketUse, ...], dict[str, str]]:
     """What the nodes are to mount and copy, outer ones first, and the secrets for that."""
     uses, secrets = [], dict[str, str]()
-    for target, mount in accepted.content.task.bucket_mounts.items():
-        bare = BucketUse(place_on_node(target, workdir), mount.store or "s3", mount.remote, mount_flags(mount), ())
-        use, own = with_login(session, store.salt, unit, bare)
+    task = accepted.content.task
+    for target, mount in task.bucket_mounts.items():
+        path = place_on_node(target, workdir)
+        if mount.is_download:
+            use, own = download_use(path, mount.url, {**task.envs, **(task_secrets or {})})
+        else:
+            bare = BucketUse(path, mount.store or "s3", mount.remote, mount_flags(mount), ())
+            use, own = with_login(session, store.salt, unit, bare)
         uses.append(use)
         secrets |= own
     return tuple(sorted(uses, key=lambda use: len(use.path))), secrets

@@ -137,7 +137,7 @@ class Secrets:
                 if not (self._sealed_mount(path, origin) or self._may_read(path, origin)):
                     missing.append(_unreadable(path, origin.fault))
         if self._stores and '"file_mounts": {' in content.spec and kind_of(address) is not Kind.VOLUME:
-            stores = {mount.store or "s3" for mount in content.task.bucket_mounts.values()}
+            stores = {mount.store or "s3" for mount in content.task.bucket_mounts.values() if not mount.is_download}
             missing += filter(None, (self._stores().lacking(store) for store in sorted(stores)))
         return found, missing
 

@@ -8,18 +8,15 @@ from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from skyctl.errors import choose_from
 from skyctl.spec.base import LIST, MAP, TEXT, ByShape, FreeForm, Model, invalid, one_of, spelled
+from skyctl.spec.models.sources import HF_BUCKETS, STORE_OF_SCHEME, scheme_of, store_of
 from skyctl.spec.values import Count, Gigabytes, Text, as_list
 
 WORKDIR = "~/sky_workdir"
-STORE_OF_SCHEME = {"s3": "s3", "gs": "gcs", "https": "azure", "r2": "r2", "cos": "ibm", "cw": "coreweave"} | {
-    name: name for name in ("oci", "nebius", "vastdata", "hf")
-}
-Store = Annotated[str, one_of(*STORE_OF_SCHEME.values(), "volume")]
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9]*)://")
+Store = Annotated[str, one_of(*dict.fromkeys(STORE_OF_SCHEME.values()), "azure", "volume")]
 
 
 def is_url(source: str) -> bool:
-    return bool(_URL.match(source))
+    return bool(scheme_of(source))
 
 
 def place_on_node(target: str, workdir: str = WORKDIR) -> str:
@@ -33,8 +30,10 @@ def place_on_node(target: str, workdir: str = WORKDIR) -> str:
 def _check_source(source: str) -> str:
     if not source.strip():
         raise invalid("the path is empty", "Write `.` for the manifest's own folder.")
-    if (url := _URL.match(source)) and url[1] not in (*STORE_OF_SCHEME, "http"):
-        raise invalid(f"`{url[0]}` is not a known kind of bucket", choose_from(url[1], STORE_OF_SCHEME))
+    if (scheme := scheme_of(source)) and scheme not in STORE_OF_SCHEME:
+        raise invalid(f"`{scheme}://` is not a known kind of bucket", choose_from(scheme, STORE_OF_SCHEME))
+    if re.match(r"https?://[^/]*@", source):
+        raise invalid("it holds a login, which would be stored", "Download it in `setup`, with a secret.")
     return source
 
 
@@ -104,8 +103,8 @@ class BucketMount(Model):
     def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
         if str(data.get("store")).lower() == "volume" and data.get("persistent") is None:
             return data | {"persistent": False}
-        url = _URL.match(str(data.get("source")))
-        return data | {"store": STORE_OF_SCHEME.get(url[1])} if url and not data.get("store") else data
+        store = store_of(str(data.get("source")))
+        return data | {"store": store} if store and not data.get("store") else data
 
     @model_validator(mode="after")
     def _check(self) -> "BucketMount":
@@ -127,15 +126,28 @@ class BucketMount(Model):
 
     @property
     def store_of_url(self) -> str | None:
-        return STORE_OF_SCHEME.get(self.url.partition("://")[0])
+        return store_of(self.url)
+
+    @property
+    def is_download(self) -> bool:
+        """Whether its source is a web address or a repository on the Hugging Face Hub, and so no bucket."""
+        return self.store_of_url in ("http", "hf") and not self.url.startswith(HF_BUCKETS)
+
+    @property
+    def is_copy(self) -> bool:
+        return self.mode == "COPY" or self.is_download
 
     @property
     def remote(self) -> str:
-        """BUCKET, or BUCKET/PREFIX."""
-        return self.url.partition("://")[2].rstrip("/") if self.url else self.name or ""
+        """BUCKET, or BUCKET/PREFIX. To S3, a Hugging Face bucket is a prefix in its owner's."""
+        path = self.url.removeprefix(HF_BUCKETS) if self.url.startswith(HF_BUCKETS) else self.url.partition("://")[2]
+        return path.rstrip("/") if self.url else self.name or ""
 
     @property
     def bucket(self) -> str:
+        """The name that a Bucket for it would have."""
+        if self.store_of_url in ("http", "hf"):
+            return ""
         return self.remote.partition("/")[0] if self.url else self.remote
 
     @property
@@ -148,8 +160,7 @@ def as_bucket(source: str | BucketMount) -> BucketMount | None:
     """Reads a mount of a bucket. A bare URL means that its contents are copied."""
     if isinstance(source, BucketMount):
         return source
-    url = _URL.match(source)
-    return url and BucketMount.model_construct(source=source, mode="COPY", store=STORE_OF_SCHEME.get(url[1], url[1]))
+    return BucketMount.model_construct(source=source, mode="COPY", store=store_of(source)) if is_url(source) else None
 
 
 class VolumeMount(Model):

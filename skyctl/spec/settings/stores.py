@@ -10,6 +10,8 @@ from skyctl.spec.models.secrets import Referenced, SecretSource
 from skyctl.spec.settings.notifications import is_web_url
 from skyctl.spec.values import Text
 
+WITHOUT_ENDPOINT = ("r2", "nebius")  # the stores that have none by default
+
 
 def _read_endpoint(value: Any) -> Any:
     if not (isinstance(value, dict) or (isinstance(value, str) and is_web_url(value) and "@" not in value)):
@@ -72,6 +74,8 @@ class Stores(Model):
     r2: StoreSettings | None = None
     gcs: StoreSettings | None = None
     nebius: StoreSettings | None = None
+    coreweave: StoreSettings | None = None
+    hf: StoreSettings | None = None
 
     @property
     def named(self) -> dict[str, StoreSettings]:
@@ -80,7 +84,8 @@ class Stores(Model):
     @property
     def default(self) -> str:
         """The store of a bucket that names none."""
-        return next(iter(self.named)) if len(self.named) == 1 else "s3"
+        names = self.named.keys() - {"hf"}  # where skyctl makes none
+        return names.pop() if len(names) == 1 else "s3"
 
     @property
     def secret_files(self) -> set[str]:
@@ -93,6 +98,6 @@ class Stores(Model):
             # AWS's own credentials must never be sent to another store for want of a setting.
             if name != "s3" and not settings.has_login:
                 raise invalid("it has no login", "Add `access_key_id` and `secret_access_key`.", at=(name,))
-            if name in ("r2", "nebius") and not settings.endpoint:
+            if name in WITHOUT_ENDPOINT and not settings.endpoint:
                 raise invalid("it has no `endpoint`", "Add the URL of the store's S3 API.", at=(name,))
         return self

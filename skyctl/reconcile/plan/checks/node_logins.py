@@ -42,7 +42,7 @@ def login_refusals(session: Session, support: Support, starting: Iterable[Declar
         clouds = {cloud for each in support.host_of(task).resources.candidates for cloud in support.clouds(each)}
         for target, mount in support.buckets.settled(task).bucket_mounts.items():
             store = mount.store or "s3"
-            if not any(needs_login(store, cloud) for cloud in clouds):
+            if mount.is_download or not any(needs_login(store, cloud) for cloud in clouds):
                 continue
             if store not in verdicts:
                 verdicts[store] = _refusal(session, store, mount.remote)
