@@ -12,10 +12,12 @@ from skyctl.model.codec import encode
 from skyctl.model.provider import ProviderError
 from skyctl.model.unit import U, Unit, VolumeUnit
 from skyctl.node.bundle import Bundle
+from skyctl.node.outside import outside_paths
 from skyctl.providers.kubernetes import names
 from skyctl.providers.kubernetes.grace import LINGER_SECONDS, pod_period, stated_period
 from skyctl.providers.kubernetes.hardware import GPU_RESOURCE
 from skyctl.providers.kubernetes.homes import volume_mount_path, with_own_home
+from skyctl.providers.kubernetes.mount_points import with_mount_points
 from skyctl.providers.kubernetes.names import Json
 from skyctl.providers.kubernetes.settings import KubernetesSettings
 from skyctl.templates import render
@@ -203,7 +205,7 @@ class Objects(Generic[U]):
         result["spec"] |= {key: pod["spec"][key] for key in ("restartPolicy", "subdomain")}
         result["spec"]["terminationGracePeriodSeconds"] = pod_period(bundle, stated_period(theirs))
         own |= {"command": ours["command"], "args": []}
-        result["spec"] = with_own_home(result["spec"], is_job)
+        result["spec"] = with_mount_points(with_own_home(result["spec"], is_job), outside_paths(bundle))
         return result
 
     def ports(self) -> Iterator[tuple[str, Json]]:
