@@ -85,6 +85,7 @@ class Offer:
     resizes: bool = False  # a stopped unit in the same place can start on it, with the disks that it has
     disk_error: str = ""  # why its disk can take no new nodes
     too_small_for: tuple[str, ...] = ()  # the addresses of tasks whose files its disk had no room for
+    has_fuse: bool | None = None  # None where that is not known before a node starts
 
     @property
     def place(self) -> str:

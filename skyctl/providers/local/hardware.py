@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -37,6 +38,12 @@ def memory() -> float:
     for folder in _cgroups("memory"):
         limits += _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
     return min(limits) / _GB
+
+
+def has_fuse() -> bool | None:
+    if sys.platform != "linux":
+        return None
+    return os.access("/dev/fuse", os.R_OK | os.W_OK) and shutil.which("fusermount3") is not None
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

@@ -26,7 +26,7 @@ def _exposures(session: Session, accepted: Accepted) -> Iterator[Exposure]:
             yield Exposure(cloud, ports, role, provider.who_reaches(gateway))
 
 
-def _clouds(session: Session, infra: str | None) -> Sequence[str]:
+def clouds_of(session: Session, infra: str | None) -> Sequence[str]:
     return [cloud] if (cloud := split_infra(infra).cloud) else session.providers.unnamed
 
 
@@ -40,7 +40,7 @@ def _listeners(session: Session, accepted: Accepted) -> list[tuple[str, str, str
         gateway, serves = task.service.gateway, str(task.declared_port or DEFAULT_PORT)
         found.append((gateway.cloud, str(gateway.port or ""), "endpoint", ""))
     for candidate in task.resources.candidates:
-        for cloud in _clouds(session, candidate.infra):
+        for cloud in clouds_of(session, candidate.infra):
             found += [(cloud, serves, "replica", gateway.cloud)] if serves else ()
             found += ((cloud, ports, "task", "") for ports in candidate.ports or () if ports != serves)
     return list(dict.fromkeys(found))
@@ -59,7 +59,7 @@ def closed_to_dependents(session: Session, changes: Sequence[Change], world: Wor
         task = item.content.manifest if needs and not item.deleting else None
         if not isinstance(task, Task) or (isinstance(task, Job) and task.runs_on):
             continue
-        own = {cloud for candidate in task.resources.candidates for cloud in _clouds(session, candidate.infra)}
+        own = {cloud for candidate in task.resources.candidates for cloud in clouds_of(session, candidate.infra)}
         for need in needs:
             theirs = {cloud for cloud, _, role, _ in _listeners(session, accepted[need]) if role != "replica"}
             for cloud in sorted(theirs & firewalls.keys()):
