@@ -161,7 +161,7 @@ def test_a_job_renamed_under_a_live_driver_keeps_its_run_and_its_log(project):
 
 def test_mounts_stay_in_the_nodes_home_and_a_private_one_is_never_stored(project):
     project.write("tools/run.sh", "#!/bin/sh\necho tool\n").chmod(0o755)
-    declare(project, job("a", file_mounts={str(project.base / "outside"): "tools", "~/../up": "tools"}))
+    declare(project, job("a", file_mounts={"../../outside": "tools", "~/../up": "tools"}))
     assert project.apply(code=1).stderr.count("outside the node's home") == 2
 
     (project.base / "netrc").write_text("private-marker\n")

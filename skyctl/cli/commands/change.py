@@ -236,6 +236,7 @@ def down(
 ) -> None:
     """Delete a one-off, or all the Jobs of a one-off pipeline."""
     from skyctl.reconcile.ops.operate import downstream
+    from skyctl.reconcile.plan.implied_buckets import implied_only_by
     from skyctl.reconcile.request.addresses import resolve_address
     from skyctl.reconcile.request.targets import pipelines_in
     from skyctl.state.actor import actor, user_of
@@ -251,4 +252,4 @@ def down(
         for key in () if force else targets:
             if user_of(who := session.existing_store().submitter(key)) not in ("", user_of(actor())):
                 raise SkyctlError(f"this would delete {key}, which {who} ran", "If that is meant, pass --force.")
-        _delete(session, targets, style, yes, timeout)
+        _delete(session, [*targets, *implied_only_by(world, targets)], style, yes, timeout)

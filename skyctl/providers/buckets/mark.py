@@ -18,6 +18,7 @@ class Mark:
     token: str = ""  # of the unit that holds it; empty once that unit has been deleted
     is_made: bool = False  # by skyctl, which therefore may delete it
     custody: Custody | None = None
+    is_implied: bool = False  # it was made for a mount with `persistent: false`, and has not been kept since
 
 
 class Claim(Enum):
@@ -26,8 +27,8 @@ class Claim(Enum):
     FOREIGN = auto()
 
 
-def mark_for(bucket: str, marks: Marks, is_made: bool) -> Mark:
-    return Mark(bucket, marks.project, marks.workspace, marks.state_id, marks.token, is_made, marks.custody)
+def mark_for(bucket: str, marks: Marks, is_made: bool, is_implied: bool = False) -> Mark:
+    return Mark(bucket, marks.project, marks.workspace, marks.state_id, marks.token, is_made, marks.custody, is_implied)
 
 
 def read_mark(bucket: str, data: bytes) -> Mark | None:

@@ -89,7 +89,7 @@ class BucketProvider:
         """Makes the bucket, or takes the one that is there. Gives whether the unit may delete it."""
         try:
             with self._changing(unit.bucket.store, unit.bucket.name) as bucket:
-                return _claim(bucket, unit.marks, unit.bucket.is_borrowed)
+                return _claim(bucket, unit.marks, unit.bucket)
         except ProviderError as error:
             # Whatever this left is found again by its name, and a unit that stayed could never be observed.
             raise Declined(error.told) from None
@@ -118,7 +118,7 @@ class BucketProvider:
             if mark is None or not is_held_by(mark, unit.marks):
                 return
             if not (spec.delete_data and mark.is_made):
-                _write(bucket, replace(mark, token=""))
+                _write(bucket, replace(mark, token="", is_implied=False))
                 return
             # The mark goes last, and comes back on a failure, so that the next try still has its proof.
             bucket.empty(but=MARK_KEY)
@@ -148,10 +148,10 @@ def _write(bucket: S3Bucket, mark: Mark) -> None:
     bucket.write(MARK_KEY, encode(mark).encode())
 
 
-def _make(bucket: S3Bucket, marks: Marks) -> bool:
+def _make(bucket: S3Bucket, marks: Marks, is_implied: bool = False) -> bool:
     bucket.create()
     # In us-east-1, S3 also says yes to creating a bucket that is there already.
-    _write(bucket, mark := mark_for(bucket.name, marks, is_made=_is_empty(bucket)))
+    _write(bucket, mark := mark_for(bucket.name, marks, _is_empty(bucket), is_implied))
     return mark.is_made
 
 
@@ -159,19 +159,21 @@ def _is_empty(bucket: S3Bucket) -> bool:
     return next(bucket.keys(), None) is None
 
 
-def _claim(bucket: S3Bucket, marks: Marks, is_borrowed: bool) -> bool:
+def _claim(bucket: S3Bucket, marks: Marks, spec: BucketSpec) -> bool:
     found = bucket.read(MARK_KEY)
-    if found is None and is_borrowed:
+    if found is None and spec.is_borrowed:
         raise ProviderError(f"there is no bucket {bucket.name}", "Create it, or remove `use_existing`.")
     if found is None:
-        return _make(bucket, marks)
+        return _make(bucket, marks, spec.is_implied)
     mark = read_mark(bucket.name, found)
-    if is_borrowed or (claim := claim_on(mark, marks)) is Claim.SHARE:
+    if spec.is_borrowed or (claim := claim_on(mark, marks)) is Claim.SHARE:
+        return False
+    if spec.is_implied and not (claim is Claim.TAKE and mark and mark.is_implied):
         return False
     if claim is Claim.FOREIGN and not _is_empty(bucket):
         cause = f"the bucket {bucket.name} exists, and this workspace did not make it"
         raise ProviderError(cause, "Add `use_existing: true`, or choose another name.")
     # A crash between the create and the mark leaves an empty one. But so may a person, so that is never deleted.
     is_made = claim is Claim.TAKE and mark is not None and mark.is_made
-    _write(bucket, mark_for(bucket.name, marks, is_made))
+    _write(bucket, mark_for(bucket.name, marks, is_made, spec.is_implied))
     return is_made

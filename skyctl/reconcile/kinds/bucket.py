@@ -37,13 +37,13 @@ def advance(step: Step) -> None:
 def spec_in(accepted: Accepted) -> BucketSpec:
     bucket = accepted.content.manifest
     assert isinstance(bucket, Bucket)
-    return BucketSpec(bucket.store or "s3", bucket.name, bucket.use_existing)
+    return BucketSpec(bucket.store or "s3", bucket.name, bucket.use_existing, is_implied=bucket.is_implied)
 
 
 def _is_outdated(unit: BucketUnit, accepted: Accepted) -> bool:
     """Whether the spec now means another bucket, or another ownership. The unit is then replaced, and its data kept."""
     old = unit.bucket
-    return BucketSpec(old.store, old.name, old.is_borrowed) != spec_in(accepted)
+    return BucketSpec(old.store, old.name, old.is_borrowed, is_implied=old.is_implied) != spec_in(accepted)
 
 
 def unit_for(accepted: Accepted, marks: Marks, now: float) -> BucketUnit:
