@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from skyctl.backoff import Backoff
-from skyctl.model.observed import Halt, NodeReport, Unknown
+from skyctl.model.observed import Ending, Halt, NodeReport, Rank, Unknown
 from skyctl.model.provider import Busy, CannotStart, ProviderError, Runner, Stream
 from skyctl.model.unit import Node
 from skyctl.node import control
@@ -28,6 +28,13 @@ _PULL_BACKOFF, _PULL_RETRIES = Backoff(2, 20), 4
 def container_of(node: Node) -> str:
     """Its name, or nothing for a node that runs on the host itself."""
     return f"skyctl-{node.id}" if " " in node.host else ""
+
+
+def _cut_short(rank: Rank, cause: str) -> Rank:
+    """A rank whose container has ended. Read from the host, its journal would blame a restart of the machine."""
+    if not rank.stage:
+        return rank
+    return replace(rank, over=True, cause=cause if rank.ending is Ending.LOST else rank.cause)
 
 
 class Container:
@@ -62,7 +69,8 @@ class Container:
         found = probe(self._link, {self._node: run_ids})[self._node]
         if not isinstance(found, NodeReport):
             return found
-        ranks = {key: replace(rank, over=True) if rank.stage else rank for key, rank in found.ranks.items()}
+        cause = f"its container was {'stopped' if state else 'removed'}"
+        ranks = {key: _cut_short(rank, cause) for key, rank in found.ranks.items()}
         # One that was removed has lost what `setup` installed, even if it was stopped at the time.
         halted = found.halted if state == UNBORN or (state and found.halted) else Halt.INTERRUPTED
         return replace(found, halted=halted, ranks=ranks, is_bare=True)
@@ -75,8 +83,19 @@ class Container:
                 raise
             return control.read_log(self._link, self._node, run_id, offset, limit, from_end)
 
-    def start(self, image: str, has_gpus: bool, bundle: Bundle, flags: Sequence[str] = ()) -> None:
-        """Makes it, unless that has been done.
+    def receipts(self) -> list[bytes]:
+        """Only the container's root may read them, so one that is stopped runs for that long."""
+        was_stopped = self.state() in ENDED
+        try:
+            return control.read_receipts(self.shell(), self._node)
+        finally:
+            if was_stopped:
+                self._power_off()
+
+    def start(
+        self, image: str, has_gpus: bool, bundle: Bundle, flags: Sequence[str] = (), exits_on_autostop: bool = False
+    ) -> None:
+        """Makes it, unless that has been done. Without `exits_on_autostop` it runs whenever its host does.
 
         Raises Busy while its image is being pulled, and CannotStart if the image or its options are at fault.
         """
@@ -88,6 +107,10 @@ class Container:
             home=self._node.home,
             image=image,
             has_gpus=has_gpus,
+            exits_on_autostop=exits_on_autostop,
+            first_process=render(
+                "ssh/first_process.sh", node=self._node, exits_on_autostop=exits_on_autostop, loader=LOADER
+            ),
             options=[*flags, *words],
             platform=[f"--platform={name}" for name in re.findall(r"--platform[ =](\S+)", " ".join(words))],
             login=bundle.registry_login,
@@ -112,10 +135,20 @@ class Container:
         start = f"[[ -d {shlex.quote(self._node.home)} ]] && docker start {self._name} >/dev/null 2>&1"
         return self if self._link.run(f"if {start}; then echo up; fi") else self._link
 
-    def halt(self) -> None:
+    def stop(self) -> None:
+        """Keeps its files, for `wake`."""
+        self._halt()
+        self._power_off()
+
+    def _power_off(self) -> None:
+        if self.state() not in (UNBORN, *ENDED):
+            self._link.run(f"docker stop {self._name}", silence=None)
+
+    def _halt(self) -> None:
+        """Ends its processes, as Docker would give a task no time to save its work."""
         control.halt(self.shell(), self._node)
 
     def remove(self, with_files: bool = True) -> None:
-        self.halt()  # Docker would give a task no time to save its work
+        self._halt()
         script = render("ssh/remove_container.sh", name=self._name, home=self._node.home, with_files=with_files)
         self._link.run(script, silence=None)

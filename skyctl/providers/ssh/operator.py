@@ -24,8 +24,11 @@ class DockerOperator(SharedOperator):
         self._container = container
 
     def _send(self, unit: Unit, bundle: Bundle) -> bool:
+        def start(node: Node) -> None:
+            self._container(node).start(unit.image, unit.gpu_count > 0, bundle, exits_on_autostop=True)
+
         if unit.image:
-            in_parallel(lambda node: self._container(node).start(unit.image, unit.gpu_count > 0, bundle), bundle.nodes)
+            in_parallel(start, bundle.nodes)
         return super()._send(unit, bundle)
 
     def _probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
@@ -40,6 +43,9 @@ class DockerOperator(SharedOperator):
         if container_of(node):
             return self._container(node).read_log(run_id, offset, limit, from_end)
         return super().read_log(node, run_id, offset, limit, from_end)
+
+    def receipts(self, node: Node) -> list[bytes]:
+        return self._container(node).receipts() if container_of(node) else super().receipts(node)
 
     def disk_runner(self, node: Node) -> Runner | None:
         if not container_of(node):

@@ -96,7 +96,7 @@ class SshProvider:
             host.repair(unit, (lambda node: self._container(node).remove(with_files=False)) if unit.image else None)
 
     def stop(self, unit: Unit) -> None:
-        end = (lambda node: self._container(node).halt()) if unit.image else None
+        end = (lambda node: self._container(node).stop()) if unit.image else None
         in_parallel(lambda host: host.halt(unit, end), self._hosts_of(unit))
 
     def delete(self, unit: Unit) -> None:

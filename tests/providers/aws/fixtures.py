@@ -30,7 +30,8 @@ def cloud(project, monkeypatch):
     | Lose what consoles hold | `has_console = False` |
     | Make instances that never boot, which is quicker | `has_hosts = False` |
 
-    It holds 240 instances in all. `sudo` and `docker` on them are stand-ins, so nothing is mounted.
+    It holds 240 instances in all. `sudo` on them is a stand-in, so nothing is mounted. One that is launched for a
+    `docker:` image gets a real engine, `cloud.hosts.engines[host]`, with a registry.
     """
     require_sshd()
     monkeypatch.setenv("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")

@@ -21,9 +21,10 @@ class Hosts(Lab):
         self.do("add", host)
         self.hosts.append(host)
         self.install(host, "sudo", (HERE / "sudo").read_text())
-        self.install(host, "docker", (HERE.parent / "ssh/docker").read_text())
+        if "docker ps" in (idle_shutdown := YAML(typ="safe").load(user_data)["write_files"][0]["content"]):
+            self.docker(host).registry()
         (self.tmp(host) / "host_key.pub").write_text((self.folder / f"host{host}/host_key.pub").read_text())
-        (self.tmp(host) / "idle_shutdown.sh").write_text(YAML(typ="safe").load(user_data)["write_files"][0]["content"])
+        (self.tmp(host) / "idle_shutdown.sh").write_text(idle_shutdown)
         self._start_idle_shutdown(host)
 
     def power_on(self, host):
@@ -78,3 +79,4 @@ class Hosts(Lab):
     def close(self):
         for host in list(self._idle_shutdowns):
             self.power_off(host)
+        self.end_engines()

@@ -3,6 +3,7 @@
 import json
 
 from tests.harness import wait_until
+from tests.providers.ssh.engine import IMAGE
 from tests.providers.ssh.lab import HOLD
 
 
@@ -38,16 +39,21 @@ def test_jobs_stop_their_instances_with_no_driver_and_are_read_as_cheaply_as_can
     cloud.serve(project, stop_after="1s")
     long = f"{HOLD}seq 20000"
     # Its second rank leaves a daemon, which would otherwise wait for a driver.
-    gang = f"{HOLD}echo $IMAGE; if ((SKYPILOT_NODE_RANK)); then sleep 600 & fi"
+    gang = "until [ -e ~/go ]; do sleep 0.2; done; ls /.dockerenv; if ((SKYPILOT_NODE_RANK)); then sleep 600 & fi"
+    gang = (
+        f"chmod a+w ~/.skyctl/runs/*; {gang}"  # the instance's `sudo` is a stand-in, with no rights over root's files
+    )
     write(
         project,
-        job(gang, "gang", num_nodes=2, resources={"image_id": "docker:python:3.12"}),
+        job(gang, "gang", num_nodes=2, resources={"image_id": IMAGE}),
         job(long, "long"),
         job(long, "spot", resources={"use_spot": True}),
         job(f"{HOLD}echo mute; exit 3", "mute"),
     )
     skyctl("apply", "--yes", "--detach")
     cloud.hosts.release()
+    for host in cloud.hosts.engines:
+        (cloud.hosts.home(host) / "skyctl-node/go").touch()
     wait_until(lambda: len(cloud.instances("stopped")) == 5)
     [mute] = [each for each in cloud.instances() if each.get_filter_value("tag:skyctl:address") == "job/mute"]
     (cloud.hosts.tmp(mute.host) / "console").unlink()
@@ -56,7 +62,7 @@ def test_jobs_stop_their_instances_with_no_driver_and_are_read_as_cheaply_as_can
 
     cloud.full.add("us-east-1")  # for the type that they were
     assert "run exited with code 3" in skyctl("apply", "--yes", code=1)
-    assert (skyctl("logs", "gang", "--node", "1"), skyctl("logs", "mute")) == ("python:3.12\n", "mute\n")
+    assert (skyctl("logs", "gang", "--node", "1"), skyctl("logs", "mute")) == ("/.dockerenv\n", "mute\n")
     assert skyctl("logs", "long").split() == [str(number) for number in range(1, 20001)]
     assert ("left out" in (cut := skyctl("logs", "spot")), "\n20000\n" in cut) == (True, True)
     assert [each.instance_type for each in cloud.instances("terminated")].count("t3.small") == 2

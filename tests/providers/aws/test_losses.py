@@ -10,9 +10,10 @@ from skyctl.providers.aws import operator, survey
 from tests.harness import wait_until
 from tests.providers.aws.test_commands import job, status, write
 from tests.providers.aws.test_faults import made, view
+from tests.providers.ssh.engine import IMAGE, REGISTRY
 from tests.providers.ssh.lab import HOLD, note
 
-MISSING_IMAGE = {"image_id": "docker:missing", "accelerators": "A10G"}
+MISSING_IMAGE = {"image_id": f"docker:{REGISTRY}/missing", "accelerators": "A10G"}
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def test_a_spot_job_that_is_reclaimed_just_after_it_finished_does_not_run_again(
 @pytest.mark.parametrize("kind", ["Job", "Cluster"])
 def test_an_image_that_cannot_be_pulled_fails_the_setup_on_the_first_instance(project, cloud, skyctl, kind):
     write(project, {"kind": kind, "name": "train", "run": "true", "resources": MISSING_IMAGE})
-    assert "pull access denied for missing" in skyctl("apply", "--yes", code=1)
+    assert "missing:latest not found" in skyctl("apply", "--yes", code=1)
     assert [run["status"] for run in status(skyctl, "train")["runs"]] == ["FAILED_SETUP"]
     assert (len(cloud.launches), len(cloud.instances())) == (1, kind == "Cluster")
 
@@ -147,14 +148,13 @@ def test_a_task_that_takes_its_own_instance_down_is_tried_three_times(
 
 
 def test_a_container_that_exits_costs_a_cluster_no_disk(project, cloud, skyctl):
-    write(
-        project, {"kind": "Cluster", "name": "dev", "setup": note("setups"), "resources": {"image_id": "docker:python"}}
-    )
+    write(project, {"kind": "Cluster", "name": "dev", "setup": "echo . >>~/setups", "resources": {"image_id": IMAGE}})
     skyctl("apply", "--yes")
-    [container] = (cloud.hosts.home(1) / "docker").glob("skyctl-*")
-    container.unlink()
+    engine = cloud.hosts.engines[1]
+    engine("rm", "--force", *engine("ps", "--quiet"))
     skyctl("apply", "--yes")
-    assert (status(skyctl, "dev")["status"], len(cloud.hosts.lines("setups")), len(cloud.launches)) == ("UP", 2, 1)
+    setups = (cloud.hosts.home(1) / "skyctl-node/setups").read_text().split()
+    assert (status(skyctl, "dev")["status"], len(setups), len(cloud.launches)) == ("UP", 2, 1)
 
 
 @pytest.mark.parametrize("kind", ["Service", "Pool"])
@@ -163,6 +163,6 @@ def test_members_whose_image_cannot_be_pulled_are_not_rented_without_end(project
     own = {"run": "serve $SKYCTL_PORT"} if kind == "Service" else {"pool": {"workers": 1}}
     write(project, {"kind": kind, "name": "gpus", "resources": MISSING_IMAGE} | own)
     for _ in range(2):
-        assert "pull access denied" in skyctl("apply", "--yes", code=None)
+        assert "missing:latest not found" in skyctl("apply", "--yes", code=None)
     assert (status(skyctl, "gpus")["status"], len(cloud.launches), cloud.instances()) == ("FAILED", 1, [])
     skyctl("destroy", "--yes")

@@ -15,6 +15,16 @@ def lab(project, monkeypatch):
     made = Lab(project.base)
     yield made
     made.do("down")
+    made.end_engines()
+
+
+@pytest.fixture
+def engine(project, lab):
+    """One host, whose Docker engine has the image skyctl.test/base:1."""
+    lab.up(1, project)
+    made = lab.docker(1)
+    made.load()
+    return made
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import psutil
 
 from tests import harness
 from tests.harness import REPOSITORY, require, wait_until
+from tests.providers.ssh.engine import Engine
 
 # For tasks, which see the /tmp of their host.
 HOLD = "until [ -e /tmp/go ]; do sleep 0.2; done\n"
@@ -42,11 +43,14 @@ class Lab:
         self.key = self.folder / "id_ed25519"
         self.port = free_port()
         self.hosts = []
+        self.engines = {}
+
+    def _command(self, *args):
+        settings = [f"TESTBED_HOME={self.folder.parent}", f"TESTBED_SSH_PORT={self.port}"]
+        return ["env", *settings, REPOSITORY / "tests/testbed/ssh-hosts", *map(str, args)]
 
     def do(self, *args):
-        env = os.environ | {"TESTBED_HOME": str(self.folder.parent), "TESTBED_SSH_PORT": str(self.port)}
-        script = REPOSITORY / "tests/testbed/ssh-hosts"
-        subprocess.run([script, *map(str, args)], env=env, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(self._command(*args), check=True, stdout=subprocess.DEVNULL)
 
     def up(self, count, project=None, **settings):
         self.do("up", count)
@@ -74,6 +78,16 @@ class Lab:
     def install(self, host, name, script):
         (self.home(host) / "bin" / name).write_text(script)
         (self.home(host) / "bin" / name).chmod(0o755)
+
+    def docker(self, host):
+        """Gives the host a Docker engine of its own, with no image yet."""
+        self.engines[host] = engine = Engine()
+        engine.up(self.home(host).parent, self._command("enter", host))
+        return engine
+
+    def end_engines(self):
+        while self.engines:
+            self.engines.popitem()[1].down()
 
     def fake_gpus(self, host, count):
         rows = "".join(f"{index}, NVIDIA L4, 23034, GPU-{index}\n" for index in range(count))
