@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from skyctl.model.capacity import Offer
 from skyctl.model.observed import Sweep
-from skyctl.model.provider import Check, NoCapacity, ProviderError, Runner
+from skyctl.model.provider import Check, NoCapacity, NodeSystem, ProviderError, Runner
 from skyctl.model.unit import Node, Unit
 from skyctl.node.operator import in_parallel
 from skyctl.providers.shared_host import Listing, look_at
@@ -21,6 +21,9 @@ from skyctl.providers.ssh.host import Host
 from skyctl.providers.ssh.operator import DockerOperator
 from skyctl.providers.ssh.settings import SshSettings
 from skyctl.providers.ssh.target import LOGIN_MARK, Unreachable
+from skyctl.runtime.tools import STORE
+from skyctl.spec.models.infra import Infra, split_infra
+from skyctl.spec.models.resources import Candidate
 from skyctl.spec.values import seconds_in
 
 _DEFAULT_GRACE = "5m"
@@ -122,6 +125,18 @@ class SshProvider:
     def runner(self, node: Node) -> Runner:
         return self._container(node) if container_of(node) else self._host_of(node).link
 
+    def systems(self, candidate: Candidate) -> list[NodeSystem]:
+        if candidate.image_id:
+            return [NodeSystem("its image")]
+        wanted = split_infra(candidate.infra)
+        names = (
+            name
+            for key, group in self._groups.items()
+            for name in group.hosts
+            if wanted.covers(Infra("ssh", key, name))
+        )
+        return [_system(self._hosts[name]) for name in names]
+
     def tidy(self, state_id: str, workspace: str) -> None:
         for name, answer in look_at(self._hosts.values()).items():
             if isinstance(answer, Listing):
@@ -156,6 +171,11 @@ class SshProvider:
 def _unreachable(unit: Unit, scopes: set[str]) -> ProviderError:
     names = {scope: node.machine for scope, node in zip(unit.scopes, unit.nodes, strict=False)}
     return ProviderError(f"{' and '.join(sorted(names.get(scope, scope) for scope in scopes))} cannot be reached")
+
+
+def _system(host: Host) -> NodeSystem:
+    """A host that the last refresh did not reach is not asked again."""
+    return NodeSystem(host.name, host.link, f"{host.facts.folder}/{STORE}") if host.scope else NodeSystem(host.name)
 
 
 def _offer(pool: str, name: str, listing: Listing) -> Offer:
