@@ -13,6 +13,7 @@ from skyctl.node.operator import Operator
 from skyctl.node.probe import Finding
 from skyctl.providers.disk import FIX, Disk
 from skyctl.providers.gang import link_ranks
+from skyctl.runtime.tools import tool_store_of
 
 
 class SharedOperator(Operator):
@@ -28,6 +29,9 @@ class SharedOperator(Operator):
     def _send(self, unit: Unit, bundle: Bundle) -> bool:
         link_ranks(self.runner, bundle.nodes, bundle.nodes[0].address, bundle.run_id, bundle)
         return super().deliver(unit, bundle)
+
+    def _tool_store(self, node: Node) -> tuple[str, Runner]:
+        return tool_store_of(node), self.runner(replace(node, host=node.machine))
 
     def probe(self, runs: Mapping[Node, Sequence[str]]) -> dict[Node, Finding]:
         findings = self._probe(runs)

@@ -1,5 +1,6 @@
 """The `aws` provider."""
 
+import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from pydantic import BaseModel
 
 from skyctl.model.capacity import Market
 from skyctl.model.observed import Details, Sweep
-from skyctl.model.provider import Check, ProviderError, Runner, ServingPort
+from skyctl.model.provider import Check, NodeSystem, ProviderError, Runner, ServingPort
 from skyctl.model.unit import Node, Unit, VolumeUnit, machines_in
 from skyctl.node.operator import in_parallel
 from skyctl.providers.aws import checks, marking, power, tags, volumes
@@ -27,6 +28,7 @@ from skyctl.providers.aws.secrets import SecretsManager
 from skyctl.providers.aws.settings import AwsSettings
 from skyctl.providers.aws.survey import Survey, loss_of
 from skyctl.providers.calls import explained
+from skyctl.spec.models.resources import Candidate
 from skyctl.templates import render
 
 _RENTAL_KEYS = ("instance_type", "use_spot", "disk_size", "disk_tier", "local_disk", "max_hourly_cost")
@@ -197,6 +199,13 @@ class AwsProvider:
 
         instance = self._machines.instance(node)
         return config_entry(self._settings, node, instance) if instance and instance.is_used else []
+
+    def systems(self, candidate: Candidate) -> list[NodeSystem]:
+        # An Arm machine is rented only where its type is named.
+        platform = (
+            "linux-aarch64" if re.match(r"a1\.|[a-z]+\d+g[a-z]*\.", candidate.instance_type or "") else "linux-64"
+        )
+        return [NodeSystem("its image", platform=platform, is_rented=True, is_stock=not candidate.image_id)]
 
     def has_identity(self, unit: Unit) -> bool:
         return self._settings.instance_profile is not None

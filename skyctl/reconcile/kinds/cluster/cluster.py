@@ -222,7 +222,7 @@ def _wake(step: ClusterStep, unit: Unit) -> None:
         step.effect = Effect(Verb.WAKE, unit)
     else:
         step.put_unit(replace(unit, phase=Phase.READY))
-        has_mounts = any(mount.mode != "COPY" for mount in step.manifest.bucket_mounts.values())
+        has_mounts = any(not mount.is_copy for mount in step.manifest.bucket_mounts.values())
         if step.progress.outcome is Status.UP and (has_mounts or len(unit.nodes) > 1):  # a gang needs its link again
             step.progress = replace(step.progress, outcome=None, remounts=unit.id)
 
