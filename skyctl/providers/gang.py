@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from ipaddress import IPv4Address
 
 from skyctl.model.provider import Runner
 from skyctl.model.unit import Node
@@ -86,4 +87,9 @@ def link_ranks(
 ) -> None:
     """Call it before the bundle is sent. Each node listens on its `address`, and the head on `head_address`."""
     link = Link(run_id, tuple(node.home for node in nodes), head_address, Scope.of(bundle) if bundle else Scope.JOB)
+    uses_ssh = bundle and bundle.tools and "sshd" in bundle.tools.needs.all
+    if uses_ssh and len({node.machine for node in nodes}) == 1:
+        # With one address for all, a launcher would start every process in the head, on the head's GPUs.
+        others = (str(IPv4Address("127.0.0.1") + rank) for rank in range(1, len(nodes)))
+        link = replace(link, aliases=(head_address, *others))
     link.start(runner, [replace(nodes[0], address=head_address), *nodes[1:]])

@@ -11,6 +11,7 @@ from skyctl.model.reason import Cause, Reason
 from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Run, Unit
 from skyctl.reconcile.kinds.shared.endings import judged, may_have_reached, ranks_in, reports_on
+from skyctl.reconcile.kinds.shared.host_names import keep_named, uses_host_names
 from skyctl.reconcile.kinds.shared.links import links_for
 from skyctl.reconcile.kinds.shared.preconditions import lacking
 from skyctl.reconcile.kinds.shared.step import Effect, Step, Verb
@@ -50,6 +51,7 @@ def begin(
         mounts_only=mounts_only,
         port=port,
         links=links_for(step.owner or step.resource, unit, step.world),
+        uses_host_names=uses_host_names(step.accepted.content),
     )
     if not _is_coming(step, step.put_run(run)):
         _deliver(step, unit, run)
@@ -138,6 +140,8 @@ def follow(step: Step, run: Run, stop: Cause | None = None) -> tuple[Run, Wait, 
         return step.runs[run.id], Wait.DRIVER, ""
     status = Status.RUNNING if stage is Stage.RUNNING else Status.STARTING
     run = step.put_run(run if run.delivered and run.status is status else replace(run, delivered=True, status=status))
+    if run.uses_host_names and (waiting := keep_named(step, run, unit)):
+        return run, *waiting
     if stage is Stage.RUNNING:
         return run, Wait.NODES, ""
     # Ranks on one host see each other get ready. Across hosts their link tells them, or else the driver does.
