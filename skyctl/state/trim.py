@@ -135,9 +135,9 @@ def _serials(db: Connection) -> dict[str, int]:
 
 
 def _trees(accepted: str, progress: str) -> Iterator[str]:
-    yield from decode(Accepted, accepted).content.files.values()
+    yield from decode(Accepted, accepted).content.snapshots
     if stable := stable_spec_in(progress):
-        yield from stable.content.files.values()
+        yield from stable.content.snapshots
 
 
 def _loads(names: Iterable[str], sizes: Mapping[str, int]) -> Iterator[list[str]]:

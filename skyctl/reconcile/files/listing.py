@@ -32,6 +32,7 @@ class Listing:
     once_dropped: set[str] = field(
         default_factory=set
     )  # files that the first edition of these rules may not have taken
+    is_tracked: bool = False  # git tracks something in it
 
     def file(self, path: str) -> str:
         return os.path.join(self.source, path) if path else str(self.source)
@@ -73,6 +74,7 @@ def _add_folder(
     index = read_index(listing.source)
     ignored = Ignored.in_snapshot(listing.source, repository, index.tracked)
     _check_whole(listing.source, index, ignored)
+    listing.is_tracked = bool(index.tracked)
     pending = [("", False)]
     while pending and len(listing.sizes) + len(listing.links) <= limits.WORKDIR_FILES:
         folder, is_in_state = pending.pop()

@@ -17,7 +17,9 @@ from skyctl.reconcile.files.git import lfs
 from skyctl.reconcile.files.listing import Listing, list_files
 from skyctl.reconcile.files.own_files import HEAD_BYTES, output_files
 from skyctl.spec import limits
+from skyctl.spec.loading.ignore import Ignored
 from skyctl.spec.loading.pointers import LFS
+from skyctl.spec.settings.project import PROJECT_FILE
 
 IGNORE_IT = "If it keeps changing, as a log does, ignore it in .gitignore or .skyignore, or write it elsewhere."
 _PIECE = 4 * limits.MIB
@@ -29,6 +31,7 @@ class Snapshot:
     private: Tree  # files with credentials. No blob is kept of them, and the tree has an empty file in each one's place
     own: set[str]  # as in Listing
     once_dropped: set[str]
+    is_tracked: bool = False
 
 
 class LocalFiles:
@@ -50,14 +53,14 @@ class LocalFiles:
 
     def take_to_store(self, source: Path, repository: Path | None = None) -> Snapshot:
         """git's rules for the folders above `source` apply if `repository` is given."""
-        return self._take(source, repository, withholds=not self._is_in_clone(source))
+        return self._take(source, repository, withholds=not self.is_in_clone(source))
 
     def _take(self, source: Path, repository: Path | None, withholds: bool) -> Snapshot:
         if (key := (source, repository, withholds)) not in self._taken:
             listing = self.listing(source, repository)
             with _reading(source):
                 tree, private = self._hash(listing, withholds)
-            self._taken[key] = Snapshot(self.add(tree), private, listing.own, listing.once_dropped)
+            self._taken[key] = Snapshot(self.add(tree), private, listing.own, listing.once_dropped, listing.is_tracked)
         return self._taken[key]
 
     def side_by_side(self, snapshots: dict[str, Snapshot]) -> Snapshot:
@@ -76,6 +79,20 @@ class LocalFiles:
         self._blobs[name], self.trees[name] = data, tree
         return name
 
+    def add_blob(self, data: bytes) -> Entry:
+        self._blobs.setdefault(digest := digest_of(data), data)
+        return Entry("file", digest, len(data))
+
+    def would_hold(self, source: Path, tracked: Iterable[str]) -> set[str]:
+        """Those of these paths that a snapshot of the folder would have, if they were there and git tracked them."""
+        ignored = Ignored(source, ".skyignore") if (source / ".skyignore").is_file() else ()
+        return {
+            path
+            for path in tracked
+            if not (path in ignored or has_private_name(f"/{path}") or posixpath.basename(path) == PROJECT_FILE)
+            and self._excludes.isdisjoint(map(str, (source / path, *(source / path).parents)))
+        }
+
     @property
     def paths(self) -> set[str]:
         """Of the files that its snapshots hold."""
@@ -85,7 +102,7 @@ class LocalFiles:
         """A checkout that skyctl made. All of it is committed, and its LFS files may be downloaded."""
         self._clones.append(clone)
 
-    def _is_in_clone(self, path: Path) -> bool:
+    def is_in_clone(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self._clones))
 
     def leave_out_of_copy(self, original: Path, copy: Path) -> None:
@@ -102,7 +119,7 @@ class LocalFiles:
         with _reading(source):
             listing = list_files(source, repository, self._excludes, self._outputs)
             pointers = [Path(listing.file(path)) for path, pointer in listing.pointers.items() if pointer is LFS]
-            if pointers and self._is_in_clone(source):
+            if pointers and self.is_in_clone(source):
                 lfs.download(pointers)
                 listing = list_files(source, repository, self._excludes, self._outputs)
         listing.check_pointers()

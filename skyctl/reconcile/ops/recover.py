@@ -124,6 +124,7 @@ def _from_receipt(address: str, receipt: Receipt) -> Resource:
 
 def take_in(session: Session, lost: Lost, fresh: Proposal | None) -> None:
     store, blobs = session.writer(), set[str]()
+    lost = replace(lost, resources=[_with_present_commit(resource, fresh) for resource in lost.resources])
     for resource in lost.resources:
         with suppress(KeyError):  # its files have changed since, which the next plan shows
             if fresh:
@@ -136,6 +137,15 @@ def take_in(session: Session, lost: Lost, fresh: Proposal | None) -> None:
     foreign = {unit.id for unit in lost.others}
     in_parallel(lambda unit: _mark(session, unit, unit.id in foreign), units)
     store.adopt(resources, units, lost.runs, lost.serial, blobs)
+
+
+def _with_present_commit(resource: Resource, fresh: Proposal | None) -> Resource:
+    """The repository that it was accepted with is lost if HEAD has moved since, though its files are the same."""
+    content, now = resource.accepted.content, fresh.request.desired.get(top_of(resource.address)) if fresh else None
+    if not (content.repository and now and now.content.files == content.files):
+        return resource
+    content = replace(content, folder_commit=now.content.folder_commit, repository=now.content.repository)
+    return replace(resource, accepted=replace(resource.accepted, content=content))
 
 
 def _mark(session: Session, unit: AnyUnit, is_takeover: bool) -> None:

@@ -129,7 +129,7 @@ def _sealed_with(session: Session, store: Writer, changes: Iterable[Change]) -> 
 
 def keep_snapshots(store: Writer, accepted: Iterable[Accepted], source: Blobs) -> set[str]:
     """Gives the names of their blobs. Any may be trimmed until it is accepted, so no list vouches for its files."""
-    trees = {tree for item in accepted for tree in item.content.files.values()}
+    trees = {tree for item in accepted for tree in item.content.snapshots}
     if not trees:
         return set()
     names = blobs_of(Layered(store.blobs, store.blobs.names(), source), trees)

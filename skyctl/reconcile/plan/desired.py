@@ -11,9 +11,10 @@ from pathlib import Path
 from skyctl.errors import Problem, Rejected, SkyctlError
 from skyctl.model.kind import Kind, kind_of
 from skyctl.model.resource import Content
-from skyctl.model.tree import Blobs, Tree, read_tree
+from skyctl.model.tree import Blobs, Layered, Tree, read_tree
 from skyctl.model.words import listed
 from skyctl.model.world import World
+from skyctl.reconcile.files.git.repository import Repositories
 from skyctl.reconcile.files.git.workdir import GitSources
 from skyctl.reconcile.files.links import links_in, outward_links
 from skyctl.reconcile.files.paths import local_path, repository_of
@@ -29,6 +30,7 @@ from skyctl.reconcile.secrets.values import salted_digest
 from skyctl.reconcile.session import Session
 from skyctl.spec.limits import MIB
 from skyctl.spec.loading.draft import Declared
+from skyctl.spec.loading.git_index import checkout_of
 from skyctl.spec.loading.loader import Revision
 from skyctl.spec.loading.pointers import LONGEST, pointer_in
 from skyctl.spec.models.group import GROUP_VARIABLE
@@ -62,6 +64,7 @@ class Snapshotter:
         self._secret_files = excludes.secret_files if excludes else set()
         self.files = LocalFiles(excludes.paths if excludes else ())
         self._git = GitSources(self.files, session.cleanup)
+        self._repositories = Repositories(self.files)
 
     def _path(self, path: str) -> Path:
         if path not in self._resolved:
@@ -101,6 +104,7 @@ class Snapshotter:
         snapshots: dict[str, Snapshot] = {}
         if isinstance(manifest, Task) and (manifest.workdir or manifest.file_mounts or manifest.secret_sources):
             content = self._with_files(item, manifest, content.spec, old, snapshots)
+            content = self._with_git(item, manifest, content, old, snapshots) if manifest.workdir else content
             values, missing = self._session.secrets.values(address, content)
             for what in missing:
                 cause = f"{address}: not checked: {what}"
@@ -150,7 +154,7 @@ class Snapshotter:
         try:
             if isinstance(task.workdir, GitSource):
                 if fetched := self._git.pin(task.workdir, self._root, self._reusable_commit(before)):
-                    commit, snapshots["workdir"] = fetched
+                    commit, snapshots["workdir"], _ = fetched
                 elif before:
                     commit, files["workdir"] = before.commit, before.files["workdir"]
             elif task.workdir:
@@ -181,6 +185,36 @@ class Snapshotter:
             if tree := self._to_upload(item, ("file_mounts", target), mount.source, snapshots):
                 files[f"file_mounts.{target}"] = tree
         return Content(spec, files, private, tuple(sorted(item.inline_secrets)), commit)
+
+    def _with_git(
+        self, item: Declared, task: Task, content: Content, before: Content | None, snapshots: dict[str, Snapshot]
+    ) -> Content:
+        """Adds a folder's commit, and a repository if the task uses git."""
+        if isinstance(task.workdir, str) and (snapshot := snapshots.get("workdir")):
+            folder = self._path(task.workdir)
+            content = replace(content, folder_commit=self._repositories.commit_of(folder, snapshot))
+            if not checkout_of(folder):
+                return content
+        if "workdir" not in content.files or not self._uses_git(task, content):
+            return content
+        if before and before.repository and "workdir" not in snapshots:  # its commit was not fetched again
+            return replace(content, repository=before.repository)
+        try:
+            if isinstance(task.workdir, GitSource):
+                _, snapshot, folder = self._git.fetch(task.workdir, self._root)
+            assert snapshot
+            return replace(content, repository=self._repositories.take(folder, snapshot))
+        except SkyctlError as error:
+            cause = f"{task.address}: it uses git, but its workdir arrives with no repository: {error.cause}"
+            self.warnings.append(item.problem(("workdir",), cause, error.fix))
+            return content
+
+    def _uses_git(self, task: Task, content: Content) -> bool:
+        from skyctl.runtime.needs import reader_of, uses_of  # slow to import
+
+        store = self._session.store() if not self.files.trees.keys() >= set(content.files.values()) else None
+        blobs = Layered(store.blobs, store.blobs.names(), self.files) if store else self.files
+        return "git" in uses_of(task, reader_of(content.files, self._tree, blobs)).called
 
     def _reusable_commit(self, before: Content | None) -> str:
         """The commit of the git workdir in state, unless its snapshot has LFS pointers in place of files."""

@@ -66,8 +66,8 @@ def save(session: Session, proposal: Proposal, path: Path) -> None:
     stored = store.blobs.names() if store else set()
     # Whatever else state has may be trimmed before the plan is applied.
     staying = (item.accepted for item in proposal.world.tops.values() if not item.accepted.deleting)
-    lasting = {tree for accepted in staying for tree in accepted.content.files.values()} & stored
-    trees = {tree for item in proposal.request.desired.values() for tree in item.content.files.values()} - lasting
+    lasting = {tree for accepted in staying for tree in accepted.content.snapshots} & stored
+    trees = {tree for item in proposal.request.desired.values() for tree in item.content.snapshots} - lasting
     source = Layered(store.blobs, stored, proposal.blobs) if store else proposal.blobs
     names = blobs_of(source, trees) - (blobs_of(source, lasting) & stored) if trees else set()
     draft = path.with_name(f".{path.name}.{os.getpid()}")

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 from skyctl.errors import SkyctlError
 from skyctl.spec.loading.git_index import git_environment
@@ -41,6 +42,19 @@ def git(*arguments: str, timeout: int = _TIMEOUT_SECONDS) -> str:
     if reply.returncode:
         fix = "Check the URL and the branch. A private repository needs $GIT_TOKEN or $GIT_SSH_KEY_PATH."
         raise SkyctlError(f"git said: {_without_logins(reply.stderr)}", fix)
+    return reply.stdout
+
+
+def read_git(folder: Path, *arguments: str, stdin: bytes = b"", is_isolated: bool = False) -> bytes:
+    """For what needs no remote. Objects are read as they are stored, whatever `git replace` says."""
+    settings = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} if is_isolated else {}
+    command = ["git", "-C", str(folder), "--no-optional-locks", "--no-replace-objects", *arguments]
+    try:
+        reply = subprocess.run(command, env=git_environment() | settings, input=stdin, capture_output=True, check=False)
+    except FileNotFoundError:
+        raise SkyctlError("git is not installed", "Install it.") from None
+    if reply.returncode:
+        raise SkyctlError(f"git said: {_without_logins(reply.stderr.decode(errors='replace'))}", "Check the checkout.")
     return reply.stdout
 
 
