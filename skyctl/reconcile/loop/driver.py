@@ -26,6 +26,7 @@ from skyctl.placement.allocate import allocate
 from skyctl.placement.requests import CapacityRequest, FreeCapacity, Queued
 from skyctl.placement.waiters import Waiters
 from skyctl.reconcile.effects.act import Result
+from skyctl.reconcile.effects.callbacks import Callbacks
 from skyctl.reconcile.effects.renewal import Renewal
 from skyctl.reconcile.kinds import decide
 from skyctl.reconcile.kinds.shared.step import Effect, Situation, Step, Trigger, Verb
@@ -62,6 +63,7 @@ class Driver:
         self._store = store
         self._executor = executor
         self._renewal = Renewal(session, store)
+        self._callbacks = Callbacks(session, store)
         self.observations = ObservationCache(session, executor, store.lease.me.is_watch)
         self.dispatcher = Dispatcher(session, store, executor)
         self.queue = WorkQueue()
@@ -84,7 +86,7 @@ class Driver:
     def is_quiet(self) -> bool:
         """Whether every status is up to date, with no effect under way."""
         is_busy = self.has_work or self._renewal.is_at_work or not (self.queue.is_idle and self.dispatcher.is_idle)
-        return self.observations.has_refreshed and not is_busy
+        return self.observations.has_refreshed and not (is_busy or self._callbacks.is_at_work)
 
     @property
     def has_work(self) -> bool:
@@ -124,7 +126,10 @@ class Driver:
         marks = Marks(store.project, store.workspace, store.state_id, address, "", secrets.token_hex(16), self._custody)
         missing = self._session.secrets.for_run(address, resource.accepted, store.salt)[1]
         orphan, is_watch = seen.orphan_at(address, self.world), store.lease.me.is_watch
-        return Situation(time.time(), resource, self.world, seen.views, marks, missing, orphan, is_watch, seen.watched)
+        now, called = time.time(), self._callbacks.called(address)
+        return Situation(
+            now, resource, self.world, seen.views, marks, missing, orphan, is_watch, seen.watched, called=called
+        )
 
     # What wakes resources.
 
@@ -300,6 +305,7 @@ class Driver:
             self._store.record(turn.writes, self.world.revision)
             self._recorded_at = time.monotonic()
             METER.drifts += sum(event.status == "DRIFT" for event in turn.writes.events)
+        self.queue.add(self._callbacks.tick(self.world, self._uncommitted))
         self._uncommitted = []
         for resource, effect in turn.effects:
             if delay := self.dispatcher.start(resource.accepted, effect):

@@ -18,8 +18,8 @@ from skyctl.reconcile.plan.diff import FILE, ReadTree, field_diffs, file_diffs, 
 from skyctl.reconcile.request.request import Desired
 from skyctl.spec.models.infra import split_infra
 
-# These say when and where a Job runs and how it is stopped, not what it does, so they are outside its identity.
-_BOOKKEEPING = ("name", "depends_on", "lifecycle", "runs_on", "max_parallel", "stop_grace")
+# These say when and where a Job runs, how it is stopped and who is told, so they are outside its identity.
+_BOOKKEEPING = ("name", "depends_on", "lifecycle", "runs_on", "max_parallel", "stop_grace", "job", "event_callback")
 _HOST_NAMES = ("group.inter_connection", "group.alias")
 _SHAPE = ("matrix", "num_jobs", "schedule", "service.ports")  # a change in these may leave the members as they are
 _CLUSTER_SETUP = ("workdir", "file_mounts", "envs", "secrets", "setup", "run")

@@ -19,7 +19,7 @@ from skyctl.spec.yaml.reader import FALSE, TRUE, Document, Unquoted
 
 _INTERNAL_KEYS = ("file_mounts_mapping", "volume_mounts", "_metadata")
 _TASK_KEYS = frozenset({"resources", "run", "setup", "workdir", "file_mounts", "num_nodes", "envs", "service", "pool"})
-_OTHER_TASK_KEYS = frozenset({"name", "secrets", "volumes", "config", "experimental", "event_callback"})
+_OTHER_TASK_KEYS = frozenset({"name", "secrets", "volumes", "config", "experimental", "job", "event_callback"})
 
 
 class _Header(Model):

@@ -127,6 +127,19 @@ class Manifest(Model):
         return self
 
 
+class JobSettings(Model):
+    """SkyPilot's settings for a managed job. Any task may have them, but only a Job honours them."""
+
+    wait_for_scheduling_timeout: Duration | None = None
+
+    @model_validator(mode="after")
+    def _check_timeout(self) -> "JobSettings":
+        if self.wait_for_scheduling_timeout == "0s":
+            fix = "Remove it to wait with no limit."
+            raise invalid("it leaves no time to start", fix, at=("wait_for_scheduling_timeout",))
+        return self
+
+
 class Task(Manifest):
     key_hints: ClassVar[dict[str, str]] = {
         **Manifest.key_hints,
@@ -143,6 +156,7 @@ class Task(Manifest):
         **dict.fromkeys(("workers", "min_workers", "max_workers"), "Move it under a Pool's `pool`."),
         **dict.fromkeys(("metadata", "spec"), "Move its keys to the top level, beside `kind`."),
         **dict.fromkeys(("runs_on", "timeout", "matrix", "num_jobs", "schedule"), "Only a Job has it."),
+        "wait_for_scheduling_timeout": "Move it under `job`.",
         "stopped": "Only a Cluster has it.",
         "service": "Only a Service has it.",
         "pool": "Only a Pool has it. To run a Job on a pool, use `runs_on`.",
@@ -159,6 +173,7 @@ class Task(Manifest):
     run: _Script = None
     stop_grace: Duration | None = None
     config: Config = Field(default_factory=dict)
+    job: Annotated[JobSettings | None, AfterValidator(lambda job: job if job and job.model_fields_set else None)] = None
     event_callback: _Script = None
     api_server_access: bool | None = None
     managed_secrets: Annotated[list[Any], spelled(typed, list[Any])] | None = None

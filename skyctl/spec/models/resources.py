@@ -74,6 +74,7 @@ class TpuOptions(Model):
     tpu_name: str | None = None
     tpu_vm: bool = True
     gcp_queued_resource: bool = False
+    multi_host: bool = False
 
 
 class Disk(Model):

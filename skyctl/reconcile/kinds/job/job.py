@@ -8,7 +8,7 @@ from skyctl.model.reason import Cause, Reason
 from skyctl.model.resource import JobProgress, Resource, Status, Wait
 from skyctl.model.unit import Phase, Run, Unit, machines_in
 from skyctl.placement.requests import CapacityRequest, Impossible, Machine, Queued, Slots
-from skyctl.reconcile.kinds.job import serving
+from skyctl.reconcile.kinds.job import callbacks, scheduling, serving
 from skyctl.reconcile.kinds.shared import preconditions, runs, units
 from skyctl.reconcile.kinds.shared.host_names import group_in, near_its_group
 from skyctl.reconcile.kinds.shared.step import Effect, Trigger, Verb
@@ -22,6 +22,12 @@ _OUTLIVED = Cause(Reason.GROUP_ENDED, "the primary Jobs of its group have ended"
 
 
 def advance(step: JobStep) -> None:
+    _advance(step)
+    scheduling.keep_time(step)
+    callbacks.queue_changes(step)
+
+
+def _advance(step: JobStep) -> None:
     address = step.resource.address
     if step.accepted.deleting and not preconditions.may_delete(step):
         return
@@ -29,6 +35,7 @@ def advance(step: JobStep) -> None:
         if run.is_live:
             for own in step.world.machines_of(address):
                 units.refreshed(step, own)
+            scheduling.note_start(step, run)
             run, wait, message = runs.follow(step, run, _reason_to_stop(step, run))
             if run.is_live:
                 _show_live(step, run, wait, message)
@@ -44,6 +51,8 @@ def advance(step: JobStep) -> None:
             step.conclude(Status.FAILED, fault, Reason.UNHEALTHY)
         elif _has_outlived_its_group(step):
             step.conclude(Status.SUCCEEDED, _OUTLIVED.message, _OUTLIVED.reason)
+        elif late := scheduling.overdue(step):
+            step.conclude(Status.CANCELLED, late.message, late.reason)
     unit = step.unit
     if unit and not _is_wanted(step, unit):
         # A successor waits for this, so no rank of the old attempt can meet the new one.
@@ -104,6 +113,7 @@ def while_unobservable(step: JobStep, unknown: Unknown) -> None:
     else:
         outlook = "it may still be running, so it moves only by `skyctl cancel` and then `skyctl retry`"
         step.cannot_observe(replace(unknown, reason=f"{outlook}: {unknown.reason}"), Reason.MAY_STILL_RUN)
+    callbacks.queue_changes(step)
 
 
 def _capacity_request(step: JobStep) -> CapacityRequest:
@@ -174,7 +184,7 @@ def _reason_to_stop(step: JobStep, run: Run) -> Cause | None:
         return runs.SPEC_REPLACED
     if host and host.phase is Phase.DRAINING:
         return Cause(Reason.CLUSTER_STOPPED, f"{host.address} was stopped or replaced")
-    return _OUTLIVED if _has_outlived_its_group(step) else None
+    return _OUTLIVED if _has_outlived_its_group(step) else scheduling.overdue(step)
 
 
 def _take_result(step: JobStep, run: Run) -> None:
@@ -189,6 +199,8 @@ def _take_result(step: JobStep, run: Run) -> None:
         step.conclude(Status.SUCCEEDED, run.message, run.reason)
     elif step.is_cancelled and run.status in (Status.CANCELLED, Status.LOST, Status.UNKNOWN):
         step.conclude(Status.CANCELLED, reason=Reason.CANCELLED)
+    elif run.reason is Reason.SCHEDULING_TIMED_OUT:
+        step.conclude(Status.CANCELLED, run.message, run.reason)
     elif run.status is Status.UNKNOWN:
         step.conclude(Status.UNKNOWN, f"{run.message}, so it runs again only by `skyctl retry`", run.reason)
     elif run.status is Status.LOST:

@@ -14,6 +14,7 @@ PORT_VARIABLE = "SKYCTL_PORT"
 COUNT_VARIABLE = "SKYPILOT_NUM_JOBS"
 DEFAULT_PORT = 8080
 _OWNERS_KEYS = ("service", "pool", "matrix", "num_jobs", "max_parallel", "schedule", "depends_on", "lifecycle")
+_NOT_IN_VERSION = ("name", "lifecycle", "runs_on", "stop_grace", "job", "event_callback")
 
 
 def has_members(content: Content) -> bool:
@@ -80,7 +81,7 @@ def version_of(content: Content, upstream: dict[str, str], renewals: int) -> str
     elif isinstance(manifest, Job):
         count = manifest.num_jobs if COUNT_VARIABLE in content.reads else manifest.num_jobs > 1
         spec["shape"] = [sorted(manifest.matrix), count, bool(manifest.schedule)]
-    own = {key: value for key, value in spec.items() if key not in ("name", "lifecycle", "runs_on", "stop_grace")}
+    own = {key: value for key, value in spec.items() if key not in _NOT_IN_VERSION}
     facts = [own, content.files, sorted(upstream.values()), renewals]
     return json_digest(facts, 10)
 

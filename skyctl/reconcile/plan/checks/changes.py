@@ -9,6 +9,7 @@ from skyctl.model.world import World
 from skyctl.placement.requests import FreeCapacity
 from skyctl.reconcile.plan.checks.crowding import crowded_out
 from skyctl.reconcile.plan.checks.ingress import ingress_refusals, port_problems
+from skyctl.reconcile.plan.checks.job_keys import unhonoured_job_keys
 from skyctl.reconcile.plan.checks.node_logins import login_refusals
 from skyctl.reconcile.plan.checks.support import Support
 from skyctl.reconcile.plan.checks.unhonoured import Unhonoured
@@ -49,6 +50,7 @@ def check_changes(
     return [
         *(problem for problem, _ in crowded),
         *(problem for item in declared.values() for problem in unhonoured.warnings(item)),
+        *(problem for item in declared.values() for problem in unhonoured_job_keys(session.project, item)),
         *_of_project(session),
     ]
 
