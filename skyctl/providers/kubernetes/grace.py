@@ -1,7 +1,9 @@
 """How long a task has between SIGTERM and SIGKILL, and how long its pod must have for that. Pure."""
 
+from skyctl.model.hooks import longest_seconds
 from skyctl.node.bundle import GRACE_SECONDS, Bundle
 from skyctl.providers.kubernetes.names import Json
+from skyctl.spec.models.hooks import HookEvent
 
 LINGER_SECONDS = 10  # for which a deleted pod waits, once its runs have ended, for a driver to read them
 _TIDYING_SECONDS = LINGER_SECONDS + 20
@@ -19,6 +21,11 @@ def writes_to_buckets(bundle: Bundle) -> bool:
 
 
 def pod_period(bundle: Bundle, stated: int | None) -> int:
+    """Its preemption hooks run before its processes get their signal."""
+    return longest_seconds(bundle.hooks, HookEvent.PREEMPTION) + _period_after_hooks(bundle, stated)
+
+
+def _period_after_hooks(bundle: Bundle, stated: int | None) -> int:
     """A pod's period cannot be changed, so a StatefulSet's has room for whatever later runs bring."""
     grace = next(each for each in (bundle.stop_grace, stated, GRACE_SECONDS) if each is not None)
     if writes_to_buckets(bundle):

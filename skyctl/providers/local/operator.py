@@ -63,6 +63,8 @@ def _report(node: Node, names: Sequence[str], run_ids: Sequence[str], boot: str)
             yield from (f"halted {line}" for line in ("stopped", *_lines(f"{folder}/{mark}")))
     if "watcher" in names and _owner_lives(watcher := _lines(f"{folder}/watcher"), boot):
         yield f"autostop {watcher[0]}"
+    if "hooks" in names and (hooks := _lines(f"{folder}/hooks")):
+        yield f"hooks {hooks[0] if _owner_lives(hooks, boot) else 'dead'}"
     if "traffic" in names:
         yield from _lines(f"{folder}/traffic")
     for run_id in run_ids:
