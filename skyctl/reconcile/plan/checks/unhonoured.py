@@ -24,7 +24,7 @@ _ALWAYS_HONOURED = {
     "priority",
     "max_hourly_cost",
 }
-_UNHONOURED_KEYS = ("event_callback", "api_server_access", "managed_secrets", "inputs", "outputs")
+_UNHONOURED_KEYS = ("api_server_access", "managed_secrets", "inputs", "outputs")
 _VARIABLES = "NODE_RANK NODE_IPS NUM_NODES NUM_GPUS_PER_NODE TASK_ID TASK_IDS USER CLUSTER_INFO JOB_RANK NUM_JOBS"
 _SET_BY_SKYCTL = frozenset(f"SKYPILOT_{name}" for name in _VARIABLES.split())
 _SPOT_KEYS = ("base_ondemand_fallback_replicas", "dynamic_ondemand_fallback", "spot_placer")
@@ -117,7 +117,7 @@ class Unhonoured:
 
     def _unhonoured_config(self, task: Task) -> Iterator[tuple[tuple[str, ...], str]]:
         clouds = {cloud for candidate in task.resources.candidates for cloud in self._support.clouds(candidate)}
-        honoured = self._honoured_on(clouds if self._support.host_of(task) is task else ())
+        honoured = {*self._honoured_on(clouds), "config.hooks"} if self._support.host_of(task) is task else set()
         for section, keys in task.config.items():
             paths = [("config", section, key) for key in keys] if isinstance(keys, dict) else [("config", section)]
             yield from (
