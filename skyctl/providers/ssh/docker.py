@@ -15,6 +15,7 @@ from skyctl.node import control
 from skyctl.node.bundle import Bundle
 from skyctl.node.probe import Finding, probe
 from skyctl.node.remote import LOADER, framed, unframed
+from skyctl.providers.ssh.mount_points import make_mount_points
 from skyctl.templates import render
 
 if TYPE_CHECKING:
@@ -124,6 +125,7 @@ class Container:
         if outcome == "refused":
             cause = f"{self._link.target.name}: {why.rstrip('.')}"
             raise CannotStart(cause, "Check `image_id`, the registry's login and `config.docker.run_options`.")
+        make_mount_points(self._link, self._name, bundle)
 
     def wake(self) -> None:
         """Starts one that has exited. One that was removed is made again by its next run."""
