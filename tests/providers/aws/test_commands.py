@@ -40,9 +40,6 @@ def test_jobs_stop_their_instances_with_no_driver_and_are_read_as_cheaply_as_can
     long = f"{HOLD}seq 20000"
     # Its second rank leaves a daemon, which would otherwise wait for a driver.
     gang = "until [ -e ~/go ]; do sleep 0.2; done; ls /.dockerenv; if ((SKYPILOT_NODE_RANK)); then sleep 600 & fi"
-    gang = (
-        f"chmod a+w ~/.skyctl/runs/*; {gang}"  # the instance's `sudo` is a stand-in, with no rights over root's files
-    )
     write(
         project,
         job(gang, "gang", num_nodes=2, resources={"image_id": IMAGE}),
