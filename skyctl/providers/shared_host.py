@@ -31,6 +31,7 @@ class Facts:
     gpu_error: str
     has_docker: bool
     gpu_rows: str = ""  # as nvidia-smi gave them
+    has_fuse: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Listing:
     def offer(self, infra: str) -> Offer:
         provider, facts, free = infra.partition("/")[0], self.facts, nvidia.without(self.free(), self.gpus_in_use)
         offer = Offer(provider, infra, self.scope, facts.total, free, facts.gpu_error)
-        return self.disk.limit(replace(offer, load=len(self.held), resizes=True))
+        return self.disk.limit(replace(offer, load=len(self.held), resizes=True, has_fuse=facts.has_fuse))
 
     def checks(self, infra: str, remark: str = "") -> Iterator[Check]:
         yield from [*self.disk.checks(infra)] or [Check(infra, True, f"{self.facts.total}{remark}")]
@@ -96,11 +97,11 @@ class SharedHost:
         if self._facts is None or time.monotonic() > self._facts_until:
             reply = self._ask(render("host/facts.sh", query=nvidia.QUERY), is_slow=True).decode(errors="replace")
             try:
-                account, folder, address, cpus, kilobytes, docker, gpu_error, gpus = reply.split("\n", 7)
+                account, folder, address, cpus, kilobytes, docker, fuse, gpu_error, gpus = reply.split("\n", 8)
                 total = Capacity(float(cpus or 0), float(kilobytes or 0) / 1024**2, nvidia.read_gpus(gpus))
             except ValueError:
                 raise ProviderError(f"{self.name} gave an answer that is not its script's: {reply[:80]!r}") from None
-            self._facts = Facts(account, folder, address, total, gpu_error, docker == "yes", gpus)
+            self._facts = Facts(account, folder, address, total, gpu_error, docker == "yes", gpus, fuse == "yes")
             self._facts_until = time.monotonic() + _FACTS_SECONDS
         return self._facts
 
