@@ -26,7 +26,7 @@ from skyctl.spec.models.resources import Autostop
 from skyctl.templates import render
 from tests.harness import REPOSITORY, wait_until
 
-COREUTILS = "cat comm cp date dd head ln mkdir mv rm rmdir sleep sort tail tr wc"
+COREUTILS = "cat chmod comm cp date dd head ln mkdir mv rm rmdir sleep sort tail tr wc"
 TEMPLATES = REPOSITORY / "skyctl/templates/node"
 
 
@@ -215,6 +215,7 @@ def test_the_rendered_scripts_pass_shellcheck(node, tmp_path):
 
 
 def test_the_scripts_use_nothing_that_macos_lacks():
-    missing_there = r"\b(setsid|flock|mapfile|readarray|coproc|nproc|realpath)\b|readlink -f"
+    missing_there = r"(?<!type -P )\b(setsid|flock|mapfile|readarray|coproc|nproc|realpath)\b|readlink -f"
     missing_there += r"|(declare|local) -[An]|wait -n|&>>|\|&|,,\}"
-    assert [file.name for file in TEMPLATES.iterdir() if re.search(missing_there, file.read_text())] == []
+    scripts = [*TEMPLATES.iterdir(), *TEMPLATES.with_name("account").glob("*.sh.j2")]
+    assert [file.name for file in scripts if re.search(missing_there, file.read_text())] == []

@@ -35,8 +35,7 @@ def ssh(context: typer.Context, address: Address, node: NodeRank = 0) -> None:
     from skyctl.reconcile.ops.access import nodes
 
     with open_session(context) as session:
-        shell = INTERACTIVE_SHELL if output.can_ask() else "exec bash --norc"
-        raise typer.Exit(nodes.execute(session, address, node, shell))
+        raise typer.Exit(nodes.execute(session, address, node, INTERACTIVE_SHELL))
 
 
 @app.command("ssh-config")

@@ -1,0 +1,122 @@
+"""On a shared host a task finds the account's files under `~`, and what it does there stays in its node."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from skyctl.model.observed import Ending
+from skyctl.node.bundle import Mount
+from skyctl.reconcile.files.snapshot import LocalFiles
+from tests.node.machine import Machine
+
+SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
+FILES = [
+    *(
+        "data/train.csv",
+        "data/x/old",
+        "data/a/b/c/deep",
+        "notes.txt",
+        "outputs/model.pt",
+        "repo/.git/HEAD",
+        "repo/code",
+    ),
+    *("odd [name] &/a *", ".aws/credentials", ".ssh/id_ed25519", ".netrc", ".config/gcloud/credentials.db"),
+    *(".cache/huggingface/token", ".cache/huggingface/hub/models--a/weights", "sky_workdir/theirs"),
+]
+
+
+@pytest.fixture
+def account(project, monkeypatch):
+    home = project.base / "an account"
+    for name in FILES:
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(f"{name}\n")
+    monkeypatch.setenv("HOME", str(home))
+    return home
+
+
+def on_host(project, host="box"):
+    machine = Machine(project)
+    machine.node = replace(machine.node, host=host)
+    return machine
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def mount(project, path, name, text="mounted\n"):
+    files = LocalFiles()
+    return Mount(path, files.trees[files.take(project.write(f"{path}/{name}", text).parent)], files)
+
+
+def output(machine, script, run_id="r-1", **keys):
+    machine.start(f"set -e\n{script}", run_id=run_id, **keys)
+    assert machine.outcome(run_id).ending is Ending.OK, machine.log(run_id)
+    return machine.log(run_id).splitlines()
+
+
+@pytest.mark.parametrize("host", ["box", "local"])
+def test_a_task_reads_the_accounts_files_and_changes_none(project, account, host):
+    (account / ".bashrc").write_text("export AWS_SECRET_ACCESS_KEY=key\n")
+    before, machine = contents(account), on_host(project, host)
+    script = """
+        cat ~/data/train.csv ~/data/a/b/c/deep $HOME/notes.txt ~/.cache/huggingface/hub/*/weights
+        ls ~/data/x . ~/.cache/huggingface | tr '\\n' ' '; echo
+        for login in ~/.aws/credentials ~/.ssh ~/.netrc ~/.config/gcloud ~/repo/.git; do [ ! -e $login ]; done
+        echo more >>~/notes.txt; echo 'A=1' >>~/.bashrc; mkdir ~/.cache/huggingface/hub/models--b
+        cd ~/data; echo mine >train.csv; echo new >a/b/new; cd ~/sky_workdir
+        bash clean.sh; rm -rf ~/data/*
+        save() { mkdir "$2"; echo mine >"$2/model.pt"; }; save --output_dir ~/outputs
+        echo "key: $AWS_SECRET_ACCESS_KEY"
+    """
+    mounts = mount(project, "data/x", "new"), mount(project, "sky_workdir", "clean.sh", "rm -rf ~/data/a/b/*/*\n")
+    assert output(machine, script, mounts=mounts) == [
+        *("data/train.csv", "data/a/b/c/deep", "notes.txt", ".cache/huggingface/hub/models--a/weights"),
+        f".: clean.sh  {machine.home}/.cache/huggingface: hub  {machine.home}/data/x: new ",
+        "key: " + "key" * (host != "local"),
+    ]
+    shutil.rmtree(machine.home)
+    assert contents(account) == before
+
+
+def test_on_an_ssh_host_it_finds_what_it_does_not_name_and_on_this_machine_it_does_not(project, account):
+    script = 'cd; cat odd*/* || :; for file in dat?/a/b/c/*; do [ ! -e "$file" ] || echo mine >"$file"; done'
+    before = contents(account)
+    assert output(on_host(project), script) == ["odd [name] &/a *"]
+    assert "No such file" in output(Machine(project, "other"), script)[0]
+    assert contents(account) == before
+
+
+def test_later_runs_keep_what_a_task_removed_or_linked_and_can_mount_over_the_accounts(project, account):
+    machine = on_host(project)
+    link = 'ln -s "$SKYCTL_ACCOUNT_HOME/outputs" ~/outputs; rm ~/notes.txt'
+    output(machine, link, is_job=False)
+    (account / "later").write_text("later\n")
+    script = "cat ~/later; ls ~/data/a; [ ! -e ~/notes.txt ]; cd ~/outputs; touch kept"
+    assert output(machine, script, "r-2", tenant="t", mounts=(mount(project, "data/a", "new"),)) == ["later", "new"]
+    assert (account / "outputs/kept").exists()
+    assert os.listdir(account / "data/a") == ["b"]
+
+
+def test_python_finds_the_accounts_packages_and_pip_is_sent_to_the_node(project, account):
+    (account / ".local" / SITE).mkdir(parents=True)
+    (account / ".local" / SITE / "pip.py").write_text("import os; print(os.environ.get('PIP_USER'))")
+    subprocess.run(
+        [sys.executable, "-m", "venv", "--without-pip", "--system-site-packages", account / "py"], check=True
+    )
+    script = 'for verb in install list; do "$SKYCTL_ACCOUNT_HOME/py/bin/python" -m pip $verb; done'
+    assert output(on_host(project), script) == ["1", "None"]
+
+
+def test_the_accounts_conda_makes_environments_in_the_node(project, account):
+    for name in ("bin", "conda-meta", "envs/train", "envs/other"):
+        (account / "miniconda3" / name).mkdir(parents=True)
+    (account / ".bashrc").write_text('CONDA_EXE=~/miniconda3/bin/conda; conda() { echo "${CONDA_ENVS_PATH%%:*}"; }')
+    machine = on_host(project)
+    assert output(machine, "conda create -y -n train") == [f"{machine.home}/.conda/envs"]
+    assert os.listdir(machine.home / ".conda/envs") == ["train"]
