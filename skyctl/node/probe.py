@@ -96,6 +96,8 @@ def read_rank(lines: list[str], boot: str = "") -> Rank:
                 rank = replace(rank, ending=Ending(how), exit_code=exit_code, ended_at=float(time))
             case ["linked"]:
                 rank = replace(rank, is_linked=True)
+            case ["logged"]:
+                rank = replace(rank, has_whole_log=True)
             case ["over"]:
                 rank = replace(rank, over=True)
     if rank.stage and rank.ending is None and "alive" not in lines:

@@ -125,4 +125,4 @@ class LogReader:
             return True
         rank = report.ranks[run.id]
         will_never_start = rank.stage is Stage.UNCLAIMED and not report.is_coming and self._store.lease.holder() is None
-        return rank.over or rank.ending is Ending.LOST or will_never_start
+        return rank.over or rank.has_whole_log or rank.ending is Ending.LOST or will_never_start
