@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from skyctl.errors import Problem, Rejected, SkyctlError
@@ -30,7 +31,6 @@ from skyctl.reconcile.secrets.values import salted_digest
 from skyctl.reconcile.session import Session
 from skyctl.spec.limits import MIB
 from skyctl.spec.loading.draft import Declared
-from skyctl.spec.loading.git_index import checkout_of
 from skyctl.spec.loading.loader import Revision
 from skyctl.spec.loading.pointers import LONGEST, pointer_in
 from skyctl.spec.models.group import GROUP_VARIABLE
@@ -134,10 +134,7 @@ class Snapshotter:
         pattern = re.compile(rf"\b(?:{'|'.join(words)})\b".encode())
         found = set(pattern.findall(scripts))
         for name in content.files.values():
-            if name not in self.files.trees:  # a git commit that was accepted before, and is not fetched again
-                blobs: Blobs = self._session.existing_store().blobs
-            else:
-                blobs = self.files
+            blobs = self.files if name in self.files.trees else self._blobs_with_state
             for entry in read_tree(blobs, name).values():
                 if entry.kind != "link" and entry.size <= _LARGEST_SOURCE:
                     found.update(pattern.findall(b"".join(blobs.read(entry.content))))
@@ -190,31 +187,43 @@ class Snapshotter:
         self, item: Declared, task: Task, content: Content, before: Content | None, snapshots: dict[str, Snapshot]
     ) -> Content:
         """Adds a folder's commit, and a repository if the task uses git."""
-        if isinstance(task.workdir, str) and (snapshot := snapshots.get("workdir")):
-            folder = self._path(task.workdir)
-            content = replace(content, folder_commit=self._repositories.commit_of(folder, snapshot))
-            if not checkout_of(folder):
-                return content
-        if "workdir" not in content.files or not self._uses_git(task, content):
-            return content
-        if before and before.repository and "workdir" not in snapshots:  # its commit was not fetched again
-            return replace(content, repository=before.repository)
         try:
-            if isinstance(task.workdir, GitSource):
-                _, snapshot, folder = self._git.fetch(task.workdir, self._root)
-            assert snapshot
-            return replace(content, repository=self._repositories.take(folder, snapshot))
+            if isinstance(task.workdir, str) and "workdir" in snapshots:
+                return self._with_git_of_folder(task, self._path(task.workdir), content, before, snapshots["workdir"])
+            if not (isinstance(task.workdir, GitSource) and content.commit and self._uses_git(task, content)):
+                return content
+            if before and before.repository and "workdir" not in snapshots:  # its commit was not fetched again
+                return replace(content, repository=before.repository)
+            pinned = self._git.fetch(task.workdir, self._root)
+            return replace(content, repository=self._repositories.take(pinned.clone, pinned.snapshot))
         except SkyctlError as error:
             cause = f"{task.address}: it uses git, but its workdir arrives with no repository: {error.cause}"
             self.warnings.append(item.problem(("workdir",), cause, error.fix))
             return content
 
+    def _with_git_of_folder(
+        self, task: Task, folder: Path, content: Content, before: Content | None, snapshot: Snapshot
+    ) -> Content:
+        content = replace(content, folder_commit=self._repositories.commit_of(folder, snapshot))
+        # Reading the same scripts again would slow each plan of a large project.
+        is_same = before is not None and (before.spec, before.files) == (content.spec, content.files)
+        is_known_not_to = before and is_same and before.folder_commit and not before.repository
+        if is_known_not_to or not (self._repositories.has(folder, snapshot) and self._uses_git(task, content)):
+            return content
+        return replace(content, repository=self._repositories.take(folder, snapshot))
+
     def _uses_git(self, task: Task, content: Content) -> bool:
         from skyctl.runtime.needs import reader_of, uses_of  # slow to import
 
-        store = self._session.store() if not self.files.trees.keys() >= set(content.files.values()) else None
-        blobs = Layered(store.blobs, store.blobs.names(), self.files) if store else self.files
+        is_fetched = self.files.trees.keys() >= set(content.files.values())
+        blobs = self.files if is_fetched else self._blobs_with_state
         return "git" in uses_of(task, reader_of(content.files, self._tree, blobs)).called
+
+    @cached_property
+    def _blobs_with_state(self) -> Blobs:
+        """For a git workdir whose commit was accepted before, and is not fetched again."""
+        stored = self._session.existing_store().blobs
+        return Layered(stored, stored.names(), self.files)
 
     def _reusable_commit(self, before: Content | None) -> str:
         """The commit of the git workdir in state, unless its snapshot has LFS pointers in place of files."""

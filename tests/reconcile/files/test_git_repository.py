@@ -1,5 +1,6 @@
 """A task that uses git finds a shallow repository in its workdir, and every task finds the commit."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from skyctl.reconcile.files.git.objects import LooseObjects
 from skyctl.reconcile.files.git.repository import Repositories, public_url
 from skyctl.reconcile.files.snapshot import LocalFiles
-from tests.e2e.support import await_lines, declare, homes, job, note
+from tests.e2e.support import await_lines, declare, hold, homes, job, kill_node, note
 from tests.e2e.watching import Watch, git, publish, push
 from tests.repositories import add_submodule, commit, lay, lfs_remote
 
@@ -100,6 +101,14 @@ def test_a_repository_with_no_commit_arrives_as_one(tmp_path):
     assert git(deliver(home, tmp_path / "node"), "status", "--short", "--branch") == git(home, "status", "-sb")
 
 
+def test_a_new_subfolder_is_untracked_and_an_ignored_one_is_in_no_repository(tmp_path):
+    head = commit(home := lay(tmp_path / "home", {".gitignore": "scratch\n"}))
+    lay(home, {"new/a.py": "", "scratch/a.py": ""})
+    node, files = deliver(home / "new", tmp_path / "node"), LocalFiles()
+    assert (git(node, "rev-parse", "HEAD"), git(node, "status", "--short")) == (head, "?? a.py")
+    assert not Repositories(files).has(home / "scratch", files.take_to_store(home / "scratch"))
+
+
 def test_lfs_files_and_submodules_do_not_look_edited(tmp_path):
     inner = commit(lay(tmp_path / "library", {"lib.py": ""}))
     lfs_remote(home := tmp_path / "home", {"weights.bin": "weights"})
@@ -157,3 +166,18 @@ def test_a_watch_gives_the_commit_that_it_fetched_and_a_cluster_follows_it(proje
     assert await_lines(project, "asked", 2) == [f"{first} {first} []", f"{second} {second} []"]
     watch.stop()
     assert not (homes(project, "dev")[0] / "sky_edits").exists()
+
+
+def test_a_job_that_is_recovered_into_a_new_state_after_a_commit_still_gets_a_repository(project):
+    run = note("asked", "$GIT_COMMIT_HASH $(git rev-parse HEAD)") + f"((SKYCTL_ATTEMPT > 1)) || {hold()}"
+    declare(project, job("train", run, workdir="."))
+    project.write(".gitignore", "state/\n")
+    first = commit(project.root)
+    project.apply("--detach")
+    await_lines(project, "asked")
+    second = commit(project.root)
+    shutil.rmtree(project.state.parent)
+    project.run("state", "recover")
+    kill_node(project, homes(project, "train")[0])
+    project.apply()
+    assert project.lines("asked") == [f"{first} {first}", f"{second} {second}"]

@@ -37,33 +37,33 @@ class Repositories:
 
     def __init__(self, files: LocalFiles) -> None:
         self._files = files
-        self._commits: dict[Path, str] = {}
-        self._taken: dict[tuple[Path, str], str] = {}
+        self._checkouts: dict[Path, Path | None] = {}  # by folder
+        self._commits: dict[Path, str] = {}  # by checkout
+        self._taken: dict[Path, str] = {}  # by folder
+
+    def has(self, folder: Path, snapshot: Snapshot) -> bool:
+        """Whether the folder is in a repository. One that git ignores as a whole is no part of that around it."""
+        if folder not in self._checkouts:
+            checkout = checkout_of(folder)
+            may_be_apart = checkout not in (None, folder) and not snapshot.is_tracked
+            self._checkouts[folder] = None if may_be_apart and ask_git(folder, "check-ignore", ".")[0] else checkout
+        return self._checkouts[folder] is not None
 
     def commit_of(self, folder: Path, snapshot: Snapshot) -> str:
         """Empty if the folder is in no repository, or that has no commit."""
-        if not (checkout := _checkout_for(folder, snapshot)):
+        if not (self.has(folder, snapshot) and (checkout := self._checkouts[folder])):
             return ""
         if checkout not in self._commits:
             self._commits[checkout] = _head_of(checkout)
         return self._commits[checkout]
 
     def take(self, folder: Path, snapshot: Snapshot) -> str:
-        """The name of its repository's snapshot, or nothing if the folder is in no repository."""
-        if (key := (folder, snapshot.name)) not in self._taken and _checkout_for(folder, snapshot):
-            held = {
-                path: each for path, each in self._files.trees[snapshot.name].items() if path not in snapshot.private
-            }
-            commit = self.commit_of(folder, snapshot)
-            self._taken[key] = self._files.add(_Repository(self._files, folder, "", commit, held).tree())
-        return self._taken.get(key, "")
-
-
-def _checkout_for(folder: Path, snapshot: Snapshot) -> Path | None:
-    """A folder that git ignores as a whole is no part of the repository around it."""
-    checkout = checkout_of(folder)
-    is_apart = checkout not in (None, folder) and not snapshot.is_tracked and ask_git(folder, "check-ignore", ".")[0]
-    return None if is_apart else checkout
+        """The name of its repository's snapshot."""
+        if folder not in self._taken:
+            tree, commit = self._files.trees[snapshot.name], self.commit_of(folder, snapshot)
+            held = {path: entry for path, entry in tree.items() if path not in snapshot.private}
+            self._taken[folder] = self._files.add(_Repository(self._files, folder, "", commit, held).tree())
+        return self._taken[folder]
 
 
 def _head_of(checkout: Path) -> str:
@@ -148,8 +148,7 @@ class _Repository:
 
     def _add_contents(self, committed: dict[str, _Version], staged: dict[str, _Version]) -> set[str]:
         """Adds each version of the files that the node may see. Gives the other paths."""
-        edited = set(self._paths("diff-files", "--relative", "--name-only", "--ignore-submodules"))
-        differing = edited and set(self._paths("diff", "--relative", "--name-only", "--ignore-submodules"))
+        edited = self._edited()
         absent = [path for path in committed.keys() | staged.keys() if path not in self._held]
         deleted = self._files.would_hold(self._workdir, (self._within + path for path in absent))
         left_out = set()
@@ -160,16 +159,24 @@ class _Repository:
                 present = self._id_of("blob", entry.size, self._files.read(entry.content)) if versions else ""
                 if present in versions:
                     self._tree[object_path("blob", present)] = Entry("file", entry.content, entry.size)
-                elif path in staged and path not in differing:  # a filter, such as Git LFS, makes it what git has
+                elif path in staged and path not in edited:  # a filter, such as Git LFS, makes it what git has
                     left_out.add(path)
                 self._wanted |= versions - {present}
-            elif self._within + path in deleted and not os.path.lexists(self._folder / path):
+            elif self._within + path in deleted and path in committed and not os.path.lexists(self._folder / path):
                 self._wanted |= versions
             else:
                 left_out.add(path)
         return left_out - {
             path for path, each in staged.items() if each.mode == _SUBMODULE and self._holds_folder(path)
         }
+
+    def _edited(self) -> set[str]:
+        """The files that git, with its filters, finds to differ from the index. `git diff` would write the index."""
+        if self._files.is_in_clone(self._folder):
+            return set()
+        options = ("--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules")
+        lines = self._text("status", *options, "--", ".").split("\0")[:-1]
+        return {line[3:].removeprefix(self._prefix) for line in lines if line[1] != " "}
 
     def _holds_folder(self, path: str) -> bool:
         return any(each.startswith(f"{path}/") for each in self._held)
