@@ -57,7 +57,8 @@ class LocalProvider:
         except ProviderError as error:
             gpu_error = error.cause
         total = Capacity(hardware.cpus(), hardware.memory(), hardware.gpus(self._gpu_rows))
-        return Offer("local", "local", f"{_machine_name()}:{self._folder}", total, total, gpu_error, resizes=True)
+        scope = f"{_machine_name()}:{self._folder}"
+        return Offer("local", "local", scope, total, total, gpu_error, resizes=True, has_fuse=hardware.has_fuse())
 
     def check(self) -> Iterator[Check]:
         missing = [tool for tool in ("bash", "tar") if not shutil.which(tool)]

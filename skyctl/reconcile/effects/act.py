@@ -27,11 +27,13 @@ from skyctl.node.operator import Operator, in_parallel, operator_of
 from skyctl.providers.calls import explained, logged_call
 from skyctl.reconcile.effects.buckets import on_bucket, prepare_buckets
 from skyctl.reconcile.effects.firewalls import admit_gateway
+from skyctl.reconcile.effects.hooks import run_hooks, set_hooks
 from skyctl.reconcile.effects.host_names import name_hosts
 from skyctl.reconcile.effects.launch import bundle_for
 from skyctl.reconcile.effects.uploads import uploads_secured
 from skyctl.reconcile.kinds.shared.step import Effect, Verb
 from skyctl.reconcile.session import Session
+from skyctl.spec.models.hooks import HookEvent
 from skyctl.state.store import Store
 from skyctl.state.writer import Writer
 
@@ -112,6 +114,9 @@ def _dispatch(session: Session, store: Writer, accepted: Accepted | None, effect
     if isinstance(unit, Unit):
         if effect.run and accepted:
             return _on_run(session, store, operator_of(provider), accepted, effect, unit, effect.run)
+        if effect.verb is Verb.SET_HOOKS and accepted:
+            set_hooks(session, store, accepted, unit)
+            return Result(effect)
         if effect.verb in (Verb.DELETE, Verb.HALT):
             with uploads_secured(session, store, unit, keeps_disks=effect.verb is Verb.HALT):
                 return _on_unit(provider, accepted, effect)
@@ -162,6 +167,8 @@ def _on_machines(provider: Provider, accepted: Accepted | None, effect: Effect, 
     match effect.verb:
         case Verb.SET_AUTOSTOP if accepted:
             operator_of(provider).set_autostop(unit, accepted.content.task.resources.candidates[0].autostop)
+        case Verb.RUN_STOP_HOOKS | Verb.RUN_DOWN_HOOKS:
+            run_hooks(provider, unit, HookEvent.STOP if effect.verb is Verb.RUN_STOP_HOOKS else HookEvent.DOWN)
         case Verb.WAKE if isinstance(provider, Stoppable):
             provider.start(unit)
         case Verb.HALT if isinstance(provider, Stoppable):

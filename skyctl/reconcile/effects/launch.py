@@ -15,6 +15,7 @@ from skyctl.model.unit import Run, Unit, VolumeUnit
 from skyctl.node.bundle import Bundle, Mount
 from skyctl.node.control import autostop_script
 from skyctl.node.options import NodeOptions, VolumeUse
+from skyctl.node.outside import with_own_root
 from skyctl.placement.fit import may_go_to
 from skyctl.reconcile.effects.buckets import bucket_uses
 from skyctl.reconcile.effects.receipts import receipt_for
@@ -40,7 +41,7 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
     # Jobs that share a Cluster must not overwrite each other's files, or the Cluster's.
     has_own_files = task.workdir or any(not target.startswith(("~", "/", "$")) for target in task.file_mounts)
     workdir = f"~/sky_jobs/{task.name}-{run.id.rpartition('-')[0]}" if is_tenant and has_own_files else WORKDIR
-    buckets, keys = bucket_uses(session, store, accepted, unit, workdir)
+    buckets, keys = bucket_uses(session, store, accepted, unit, workdir, secrets)
     uploaded = {f"file_mounts.{target}" for target in task.bucket_mounts}
     mounts = [
         Mount(
@@ -70,7 +71,7 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
     autostop = None if is_job else task.resources.candidates[0].autostop
     top = store.accepted(top_of(run.address)) if member else accepted
     user = user_of((top and top.submitter) or actor())
-    return Bundle(
+    bundle = Bundle(
         run_id=run.id,
         nodes=nodes,
         workdir=place_on_node(workdir),
@@ -87,7 +88,7 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
         stop_grace=seconds_in(task.stop_grace) if task.stop_grace else None,
         is_job=is_job,
         halt_when_done=is_job and not is_tenant,
-        confined=session.providers[unit.provider].shares_hosts,
+        confined=session.providers[unit.provider].shares_hosts and not unit.image,
         autostop_script=autostop_script(nodes, autostop) if autostop else None,
         hooks=hooks_of(task),
         loss_notice=loss_notice(session.providers[unit.provider], unit),
@@ -96,6 +97,7 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
         also_hidden=_secrets_of_host(session, store, unit) if is_tenant else (),
         options=replace(_node_options(store, task, unit), serves=run.port, is_gateway=bool(member and member.gateway)),
     )
+    return with_own_root(bundle)
 
 
 def _secrets_of_host(session: Session, store: Store, unit: Unit) -> tuple[str, ...]:

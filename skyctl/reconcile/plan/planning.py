@@ -21,6 +21,8 @@ from skyctl.reconcile.plan.checks.support import Support
 from skyctl.reconcile.plan.costs import with_costs
 from skyctl.reconcile.plan.desired import Snapshotter
 from skyctl.reconcile.plan.drift import is_result_gone
+from skyctl.reconcile.plan.implied_buckets import with_implied_buckets
+from skyctl.reconcile.plan.mount_notes import with_mount_notes
 from skyctl.reconcile.plan.one_off_renames import make_way
 from skyctl.reconcile.plan.planner import plan_changes
 from skyctl.reconcile.plan.policy.verdict import judge
@@ -70,7 +72,7 @@ def propose(
         session.project.check_workspace()
     revision = Revision() if options.destroy else load(accepted_spec)
     verdict = judge(session.project, revision, session.providers.unnamed, one_off, world.resources)
-    revision = verdict.revision
+    revision = with_implied_buckets(verdict.revision, world, one_off)
     if verdict.problems and (one_off or not world.tops):  # otherwise the plan may only delete, which is allowed
         raise Rejected(verdict.problems)
     snapshotter = Snapshotter(session, revision, world, one_off)
@@ -117,6 +119,7 @@ def plan_request(session: Session, request: Request, world: World, blobs: Blobs,
     changes = plan_changes(request, world, views, tree, time.time(), capacity)
     changes, cost = with_costs(changes, world, capacity)
     changes = with_ports(session, changes)
+    changes = with_mount_notes(session, changes, world, capacity)
     found = _world_warnings(session, world, observations, changes)
     found += closed_to_dependents(session, changes, world)
     if capacity.budget and not refresh and session.providers.keys() - {LOCAL}:

@@ -1,6 +1,5 @@
 """Refuses, when it is planned, what this version and its providers could never run."""
 
-import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -14,10 +13,10 @@ from skyctl.placement.requests import CapacityRequest, FreeCapacity, Host, Impos
 from skyctl.providers.registry import Providers, installed
 from skyctl.reconcile.kinds.volume import request_for
 from skyctl.reconcile.plan.checks.buckets import BucketRules
+from skyctl.reconcile.plan.checks.mount_paths import shared_host_refusals
 from skyctl.spec.loading.draft import Declared
 from skyctl.spec.models.infra import split_infra
 from skyctl.spec.models.manifest import Bucket, Cluster, Job, Pool, Task, Volume
-from skyctl.spec.models.mounts import place_on_node
 from skyctl.spec.models.resources import Candidate
 
 
@@ -85,10 +84,8 @@ class Support:
                 ("resources",), f"{address}: its candidates differ in `autostop`", "Set it once, beside the list."
             )
         yield from self.stop_refusals(item)
-        for target in task.file_mounts if all(provider.shares_hosts for provider in usable) else ():
-            if place_on_node(target).startswith(("/", "../")) or place_on_node(target) == "..":
-                cause = f"{address}: {target} is outside the node's home, and its machine is shared"
-                yield item.problem(("file_mounts", target), cause, f"Mount it at `~/{posixpath.basename(target)}`.")
+        if task.file_mounts and all(provider.shares_hosts for provider in usable):
+            yield from shared_host_refusals(item, task, host, clouds)
         if never := self._never_fits(task, host) or self._never_together(task):
             fix = f"{'Give it one there' if never.lacks_price else 'Ask for less'}, or run it elsewhere."
             yield item.problem(("resources",), f"{address} can never run: {never.message}", fix)
