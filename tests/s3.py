@@ -73,8 +73,11 @@ class Server:
     def objects(self, name):
         """Their texts by key, without skyctl's marks."""
         keys = [item["Key"] for item in self.client.list_objects_v2(Bucket=name).get("Contents", ())]
-        own = [key for key in keys if not key.startswith(".skyctl/")]
-        return {key: self.client.get_object(Bucket=name, Key=key)["Body"].read().decode() for key in own}
+        found = {}
+        for key in (key for key in keys if not key.startswith(".skyctl/")):
+            with suppress(self.client.exceptions.NoSuchKey):  # a node may have deleted it since
+                found[key] = self.client.get_object(Bucket=name, Key=key)["Body"].read().decode()
+        return found
 
 
 @pytest.fixture(scope="session")
@@ -111,6 +114,14 @@ def s3(s3_server, project):
 def fuse():
     """For a test that mounts a bucket, rather than copying it."""
     require(has_fuse(), "needs a /dev/fuse that this user may open")
+
+
+@pytest.fixture
+def no_fuse(project):
+    """Takes from local nodes the right to mount, as a container lacks it."""
+    helper = project.base / "bin/fusermount3"
+    helper.write_text("#!/bin/sh\necho 'fusermount3: Operation not permitted' >&2; exit 1\n")
+    helper.chmod(0o755)
 
 
 @pytest.fixture

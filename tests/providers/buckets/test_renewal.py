@@ -41,7 +41,9 @@ def driver(machine, server):  # noqa: F811
     return Driver(machine)
 
 
-def test_what_is_written_after_an_expiry_is_uploaded_once_a_driver_has_come(driver, fuse, monkeypatch):
+@pytest.mark.parametrize(("way", "refusal"), [("fuse", "try #8"), ("no_fuse", "failed to upload")])
+def test_what_is_written_after_an_expiry_is_uploaded_once_a_driver_has_come(driver, way, refusal, request, monkeypatch):
+    request.getfixturevalue(way)
     end, lasting = time.time() + 8, node_login.session_policy
 
     def short_lived(*arguments):
@@ -57,7 +59,7 @@ def test_what_is_written_after_an_expiry_is_uploaded_once_a_driver_has_come(driv
     wait_until(lambda: time.time() > end)
     (driver.machine.home / "go").touch()
     [log] = driver.machine.home.glob(".skyctl/buckets/*/log")
-    wait_until(lambda: "try #8" in log.read_text())
+    wait_until(lambda: refusal in log.read_text())
     assert "late" not in driver.machine.objects
     driver.renew()
     assert (driver.machine.end().ending, driver.machine.objects["late"]) == (Ending.OK, "saved\n")

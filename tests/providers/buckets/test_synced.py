@@ -24,9 +24,6 @@ class Synced:
 
     def __init__(self, machine):  # noqa: F811
         self.machine, self.folder = machine, machine.home / "my data"
-        tools = machine.project.base / "bin"
-        (tools / "fusermount3").write_text("#!/bin/sh\necho 'fusermount3: Operation not permitted' >&2; exit 1\n")
-        (tools / "fusermount3").chmod(0o755)
 
     def start(self, objects, **options):
         self.put(objects)
@@ -55,7 +52,7 @@ class Synced:
 
 
 @pytest.fixture
-def synced(machine):  # noqa: F811
+def synced(machine, no_fuse):  # noqa: F811
     return Synced(machine)
 
 
@@ -125,14 +122,19 @@ def test_neither_a_copy_that_is_cut_short_nor_a_removed_home_deletes_an_object(s
     assert machine.objects == objects
 
 
-def test_a_bucket_that_the_disk_cannot_hold_fails_before_any_download(synced, machine):  # noqa: F811
+def test_what_the_disk_cannot_hold_is_not_downloaded(synced, machine):  # noqa: F811
     df = machine.project.base / "bin/df"
     df.write_text("#!/bin/sh\necho; echo disk 9000 7000 2048 78% /\n")
     df.chmod(0o755)
+    synced.start({"small": "x"})
     synced.put({"big": "x" * 3 * 1024**2})
-    machine.start("true")
-    assert machine.end().ending is Ending.FAILED_SETUP
-    assert "that takes 3 MiB, and the node's disk has room for 2 MiB" in machine.log()
+    machine.s3.client.delete_object(Bucket=machine.bucket, Key="old")
+    synced.call("catch_up || true")
+    assert (synced.files, synced.finish()) == ({"small": "x"}, Ending.OK)
+    assert "lacks what others last wrote" in machine.log() and "that takes 3 MiB" in machine.log()
+    machine.start("true", "r-2")
+    assert machine.end("r-2").ending is Ending.FAILED_SETUP
+    assert "that takes more than 2 MiB, and the node's disk has room for 2 MiB" in machine.log("r-2")
 
 
 def test_an_upload_is_waited_for_while_it_moves_and_not_once_it_stands_still(synced, machine, monkeypatch):  # noqa: F811
