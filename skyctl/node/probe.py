@@ -63,7 +63,7 @@ def read_node(node: Node, lines: list[str]) -> Finding:
         return NodeReport(ranks=ranks, is_gone=True) if known else None
     if not halted and facts.get("booted", boot) != boot:
         halted = Halt.INTERRUPTED
-    return NodeReport(halted, autostop, ranks, traffic=read_traffic(lines), disk=disk)
+    return NodeReport(halted, autostop, ranks, traffic=read_traffic(lines), disk=disk, hooks=facts.get("hooks", ""))
 
 
 def read_traffic(lines: list[str]) -> Traffic | None:

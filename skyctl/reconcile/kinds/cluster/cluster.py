@@ -12,10 +12,11 @@ from skyctl.model.resource import Status, Wait
 from skyctl.model.unit import Phase, Run, Unit
 from skyctl.placement.fit import room_for_jobs
 from skyctl.placement.requests import Machine
-from skyctl.reconcile.kinds.cluster import replacement
+from skyctl.reconcile.kinds.cluster import hooks, replacement
 from skyctl.reconcile.kinds.shared import preconditions, runs, units
 from skyctl.reconcile.kinds.shared.step import Effect, Verb
 from skyctl.reconcile.kinds.shared.step_types import HEALTHY_SECONDS, ClusterStep
+from skyctl.spec.models.hooks import HookEvent
 from skyctl.spec.models.manifest import Cluster
 
 _LOST = Cause(Reason.NODE_LOST, "a node was lost")
@@ -140,7 +141,7 @@ def _has_disks_to_keep(step: ClusterStep, unit: Unit) -> bool:
 
 
 def _delete(step: ClusterStep, unit: Unit, cause: Cause) -> None:
-    if _drained(step, unit, cause):
+    if hooks.have_run(step, unit, HookEvent.DOWN) and _drained(step, unit, cause):
         if cause is _LOST:
             _take_loss(step, unit, cause)
             step.avoid(unit.infra)
@@ -150,7 +151,7 @@ def _delete(step: ClusterStep, unit: Unit, cause: Cause) -> None:
 
 def _halt(step: ClusterStep, unit: Unit) -> None:
     is_interrupted = _is_interrupted(step, unit)
-    if _drained(step, units.refreshed(step, unit), _STOPPED):
+    if hooks.have_run(step, unit, HookEvent.STOP) and _drained(step, units.refreshed(step, unit), _STOPPED):
         if is_interrupted and step.progress.outcome is Status.UP:
             _take_loss(step, unit, _RESTARTED)
         step.effect = Effect(Verb.HALT, step.latest(unit))
@@ -250,6 +251,8 @@ def _with_disks(step: ClusterStep, unit: Unit) -> Unit:
 
 
 def _keep_up(step: ClusterStep, unit: Unit) -> None:
+    if step.progress.hooks_began:
+        step.progress = replace(step.progress, hooks_began=0)
     run = next(iter(step.world.runs_of(step.resource.address)), None)
     if run is None and step.progress.outcome is Status.UP and _is_interrupted(step, unit):
         _take_loss(step, unit, _RESTARTED)
@@ -276,9 +279,16 @@ def _keep_up(step: ClusterStep, unit: Unit) -> None:
         step.set_status(
             Status.INIT, Wait.QUEUE, view.details.note or "a node is coming back, and is being set up again"
         )
-    elif step.effect is None and not _has_its_autostop(step, unit):
-        step.effect = Effect(Verb.SET_AUTOSTOP, unit)
+    elif step.effect is None and (verb := _setting_to_send(step, unit)):
+        step.effect = Effect(verb, unit)
         step.set_status(Status.INIT if step.progress.status is Status.UP else step.progress.status, Wait.DRIVER)
+
+
+def _setting_to_send(step: ClusterStep, unit: Unit) -> Verb | None:
+    """The hooks go first, or a new idle watcher could stop it without them."""
+    if hooks.are_outdated(step, unit):
+        return Verb.SET_HOOKS
+    return None if _has_its_autostop(step, unit) else Verb.SET_AUTOSTOP
 
 
 def _has_its_autostop(step: ClusterStep, unit: Unit) -> bool:
