@@ -20,7 +20,7 @@ from skyctl.node.bundle import END_OF_TAR, tar_member
 from skyctl.runtime.download import WrongChecksum, for_node
 from skyctl.runtime.lock import Package, pins, why_no_build
 from skyctl.runtime.needs import Tools
-from skyctl.runtime.scripts import install_script, link_script, receive_script
+from skyctl.runtime.scripts import MOST_STARTS, install_script, link_script, receive_script
 from skyctl.runtime.tools import TOOLS
 
 _POLL_SECONDS = 0.3
@@ -110,18 +110,21 @@ class _Provision:
         pinned, shell = pins()[self._platform], self._keeper if self._store == self._hosts_store else self._shell
         build = pinned.builds[tool]
         script = install_script(self._node, self._store, self._platform, build, self._mirror)
-        while True:
+        starts = 0
+        while starts <= MOST_STARTS:
             self.doing = f"installing {tool}"
             match shell.run(script).decode(errors="replace").split():
                 case ["installed"]:
                     return
-                case ["working"]:
+                case ["started" | "working" as state]:
+                    starts += state == "started"
                     time.sleep(_POLL_SECONDS)
                 case ["send", *paths]:
                     self.doing = f"sending {tool} to its node"
                     self._send(shell, [each for each in (pinned.program, *build.packages) if each.path in paths])
                 case words:
                     raise CannotStart(f"installing it failed: {' '.join(words[1:])}")
+        raise CannotStart("its installer was ended each time", "Check that the node has memory and disk space left.")
 
     def _send(self, shell: Runner, packages: Sequence[Package]) -> None:
         for batch in _batches(packages):

@@ -11,6 +11,7 @@ from skyctl.runtime.needs import Needs, Tools
 from skyctl.runtime.tools import CHANNEL, TOOLS
 from skyctl.templates import render
 
+MOST_STARTS = 4  # of one install. It ends with no result if its fetch fails, or if it is killed.
 # The tools that a task's own scripts look up by name. `lacks.sh` has a test of its own for each of the rest.
 _PROGRAMS = {
     command: name
@@ -59,7 +60,9 @@ def _in_store(node: Node, store: str, mirror: Mirror | None) -> str:
 
 def by_itself_script(tools: Tools) -> str:
     linking = _linking(tools.needs, store="", is_shared=False)
-    return render("runtime/by_itself.sh", **linking, pins=pins(), url=_url_for_nodes(tools.mirror))
+    return render(
+        "runtime/by_itself.sh", **linking, pins=pins(), most_starts=MOST_STARTS, url=_url_for_nodes(tools.mirror)
+    )
 
 
 def _url_for_nodes(mirror: Mirror) -> str:

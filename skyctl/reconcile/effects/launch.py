@@ -3,6 +3,7 @@
 import json
 import posixpath
 from dataclasses import replace
+from functools import cache, partial
 
 from skyctl.errors import SkyctlError
 from skyctl.gateway import gateway_of
@@ -23,6 +24,8 @@ from skyctl.reconcile.files.git.objects import LooseObjects
 from skyctl.reconcile.files.snapshot import LocalFiles
 from skyctl.reconcile.kinds.shared.specs import PORT_VARIABLE
 from skyctl.reconcile.session import Session
+from skyctl.runtime.mirror import mirror_of
+from skyctl.runtime.needs import Tools, needs_of, reader_of, uses_of
 from skyctl.spec.models.hooks import hooks_of
 from skyctl.spec.models.infra import LOCAL, split_infra
 from skyctl.spec.models.manifest import Job, Task
@@ -84,6 +87,7 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
         mounts_only=run.mounts_only,
         disks=run.disks,
         awaits_host_names=run.uses_host_names,
+        tools=None if member and member.gateway else _tools(session, store, accepted, run),
         timeout=seconds_in(task.timeout) if isinstance(task, Job) and task.timeout else None,
         stop_grace=seconds_in(task.stop_grace) if task.stop_grace else None,
         is_job=is_job,
@@ -98,6 +102,15 @@ def bundle_for(session: Session, store: Store, accepted: Accepted, unit: Unit, r
         options=replace(_node_options(store, task, unit), serves=run.port, is_gateway=bool(member and member.gateway)),
     )
     return with_own_root(bundle)
+
+
+def _tools(session: Session, store: Store, accepted: Accepted, run: Run) -> Tools | None:
+    project, content = session.project, accepted.content
+    if not project.runtime.enabled:
+        return None
+    read = reader_of(content.files, cache(partial(read_tree, store.blobs)), store.blobs)
+    needs = needs_of(content.task, uses_of(content.task, read), project.stores, run.uses_host_names)
+    return Tools(needs, mirror_of(project)) if needs else None
 
 
 def _secrets_of_host(session: Session, store: Store, unit: Unit) -> tuple[str, ...]:

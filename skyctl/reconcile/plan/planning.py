@@ -27,6 +27,7 @@ from skyctl.reconcile.plan.one_off_renames import make_way
 from skyctl.reconcile.plan.planner import plan_changes
 from skyctl.reconcile.plan.policy.verdict import judge
 from skyctl.reconcile.plan.ports import closed_to_dependents, with_ports
+from skyctl.reconcile.plan.tools import with_tools
 from skyctl.reconcile.request.addresses import resolved
 from skyctl.reconcile.request.request import Request
 from skyctl.reconcile.session import Session
@@ -92,7 +93,9 @@ def propose(
     notes = check_changes(session, own, revision.declared, desired, proposal.world, proposal.capacity)
     notes += (*revision.warnings, *snapshotter.warnings)
     found = (*map(str, sorted(set(notes))), *of_policy, *proposal.plan.warnings)
-    return replace(proposal, plan=replace(proposal.plan, warnings=found))
+    support = Support(session.providers, revision.declared, proposal.world, proposal.capacity)
+    changes = with_tools(session, proposal.plan.changes, revision.declared, support, snapshotter.files, may_ask=refresh)
+    return replace(proposal, plan=replace(proposal.plan, changes=tuple(changes), warnings=found))
 
 
 def plan_request(session: Session, request: Request, world: World, blobs: Blobs, refresh: bool) -> Proposal:
