@@ -71,6 +71,7 @@ class Rank:
     may_run_on: bool = False  # its processes were not seen to end, and can no longer be reached
     is_linked: bool = False  # it is a head that every other rank has reached, so they start `run` with no driver
     has_whole_log: bool = False  # it writes no more, though it stays for the other ranks
+    is_cut_off: bool = False  # it succeeded, and was then lost while other ranks were at work on its node
 
 
 @dataclass(frozen=True, slots=True)

@@ -107,6 +107,9 @@ def read_rank(lines: list[str], boot: str = "") -> Rank:
         rank = replace(rank, cause=text, is_confirmed=is_confirmed)
         if exited:
             rank = _lost_while_uploading(rank, *exited, is_sent="flushed" in lines and "unflushed" not in lines)
+    if "hosting" in lines and "hosted" not in lines and (rank.over or "alive" not in lines):
+        text, is_confirmed = _CAUSES["rebooted"] if has_rebooted else ("", False)
+        rank = replace(rank, is_cut_off=True, cause=text, is_confirmed=is_confirmed)
     if "unattached" in lines and rank.ending is Ending.FAILED_SETUP:
         rank = replace(rank, exit_code=None, cause="a bucket could not be mounted or copied; its log says why")
     if "unflushed" in lines and rank.ending is Ending.OK:

@@ -286,7 +286,7 @@ def _without_container(found: Finding, instance: Instance) -> Finding:
 
 def _judged(rank: Rank, instance: Instance) -> Rank:
     """A node cannot tell a task's own `reboot` or `shutdown` from a loss, and would have it repeated without limit."""
-    if rank.ending is not Ending.LOST:
+    if not (rank.ending is Ending.LOST or rank.is_cut_off):
         return rank
     if instance.was_ended_from_outside:
         cause = instance.fate or f"the instance {instance.id} was stopped"

@@ -13,6 +13,8 @@ _UNFINISHED = Rank(Stage.SETUP, Ending.LOST, over=True)
 
 def blamed(gang: Gang, index: int, rank: Rank) -> Rank:
     """Kubernetes deletes the rest of a gang when one pod fails, which is no loss of their nodes."""
+    if rank.is_cut_off:
+        return replace(rank, is_cut_off=not gang.was_stopped_for_another(index))
     was_stopped_for_another = rank.ending is Ending.LOST and gang.was_stopped_for_another(index)
     return replace(rank, ending=Ending.STOPPED, cause="", is_confirmed=False) if was_stopped_for_another else rank
 

@@ -44,10 +44,15 @@ def ranks_in(run: Run, resource: Resource, world: World, view: View, was_watched
             is_settled = report.is_bare or not report.is_coming
             rank = Rank(ending=Ending.UNKNOWN, over=report.is_bare) if is_settled else rank
         if rank.ending is Ending.LOST or (rank.ending is Ending.UNKNOWN and was_unfinished and not rank.may_run_on):
-            is_confirmed = rank.is_confirmed or bool(loss)
-            rank = replace(rank, ending=Ending.LOST, is_confirmed=is_confirmed, cause=rank.cause or loss)
+            rank = _as_lost(rank, loss)
         ranks.append(rank)
+    if any(rank.ending is Ending.FAILED for rank in ranks):  # as a launcher does when a node that it uses is lost
+        return [_as_lost(rank, loss) if rank.is_cut_off else rank for rank in ranks]
     return ranks
+
+
+def _as_lost(rank: Rank, loss: str) -> Rank:
+    return replace(rank, ending=Ending.LOST, is_confirmed=rank.is_confirmed or bool(loss), cause=rank.cause or loss)
 
 
 def may_have_finished(ranks: Sequence[Rank]) -> bool:
