@@ -39,7 +39,7 @@ class _Finding:
 
 
 @dataclass(frozen=True, slots=True)
-class _Verdict:
+class ToolVerdict:
     notes: tuple[Note, ...] = ()
     refusal: str = ""
 
@@ -53,7 +53,7 @@ def with_tools(
     may_ask: bool,
 ) -> list[Change]:
     """Raises Rejected for a task that could not get a tool. Hosts are asked what they have only if `may_ask`."""
-    judge, stores = _Judge(session, support, may_ask), session.project.stores
+    judge, stores = ToolJudge(session, support, may_ask), session.project.stores
     reader = cache(lambda files: _reader(session, local, dict(files)))
     uses = cache(lambda scripts, files: follow(scripts, reader(files)))
     problems: list[Problem] = []
@@ -62,7 +62,7 @@ def with_tools(
         item = declared.get(change.address) if change.starts_afresh else None
         if item and isinstance(task := item.manifest, Task):
             needs = needs_of(task, uses(scripts_of(task), tuple(change.after.content.files.items())), stores)
-            verdict = judge.verdict(task, needs) if needs else _Verdict()
+            verdict = judge.verdict(task, needs) if needs else ToolVerdict()
             if verdict.refusal:
                 key = "setup" if task.setup else "run" if task.run else "file_mounts"
                 problems.append(item.problem((key,), f"{task.address} {verdict.refusal}", _FIX))
@@ -81,18 +81,18 @@ def _reader(session: Session, local: LocalFiles, files: Mapping[str, str]) -> Re
     return reader_of(files, cache(partial(read_tree, blobs)), blobs)
 
 
-class _Judge:
+class ToolJudge:
     def __init__(self, session: Session, support: Support, may_ask: bool) -> None:
         self._providers = session.providers
         self._is_enabled = session.project.runtime.enabled
         self._mirror = mirror_of(session.project)
         self._support = support
         self._may_ask = may_ask
-        self._verdicts: dict[tuple[Needs, int, bool, bool], _Verdict] = {}
+        self._verdicts: dict[tuple[Needs, int, bool, bool], ToolVerdict] = {}
         self._finding = cache(self._find)
         self._why_unavailable = cache(self._check_mirror)
 
-    def verdict(self, task: Task, needs: Needs) -> _Verdict:
+    def verdict(self, task: Task, needs: Needs) -> ToolVerdict:
         host = self._support.host_of(task)
         # Manifests with equal `resources` share one object, so a large project asks each question once.
         question = needs, id(host.resources), host is task, bool(host.config)
@@ -101,7 +101,7 @@ class _Judge:
             # On a Cluster or a Pool, an earlier `setup` may have installed anything.
             refusal = self._refusal(findings, needs) if host is task else ""
             notes = self._notes(findings) if self._is_enabled else ()
-            self._verdicts[question] = _Verdict(tuple(Note("tools", text) for text in notes), refusal)
+            self._verdicts[question] = ToolVerdict(tuple(Note("tools", text) for text in notes), refusal)
         return self._verdicts[question]
 
     def _systems(self, host: Task) -> Iterator[NodeSystem]:
