@@ -1,4 +1,5 @@
 import gc
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -10,7 +11,7 @@ pytest.register_assert_rewrite(
     *(f"tests.{path.stem}" for path in Path(__file__).parent.glob("*") if path.stem != "conftest")
 )
 
-from tests.harness import Project  # noqa: E402
+from tests.harness import TOOLS_MIRROR, Project  # noqa: E402
 
 pytest_plugins = ["tests.postgres", "tests.s3", "tests.providers.aws.fixtures"]
 
@@ -22,6 +23,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     gc.set_threshold(50_000, 20, 50)  # every test process imports every library, and would keep rescanning them
+    os.environ["SKYCTL_MIRROR"] = TOOLS_MIRROR  # so that no test downloads a tool
     config.addinivalue_line("markers", "real_start: start each command with an exec, where a fork would hide a fault")
 
 

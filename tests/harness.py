@@ -72,7 +72,7 @@ class Project:
             if not key.startswith(("SKYCTL_", "CI", "CUDA_", "GITHUB_", "KUBE", "SSH_"))
         }
         self.env |= {"SKYCTL_HOME": str(self.home), "PATH": f"{base / 'bin'}:{os.environ['PATH']}"}
-        self.env["SKYCTL_MIRROR"] = TOOLS_MIRROR  # so that no test downloads a tool
+        self.env["SKYCTL_MIRROR"] = TOOLS_MIRROR
         self._spawned = []
         self.write("skyctl.yaml", "project: test\n")
 

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,20 @@ from skyctl.diagnostics.masking import SECRET_VARIABLE
 from skyctl.errors import Rejected
 from skyctl.model.world import World
 from skyctl.reconcile.observe.capacity import capacity_to_plan_with
+from skyctl.reconcile.plan.checks.job_keys import unhonoured_job_keys
 from skyctl.reconcile.plan.checks.support import Support
 from skyctl.reconcile.plan.checks.unhonoured import Unhonoured
+from skyctl.reconcile.plan.tools import ToolJudge
 from skyctl.reconcile.session import Session
+from skyctl.runtime.needs import needs_of, uses_of
 from skyctl.spec.loading.assemble import stem_of
 from skyctl.spec.loading.discovery import discover
 from skyctl.spec.loading.loader import Revision, load_file, load_revision
 from skyctl.spec.loading.skypilot import looks_like_task
 from skyctl.spec.loading.variables import Inputs
+from skyctl.spec.models.infra import LOCAL
 from skyctl.spec.models.manifest import Job, Task
-from skyctl.spec.models.mounts import is_url
+from skyctl.spec.models.mounts import is_url, place_on_node
 from skyctl.spec.settings.project import Project
 from skyctl.spec.values import name_from
 from skyctl.spec.yaml.reader import read_documents
@@ -94,7 +99,7 @@ def _propose(session: Session, source: Path, file: Path, taken: set[str]) -> Fou
     paths = [path for task in tasks for path in _relative_paths(task)]
     base = _base_folder(root, source, file, paths) if paths else root
     missing = [f"The path `{path}` was not found." for path in paths if not (base / path).exists()]
-    lacks = list(_lacks(session, revision, tasks))
+    lacks = list(_lacks(session, revision, tasks, base))
     if parameters := _parameters(tasks, read_text(file, label)):
         command = shlex.join(["skyctl", "run", os.path.relpath(file, base)])
         command += "".join(f" --env {name}=..." for name in parameters)
@@ -158,8 +163,8 @@ def _required(task: Task) -> list[str]:
     return [name for name, value in task.envs.items() if value is None]
 
 
-def _lacks(session: Session, revision: Revision, tasks: list[Task]) -> Iterator[str]:
-    """What `plan` would refuse or warn of, with this project's providers."""
+def _lacks(session: Session, revision: Revision, tasks: list[Task], base: Path) -> Iterator[str]:
+    """What `plan` would refuse, warn of or add, with this project's providers."""
     for task in tasks:
         if credentials := list(filter(SECRET_VARIABLE.search, _required(task))):
             yield f"It needs a value for {', '.join(credentials)}. Set it in the environment."
@@ -169,9 +174,22 @@ def _lacks(session: Session, revision: Revision, tasks: list[Task]) -> Iterator[
     unhonoured, problems = Unhonoured(session.providers, support), list(revision.warnings)
     for item in revision.declared.values():
         problems += support.refusals(item) if isinstance(item.manifest, Task) else ()
-        problems += unhonoured.warnings(item)
+        problems += (*unhonoured.warnings(item), *unhonoured_job_keys(session.project, item))
     for problem in problems:
         cause = problem.cause
         for address in revision.declared:  # its manifest may give it another name
             cause = cause.replace(f"{address}: ", "").replace(f"{address} ", "it ")
         yield f"Line {problem.line}: {cause}. {problem.fix}".rstrip()
+    judge = ToolJudge(session, support, may_ask=session.providers.keys() == {LOCAL})  # `init` reaches no host
+    for task in tasks:
+        if needs := needs_of(task, uses_of(task, partial(_script_in_workdir, task, base)), session.project.stores):
+            verdict = judge.verdict(task, needs)
+            yield from (f"It {text}." for text in (verdict.refusal, *(note.text for note in verdict.notes)) if text)
+
+
+def _script_in_workdir(task: Task, base: Path, path_on_node: str) -> str | None:
+    top, _, path = path_on_node.partition("/")
+    if top == place_on_node(".") and path.endswith(".sh") and isinstance(task.workdir, str):
+        with suppress(OSError):
+            return (base / task.workdir / path).read_text("utf-8", "replace")
+    return None

@@ -53,6 +53,13 @@ def test_init_from_keeps_a_file_with_parameters_as_a_template_and_says_what_each
     assert project.run("logs", "sweep").stdout.split() == ["rate", "3"]
 
 
+def test_init_from_names_the_tools_that_a_node_would_be_given(project):
+    project.write("skyctl.yaml", "project: test\nproviders: {kubernetes: {}}")
+    project.write("train.yaml", "workdir: src\nrun: bash train.sh")
+    project.write("src/train.sh", "conda create -y -n train")
+    assert "It gets conda " in project.run("init", "--from", ".").stdout
+
+
 def test_validate_reports_every_error_with_its_place(project):
     project.write("a.yaml", "kind: Job\nname: a\nresouces: {}\nnum_nodes: many")
     reply = project.run("validate", "-o", "json", code=1)
