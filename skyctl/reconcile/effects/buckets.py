@@ -74,7 +74,7 @@ def bucket_uses(
     accepted: Accepted,
     unit: Unit,
     workdir: str,
-    task_secrets: Mapping[str, str] | None = None,
+    task_secrets: Mapping[str, str],
 ) -> tuple[tuple[BucketUse, ...], dict[str, str]]:
     """What the nodes are to mount and copy, outer ones first, and the secrets for that."""
     uses, secrets = [], dict[str, str]()
@@ -82,7 +82,7 @@ def bucket_uses(
     for target, mount in task.bucket_mounts.items():
         path = place_on_node(target, workdir)
         if mount.is_download:
-            use, own = download_use(path, mount.url, {**task.envs, **(task_secrets or {})})
+            use, own = download_use(path, mount.url, {**task.envs, **task_secrets})
         else:
             bare = BucketUse(path, mount.store or "s3", mount.remote, mount_flags(mount), ())
             use, own = with_login(session, store.salt, unit, bare)
