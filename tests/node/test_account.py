@@ -103,20 +103,26 @@ def test_later_runs_keep_what_a_task_removed_or_linked_and_can_mount_over_the_ac
     assert os.listdir(account / "data/a") == ["b"]
 
 
-def test_python_finds_the_accounts_packages_and_pip_is_sent_to_the_node(project, account):
-    (account / ".local" / SITE).mkdir(parents=True)
+def test_the_accounts_pip_and_conda_are_sent_to_the_node(project, account):
+    root = account / "miniconda3"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "--system-site-packages", root], check=True)
+    for name in ("conda-meta", "envs/train", "envs/filed", "envs/used", "envs/fast", f"../.local/{SITE}"):
+        (root / name).mkdir(parents=True)
     (account / ".local" / SITE / "pip.py").write_text("import os; print(os.environ.get('PIP_USER'))")
-    subprocess.run(
-        [sys.executable, "-m", "venv", "--without-pip", "--system-site-packages", account / "py"], check=True
-    )
-    script = 'for verb in install list; do "$SKYCTL_ACCOUNT_HOME/py/bin/python" -m pip $verb; done'
-    assert output(on_host(project), script) == ["1", "None"]
-
-
-def test_the_accounts_conda_makes_environments_in_the_node(project, account):
-    for name in ("bin", "conda-meta", "envs/train", "envs/other"):
-        (account / "miniconda3" / name).mkdir(parents=True)
-    (account / ".bashrc").write_text('CONDA_EXE=~/miniconda3/bin/conda; conda() { echo "${CONDA_ENVS_PATH%%:*}"; }')
+    (account / ".local" / SITE / "conda.py").write_text("import sys; print(*sys.argv[1:])")
+    (account / ".bashrc").write_text('PATH=~/miniconda3/bin:$PATH; conda() { python -m conda "$@"; }; mamba() { :; }')
+    (root / "bin/conda").touch(0o755)
+    script = """
+        python -m pip install x; python -m pip list
+        echo 'name: filed' >environment.yml
+        conda create -y -n train; conda env create; conda env remove --name=used; conda run -n used true
+        conda create -n new; echo "$CONDA_ENVS_PATH"; mamba create -n fast
+    """
     machine = on_host(project)
-    assert output(machine, "conda create -y -n train") == [f"{machine.home}/.conda/envs"]
-    assert os.listdir(machine.home / ".conda/envs") == ["train"]
+    ours = machine.home / ".conda/envs"
+    assert output(machine, script) == [
+        *("1", "None", f"create -y --prefix {ours}/train", f"env create --prefix {ours}/filed"),
+        *(f"env remove --prefix {ours}/used", "run -n used true", "create -n new"),
+        f"{ours}:{account}/.conda/envs:{ours}",
+    ]
+    assert os.listdir(ours) == ["fast"]

@@ -115,6 +115,16 @@ def test_a_run_can_be_stopped_while_its_profile_is_read(machine):
     assert not (machine.home / "ran").exists()
 
 
+def test_a_conda_that_is_only_on_the_path_can_activate(machine):
+    conda = machine.home / ".local/bin/conda"
+    conda.parent.mkdir(parents=True)
+    conda.write_text('#!/bin/sh\ncase $1 in shell.posix) [ $3 = train ] && echo "ACTIVE=$3";; *) echo "ran $1";; esac')
+    conda.chmod(0o755)
+    machine.start("set -u; conda activate other || conda activate train; conda list; echo $ACTIVE")
+    machine.outcome()
+    assert machine.log() == "ran list\ntrain\n"
+
+
 def test_sudo_passes_through_for_root_in_child_scripts_too(machine):
     require(os.geteuid() == 0, "needs root")
     for tool in f"bash sh tar env id setpriv {COREUTILS}".split():

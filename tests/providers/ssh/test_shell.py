@@ -23,12 +23,12 @@ def test_a_task_finds_the_accounts_tools_and_data_and_leaves_them_as_they_are(pr
     setup = "echo 'greet() { echo hello; }' >>~/.bashrc"
     declare(
         project,
-        job("train", "cat ~/data/set/*; command conda --version; greet; rm -r ~/data/*", setup=setup, resources=ON_LAB),
+        job("train", "cat ~/data/set/*; conda --version; greet; rm -r ~/data/*", setup=setup, resources=ON_LAB),
         cluster("dev", setup=setup, resources=ON_LAB),
     )
     project.apply()
     assert project.run("logs", "train").stdout == "1,2\nconda 24\nhello\n"
-    assert project.run("exec", "dev", "--", "greet; ls ~/data; command conda").stdout == "hello\nset\nconda 24\n"
+    assert project.run("exec", "dev", "--", "greet; ls ~/data; conda").stdout == "hello\nset\nconda 24\n"
     project.run("destroy", "--yes")
     lab.assert_nothing_is_left()
     assert ((home / "data/set/train.csv").read_text(), (home / ".bashrc").read_text()) == ("1,2\n", profile)
