@@ -22,6 +22,7 @@ from skyctl.node.probe import probe
 from skyctl.providers.disk import Disk, Space
 from skyctl.providers.local.operator import LocalOperator
 from skyctl.providers.local.runner import LocalRunner
+from skyctl.spec.models.hooks import HookEvent, LifecycleHook
 from skyctl.spec.models.resources import Autostop
 from skyctl.templates import render
 from tests.harness import REPOSITORY, wait_until
@@ -204,8 +205,9 @@ def test_a_probe_that_fails_or_is_cut_short_is_unknown(node):
 
 
 def test_the_rendered_scripts_pass_shellcheck(node, tmp_path):
-    autostop = control.autostop_script([node], Autostop(idle_minutes=1, hook="true"))
-    bundle = Bundle("r-1", (node, node), "w", setup="a", run="b", timeout=5, autostop_script=autostop)
+    autostop = control.autostop_script([node], Autostop(idle_minutes=1))
+    hooks = (LifecycleHook("true", tuple(HookEvent), 5),)
+    bundle = Bundle("r-1", (node, node), "w", setup="a", run="b", timeout=5, autostop_script=autostop, hooks=hooks)
     subprocess.run(
         ["tar", "-xf", "-", "-C", tmp_path], input=b"".join(stream(bundle, 0)).partition(b"\0")[2], check=True
     )
