@@ -9,6 +9,7 @@ from skyctl.node import control
 from skyctl.node.bundle import Bundle
 from skyctl.node.probe import probe
 from skyctl.providers.local.runner import LocalRunner
+from skyctl.spec.models.hooks import HookEvent, LifecycleHook
 from skyctl.spec.models.resources import Autostop
 from tests.e2e.support import await_lines, hold, note, release
 from tests.harness import wait_until
@@ -30,7 +31,11 @@ def test_a_job_that_comes_as_the_node_is_about_to_stop_keeps_it_up_and_restarts_
     runner, node = node_in(project)
     # The hook runs once the node has been idle for long enough, so it holds the watcher just before the stop.
     hook = script(note("hooks", "idle") + hold("stop") + "rm @OUT@/stop")
-    control.set_autostop(runner, [node], Autostop(idle_minutes=0, hook=hook))
+    control.start(
+        runner, Bundle("r-0", (node,), "w", is_job=False, hooks=(LifecycleHook(hook, (HookEvent.STOP,), 600),)), 0
+    )
+    wait_until(lambda: probe(runner, {node: ["r-0"]})[node].ranks["r-0"].over)
+    control.set_autostop(runner, [node], Autostop(idle_minutes=0))
     await_lines(project, "hooks")
 
     control.start(runner, Bundle("r-1", (node,), "w", run=script(note("ran", "yes") + hold())), 0)

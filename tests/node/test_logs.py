@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from skyctl.node import control
+from skyctl.spec.models.hooks import HookEvent, LifecycleHook
 from skyctl.spec.models.resources import Autostop
 from tests.e2e.support import hold, release
 from tests.harness import wait_until
@@ -40,10 +41,10 @@ def test_a_clusters_daemon_goes_on_writing_after_its_setup(project, machine):
 
 
 def test_the_autostop_hook_keeps_its_log(machine):
-    machine.start(is_job=False)
-    control.set_autostop(machine.runner, [machine.node], Autostop(idle_minutes=0, hook=REOPENS))
+    machine.start(is_job=False, hooks=(LifecycleHook(REOPENS, (HookEvent.STOP,), 600),))
+    control.set_autostop(machine.runner, [machine.node], Autostop(idle_minutes=0))
     wait_until(lambda: machine.report().halted)
-    assert (machine.home / "sky_logs/autostop-hook.log").read_text() == PRINTED
+    assert (machine.home / "sky_logs/hooks.log").read_text() == f"skyctl: running a stop hook\n{PRINTED}"
 
 
 def test_output_that_is_still_in_a_filter_when_the_script_ends_is_kept(machine):

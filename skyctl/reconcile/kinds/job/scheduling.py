@@ -27,7 +27,9 @@ def _limit(step: JobStep) -> int | None:
 def note_start(step: JobStep, run: Run) -> None:
     if step.progress.has_started or run.generation != step.accepted.generation:
         return
-    if all(rank.stage > Stage.UNCLAIMED for rank in runs.ranks_of(step, run)) and not run.stop_reason:
+    if not run.stop_reason and (
+        run.delivered or all(rank.stage > Stage.UNCLAIMED for rank in runs.ranks_of(step, run))
+    ):
         step.progress = replace(step.progress, has_started=True, waiting_since=0)
 
 
