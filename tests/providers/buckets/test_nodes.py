@@ -22,7 +22,7 @@ from tests.e2e.support import kill_node
 from tests.harness import wait_until
 from tests.s3 import KEY_ID, SECRET, mounts_under
 
-TOOLS = "bash sh tar cat comm cp date dd head ln mkdir mv rm rmdir sleep sort tail tr wc grep env mktemp readlink"
+TOOLS = "bash sh tar cat comm cp date dd head ln mkdir mv rm rmdir sleep sort tail tr wc grep env mktemp readlink chmod"
 
 
 def _name_of(process):
