@@ -221,6 +221,7 @@ class NodeSystem:
     is_local: bool = False
     is_rented: bool = False
     is_stock: bool = False  # the provider's default image
+    stock_tools: tuple[str, ...] = ()  # those of skyctl's tools that such an image is known to have
 
 
 @runtime_checkable

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from skyctl.runtime.tools import PIP_INSTALL, TOOLS, VENV
+from skyctl.runtime.tools import PIP_INSTALL, TOOL_OF, TOOLS, VENV
 
 _PACKAGE_MANAGERS = {
     *("apt", "apt-get", "aptitude", "yum", "dnf", "microdnf", "zypper", "apk", "brew", "snap"),
@@ -31,6 +31,14 @@ _IN_DOWNLOAD = {
     r"s5cmd.*\.(tar\.gz|deb)$": TOOLS["s5cmd"].meets,
     r"get-pip\.py$|^ensurepip$": _PIP,
 }
+
+
+def may_be_installed_by(program: str, arguments: Sequence[str]) -> tuple[str, ...]:
+    """The needs that this command may meet, from a list of packages that is not read here."""
+    has_list = any(word.startswith(("-r", "--req", "-e", ".")) or word == "sync" for word in arguments)
+    if program in ("pip", "pip3", "uv") and has_list:
+        return "aws", "gsutil", "s5cmd", *(() if program == "uv" else TOOLS["uv"].meets)
+    return tuple(TOOL_OF) if program in ("module", "ml", "spack") else ()
 
 
 def installed_by(program: str, arguments: Sequence[str]) -> Iterator[str]:

@@ -4,9 +4,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from skyctl.errors import SkyctlError
 from skyctl.runtime.tools import CHANNEL
 from skyctl.spec.settings.project import Project
-from skyctl.spec.settings.runtime import is_web
+from skyctl.spec.settings.runtime import flaw_in_mirror, is_web
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,12 +31,14 @@ class Mirror:
         return Channel(CHANNEL).base_url.rstrip("/")
 
 
-def mirror_at(place: str, base: Path) -> Mirror:
+def mirror_at(place: str, base: Path, given_by: str) -> Mirror:
     """A relative folder starts at `base`."""
+    if place and (flaw := flaw_in_mirror(place)):
+        raise SkyctlError(f"{given_by}: {flaw[0]}", flaw[1])
     return Mirror(place if not place or is_web(place) else str(base / os.path.expanduser(place)))
 
 
 def mirror_of(project: Project) -> Mirror:
     if chosen := os.environ.get("SKYCTL_MIRROR"):
-        return mirror_at(chosen, Path.cwd())
-    return mirror_at(project.runtime.mirror or "", project.root)
+        return mirror_at(chosen, Path.cwd(), "$SKYCTL_MIRROR")
+    return mirror_at(project.runtime.mirror or "", project.root, "runtime.mirror")

@@ -97,7 +97,7 @@ def needs_of(task: Task, uses: Uses, stores: Stores | None = None, host_names: b
     """`host_names` is for a Job that uses those of its group."""
     found = {need: is_required for need, is_required in uses.found.items() if need in _PROVIDED_IF_USED}
     if task.num_nodes > 1 and "sshd" not in uses.own and uses.called & {*_LAUNCHERS, *_MAY_REACH_PEERS}:
-        found |= dict.fromkeys(("ssh", "sshd"), any(map(uses.found.get, _LAUNCHERS)))
+        found |= dict.fromkeys(("ssh", "sshd"), not uses.called.isdisjoint(_LAUNCHERS))
     if host_names:
         found[NSS_WRAPPER] = bool(isinstance(task, Job) and task.group and task.group.inter_connection)
     if task.file_mounts:

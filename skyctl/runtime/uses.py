@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from skyctl.runtime.installers import installed_by
+from skyctl.runtime.installers import installed_by, may_be_installed_by
 from skyctl.runtime.shell_syntax import Command, commands_in
 from skyctl.runtime.tools import CONDA_BASE, MINICONDA, PIP_INSTALL, TOOLS, UV_SYSTEM, VENV
 from skyctl.spec.models.mounts import WORKDIR, place_on_node
@@ -38,7 +38,7 @@ class Uses:
         self._read = read
         self._variables: dict[str, str] = {}
         self.own: set[str] = set()  # the needs that the task has met for itself
-        self._tested: set[str] = set()  # the programs that it has looked for
+        self._doubtful: set[str] = set()  # the programs that it has looked for, or may have installed
         self._followed: set[str] = set()
         self._folder = self._script_folder = place_on_node(WORKDIR)
         self._is_activated = False  # an environment of the task's own is first on the PATH
@@ -97,7 +97,8 @@ class Uses:
     def _use(self, need: str, command: Command) -> None:
         self.called.add(need)
         if need not in self.own and not (self._is_activated and need in _OF_AN_ENVIRONMENT):
-            is_required = not (command.may_fail or need in self._tested)
+            is_in_environment = self._is_activated and not need.startswith("conda")  # which may have any program
+            is_required = not (command.may_fail or need in self._doubtful or is_in_environment)
             self.found[need] = self.found.get(need, False) or is_required
 
     def _run(self, words: Sequence[str], command: Command) -> None:
@@ -105,7 +106,7 @@ class Uses:
             case ["function", name, *_]:
                 self.own.add(name)
             case ["which" | "type" | "hash", *names]:
-                self._tested.update(names)
+                self._doubtful.update(names)
             case ["export" | "local" | "declare" | "readonly", *assignments]:
                 for found in filter(None, map(_ASSIGNMENT.match, assignments)):
                     self._assign(found[1], found[2])
@@ -130,6 +131,7 @@ class Uses:
             self._use_beside(name, arguments, command)
         is_pip = name.startswith("python") and arguments[:2] == ["-m", "pip"]
         self.own.update(installed_by("pip" if is_pip else name, arguments))
+        self._doubtful.update(may_be_installed_by(name, arguments))
 
     def _use_beside(self, program: str, arguments: Sequence[str], command: Command) -> None:
         """What a program needs for these arguments, beside itself."""

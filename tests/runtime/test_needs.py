@@ -58,6 +58,9 @@ def needs(run="", files=None, stores=None, **fields):
         # What it can do without
         ("git describe | cat || echo none; if rsync a b; then aws s3 ls; fi", "git? rsync? aws"),
         ("if command -v gsutil >/dev/null; then gsutil ls; fi", "gsutil?"),
+        ("pip install -r r.txt; aws s3 ls; git pull", "pip pip-install aws? git"),
+        ("conda activate x; rsync a b; conda deactivate; git pull", "conda rsync? git"),
+        ("module load python; python x.py", "python?"),
         ("conda activate x || conda create -n x", "conda"),
     ],
 )

@@ -29,7 +29,7 @@ def mirror(
     for kind, chosen, known in (("tool", tools, TOOLS), ("platform", platform, PLATFORMS)):
         if unknown := [name for name in chosen or () if name not in known]:
             raise SkyctlError(f"there is no {kind} `{unknown[0]}`", choose_from(unknown[0], known))
-    origin = mirror_at(source, Path.cwd())
+    origin = mirror_at(source, Path.cwd(), "--from")
     for name in platform or PLATFORMS:
         pinned = pins()[name]
         builds = [build for build in pinned.builds.values() if not tools or build.tool in tools]

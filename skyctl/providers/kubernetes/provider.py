@@ -197,7 +197,7 @@ class KubernetesProvider:
 
     def systems(self, candidate: Candidate) -> list[NodeSystem]:
         is_stock = not (candidate.image_id or {"image", "pod_config"} & self._settings.model_fields_set)
-        return [NodeSystem("its image", is_stock=is_stock)]
+        return [NodeSystem("its image", is_stock=is_stock, stock_tools=("python", "git"))]
 
     def runner(self, node: Node) -> Runner:
         return self.operator.shell(node)

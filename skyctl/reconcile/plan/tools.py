@@ -12,6 +12,7 @@ from skyctl.model.tree import Layered, blobs_of, read_tree
 from skyctl.model.words import listed
 from skyctl.node.operator import in_parallel
 from skyctl.reconcile.files.snapshot import LocalFiles
+from skyctl.reconcile.kinds.shared.host_names import uses_host_names
 from skyctl.reconcile.plan.checks.support import Support
 from skyctl.reconcile.session import Session
 from skyctl.runtime.mirror import mirror_of
@@ -61,7 +62,9 @@ def with_tools(
     for change in changes:
         item = declared.get(change.address) if change.starts_afresh else None
         if item and isinstance(task := item.manifest, Task):
-            needs = needs_of(task, uses(scripts_of(task), tuple(change.after.content.files.items())), stores)
+            content = change.after.content
+            host_names = bool(change.after.group) and uses_host_names(content)
+            needs = needs_of(task, uses(scripts_of(task), tuple(content.files.items())), stores, host_names)
             verdict = judge.verdict(task, needs) if needs else ToolVerdict()
             if verdict.refusal:
                 key = "setup" if task.setup else "run" if task.run else "file_mounts"
@@ -120,7 +123,8 @@ class ToolJudge:
                 platform, installed, *lacks = reply.splitlines()
                 return _Finding(replace(system, platform=platform), tuple(lacks), installed=tuple(installed.split()))
         lacks = [tool for tool in needs.tools if system.is_stock and tool in IN_NO_STOCK_IMAGE]
-        return _Finding(system, tuple(lacks), tuple(tool for tool in needs.tools if tool not in lacks))
+        known = (*lacks, *(system.stock_tools if system.is_stock else ()))
+        return _Finding(system, tuple(lacks), tuple(tool for tool in needs.tools if tool not in known))
 
     def _refusal(self, findings: Sequence[_Finding], needs: Needs) -> str:
         """Placement knows nothing of tools, so it is enough that one machine which would be rented could not run it."""

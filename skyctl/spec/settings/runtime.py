@@ -13,11 +13,18 @@ def is_web(place: str) -> bool:
     return place.startswith(("http://", "https://"))
 
 
-def _check_mirror(place: str) -> str:
+def flaw_in_mirror(place: str) -> tuple[str, str] | None:
+    """Its cause and its fix."""
     if not place.strip() or ("://" in place and not is_web(place)):
-        raise invalid("it is neither an HTTP(S) URL nor a folder", "Give the address of a mirror of conda-forge.")
+        return "it is neither an HTTP(S) URL nor a folder", "Give the address of a mirror of conda-forge."
     if re.match(r"https?://[^/]*@", place):
-        raise invalid("it holds a login, which every node would see", "Use a folder: `skyctl mirror` fills one.")
+        return "it holds a login, which every node would see", "Use a folder: `skyctl mirror` fills one."
+    return None
+
+
+def _check_mirror(place: str) -> str:
+    if flaw := flaw_in_mirror(place):
+        raise invalid(*flaw)
     return place
 
 
