@@ -39,6 +39,7 @@ BENCHMARKS = {
     "destroy": Benchmark("work_queue", has_target=True),
     "hold": Benchmark("work_queue", has_target=True),
     "redaction": Benchmark("redaction", has_target=True),
+    "tools": Benchmark("tools", has_target=True),
     "apply": Benchmark("commands"),
     "sweep": Benchmark("sweep"),
     "gateways": Benchmark("gateways", isolated=True),
