@@ -94,10 +94,17 @@ class Container:
                 self._power_off()
 
     def start(
-        self, image: str, has_gpus: bool, bundle: Bundle, flags: Sequence[str] = (), exits_on_autostop: bool = False
+        self,
+        image: str,
+        has_gpus: bool,
+        bundle: Bundle,
+        flags: Sequence[str] = (),
+        exits_on_autostop: bool = False,
+        tools: str = "",
     ) -> None:
         """Makes it, unless that has been done. Without `exits_on_autostop` it runs whenever its host does.
 
+        `tools` is the host's store of tools, for it to read.
         Raises Busy while its image is being pulled, and CannotStart if the image or its options are at fault.
         """
         options = bundle.options.config.get("docker", {}).get("run_options") or []
@@ -107,6 +114,7 @@ class Container:
             name=self._name,
             home=self._node.home,
             image=image,
+            tools=tools,
             has_gpus=has_gpus,
             exits_on_autostop=exits_on_autostop,
             first_process=render(

@@ -14,6 +14,7 @@ from skyctl.node.probe import Finding
 from skyctl.providers.disk import Disk
 from skyctl.providers.shared_operator import SharedOperator
 from skyctl.providers.ssh.docker import UNBORN, Container, container_of
+from skyctl.runtime.tools import tool_store_of
 
 
 class DockerOperator(SharedOperator):
@@ -25,7 +26,8 @@ class DockerOperator(SharedOperator):
 
     def _send(self, unit: Unit, bundle: Bundle) -> bool:
         def start(node: Node) -> None:
-            self._container(node).start(unit.image, unit.gpu_count > 0, bundle, exits_on_autostop=True)
+            store = tool_store_of(node) if bundle.tools else ""
+            self._container(node).start(unit.image, unit.gpu_count > 0, bundle, exits_on_autostop=True, tools=store)
 
         if unit.image:
             in_parallel(start, bundle.nodes)
