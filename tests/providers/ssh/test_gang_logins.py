@@ -14,7 +14,8 @@ head -c 3000000 /dev/urandom >weights
 until [ -e /tmp/worker-has-ended ]; do sleep 0.1; done
 scp weights $peer:sky_workdir/
 ssh -p 22 -l nobody $peer "cd $PWD && cmp - weights" <weights
-ssh $peer 'echo $(hostname) $SKYPILOT_NODE_RANK $CUDA_VISIBLE_DEVICES $LR ${{PWD##*/}} $(command -v nvidia-smi)' >>/tmp/seen
+ssh $peer 'echo $(hostname) $SKYPILOT_NODE_RANK $CUDA_VISIBLE_DEVICES $LR ${{PWD##*/}}' >>/tmp/seen
+ssh $peer command -v nvidia-smi >>/tmp/seen
 ssh node-1 ssh node-0 hostname >>/tmp/seen
 ssh $peer 'exit 7' || echo $? >>/tmp/seen
 ssh $peer 'nohup setsid sleep 600 >/dev/null 2>&1 &'
@@ -23,6 +24,12 @@ ssh $peer 'nohup setsid sleep 600 >/dev/null 2>&1 &'
 
 def links(lab, host):
     return sorted(lab.home(host).glob(".skyctl-nodes/*/*/node-*/.skyctl/link"), key=lambda link: str(link.resolve()))
+
+
+def journal_of_worker(lab):
+    return "".join(
+        file.read_text() for file in lab.home(2).glob(".skyctl-nodes/host2*/*/node-1/.skyctl/runs/*/journal")
+    )
 
 
 def log_in(link, key, known_hosts):
@@ -41,11 +48,10 @@ def test_the_head_works_on_a_node_whose_run_has_ended_and_that_work_ends_with_th
     resources = ON_LAB | {"accelerators": "L4:2"}
     declare(project, job("a", LAUNCH, num_nodes=2, resources=resources, envs={"LR": "0.1"}))
     project.apply("--detach")
-    journals = ".skyctl-nodes/*/*/node-1/.skyctl/runs/*/journal"
-    wait_until(lambda: any("ended ok" in file.read_text() for file in lab.home(2).glob(journals)))
+    wait_until(lambda: "ended ok" in journal_of_worker(lab))
     (lab.tmp(1) / "worker-has-ended").touch()
     lab.await_lines("up")
-    assert lab.lines("seen") == ["host2 1 0,1 0.1 node-1 /home/tester/bin/nvidia-smi", "host1", "7"]
+    assert lab.lines("seen") == ["host2 1 0,1 0.1 node-1", "/home/tester/bin/nvidia-smi", "host1", "7"]
     key = (links(lab, 1)[0] / "key").read_text().splitlines()[3]
     assert files_holding(key, project.root, project.home) == []
     assert not [process for process in lab.processes() if process.name() != "sleep" and key in str(process.cmdline())]
@@ -74,3 +80,15 @@ def test_a_cluster_takes_only_its_own_key_also_after_a_stop(project, lab):
     assert "Permission denied" in log_in(own, other / "key", own / "known_hosts").stderr
     (own / "known_hosts").write_text((other / "known_hosts").read_text())
     assert "Host key verification failed" in project.run("exec", "a", "--", "ssh", "node-1", "true", code=255).stderr
+
+
+def test_a_launcher_that_fails_because_a_host_is_lost_is_recovered(project, lab):
+    lab.up(2, project)
+    run = "[ $SKYPILOT_NODE_RANK$SKYCTL_ATTEMPT != 01 ] || ssh node-1 sleep 600"
+    declare(project, job("a", run, num_nodes=2, resources=ON_LAB))
+    project.apply("--detach")
+    wait_until(lambda: "hosting" in journal_of_worker(lab))
+    lab.do("boot", 2)
+    wait_until(lambda: not lab.processes())
+    assert applied(project)["job/a"]["status"] == "SUCCEEDED"
+    assert project.status("a")["runs"][0]["message"] == "the node of rank 1 was lost: its machine was restarted"
