@@ -1,0 +1,71 @@
+"""Pods that log in to each other, on an image with no OpenSSH, and the host names of a group."""
+
+import json
+
+from tests.e2e.support import applied, cluster, declare, job
+from tests.harness import wait_until
+
+LAUNCH = """set -e
+[ $SKYPILOT_NODE_RANK = 0 ] || exit 0
+peer=$(echo "$SKYPILOT_NODE_IPS" | tail -n 1)
+echo weights >file && scp file $peer:sky_workdir/
+ssh $peer 'echo "rank $SKYPILOT_NODE_RANK of user $(id -u) has $(cat sky_workdir/file) and $FROM_POD"'
+"""
+TABLE = "source /skyctl/own/enter; cat .skyctl/link/table"
+GROUP = """name: pair
+execution: parallel
+primary_tasks: [client]
+---
+name: server
+run: python3 -m http.server 8080
+---
+name: client
+config: {kubernetes: {pod_config: {spec: {securityContext: {runAsUser: 4321}}}}}
+run: curl -fsS --retry 60 --retry-delay 1 --retry-all-errors -o /dev/null "server-0.${SKYPILOT_JOBGROUP_NAME}:8080"
+---
+name: root
+run: getent hosts client-0.pair
+"""
+
+
+def test_a_user_with_no_name_logs_in_to_a_pod_whose_run_has_ended(project, kube):
+    container = {"env": [{"name": "FROM_POD", "value": "envs"}]}
+    kube.configure(pod_config={"spec": {"securityContext": {"runAsUser": 4321}, "containers": [container]}})
+    declare(project, job("a", LAUNCH, num_nodes=2))
+    project.apply()
+    assert project.run("logs", "a").stdout == "rank 1 of user 4321 has weights and envs\n"
+
+
+def test_pods_that_were_held_back_start_with_no_skyctl_running(project, kube):
+    kube.configure(pod_config={"spec": {"schedulingGates": [{"name": "example.com/queue"}]}})
+    declare(project, job("a", "echo ran with $SKYPILOT_NODE_IPS", setup="true", num_nodes=2))
+    driver = project.spawn("apply", "--yes")
+    wait_until(lambda: len(kube.pods()) == 2 and project.status("a")["runs"])
+    driver.terminate()
+    driver.wait()
+    for pod in kube.pods():
+        kube.kubectl("patch", "pod", pod, "-p", json.dumps({"spec": {"schedulingGates": None}}))
+    wait_until(lambda: len(kube.pods("Succeeded")) == 2, timeout=120)
+    addresses = " ".join(pod["status"]["podIP"] for pod in kube.items("pods"))
+    assert [kube.kubectl("logs", pod) for pod in kube.pods()] == [f"ran with {addresses}\n"] * 2
+
+
+def test_a_head_that_comes_back_by_itself_is_found_again(project, kube):
+    declare(project, cluster("c", num_nodes=2))
+    project.apply()
+    head, worker = kube.pods()
+    kube.kubectl("delete", "pod", head)
+
+    def knows_both():
+        addresses = [pod["status"].get("podIP") for pod in kube.items("pods")]
+        table = kube.kubectl("exec", worker, "--", "bash", "-c", TABLE, check=False)
+        return [entry.partition(",")[0] for entry in table.split()] == addresses and addresses
+
+    addresses = wait_until(knows_both, timeout=120)
+    assert project.run("exec", "c", "--node", "1", "--", "echo $SKYPILOT_NODE_IPS").stdout.split() == addresses
+
+
+def test_the_jobs_of_a_group_find_each_other_by_name(project, kube):
+    project.write("pair.yaml", GROUP)
+    declare(project, {"kind": "Job", "name": "pair", "task": "pair.yaml"})
+    assert {item["status"] for item in applied(project).values()} == {"SUCCEEDED"}
