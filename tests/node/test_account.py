@@ -103,6 +103,16 @@ def test_later_runs_keep_what_a_task_removed_or_linked_and_can_mount_over_the_ac
     assert os.listdir(account / "data/a") == ["b"]
 
 
+def test_a_folder_that_leads_to_a_bucket_is_neither_filled_nor_cleared(project, account):
+    machine = on_host(project)
+    bucket = shutil.copytree(account / "data/x", project.base / "bucket/x").parent
+    (machine.home / "data").symlink_to(bucket)
+    before = contents(bucket)
+    output(machine, ": ~/data ~/data/train.csv", is_job=False)
+    output(machine, ": --output ~/data/x", "r-2", tenant="t")
+    assert contents(bucket) == before
+
+
 def test_the_accounts_pip_and_conda_are_sent_to_the_node(project, account):
     root = account / "miniconda3"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "--system-site-packages", root], check=True)
