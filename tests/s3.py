@@ -122,6 +122,7 @@ def no_fuse(project):
     helper = project.base / "bin/fusermount3"
     helper.write_text("#!/bin/sh\necho 'fusermount3: Operation not permitted' >&2; exit 1\n")
     helper.chmod(0o755)
+    helper.with_name("fusermount").symlink_to(helper)  # what an older rclone calls
 
 
 @pytest.fixture

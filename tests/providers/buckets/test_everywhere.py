@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from tests.e2e.support import declare, job
+from tests.e2e.support import cluster, declare, job
 from tests.harness import wait_until
 from tests.providers.kubernetes.conftest import kube  # noqa: F401
 from tests.providers.ssh.conftest import engine, lab  # noqa: F401
@@ -68,3 +68,23 @@ def test_on_a_host(project, s3, lab):  # noqa: F811
     assert user == "61001" and "/checkpoints is copied down and written back on ssh/lab/host1" in plan
     project.run("destroy", "--yes")
     lab.assert_nothing_is_left()
+
+
+def test_tasks_on_one_machine_each_see_their_own_files_at_one_path(project):
+    (shared := project.base / "shared").mkdir()
+    (shared / "name").write_text("the machine's\n")
+    for name in ("dev", "other", "guest"):
+        project.write(f"{name}/name", f"{name}\n")
+    read = f"cat {shared}/name >>@OUT@/"
+    declare(
+        project,
+        cluster("dev", file_mounts={str(shared): "dev"}, config={"hooks": [{"run": f"{read}dev", "events": ["down"]}]}),
+        job("other", f"{read}other", file_mounts={str(shared): "other"}),
+        job("guest", f"{read}dev; {read.replace('/name', '-too/name')}guest", runs_on="cluster/dev")
+        | {"file_mounts": {f"{shared}-too": "guest"}},
+    )
+    project.apply()
+    assert project.run("exec", "dev", "--", f"cat {shared}/name").stdout == "dev\n"
+    project.run("destroy", "--yes")
+    assert [project.lines(name) for name in ("dev", "other", "guest")] == [["dev", "dev"], ["other"], ["guest"]]
+    assert (shared / "name").read_text() == "the machine's\n"
