@@ -25,7 +25,7 @@ from skyctl.runtime.tools import TOOLS
 
 _POLL_SECONDS = 0.3
 _DOWNLOAD_TRIES, _DOWNLOAD_BACKOFF = 4, Backoff(1, 8)
-_BATCH_BYTES = 32 << 20  # a batch is held in memory, and is sent again whole if its transfer is cut
+_BATCH_BYTES = 16 << 20  # a batch is held in memory, and is sent again whole if its transfer is cut
 _KEPT_SECONDS = 600
 
 _sending = threading.Semaphore(4)
