@@ -103,6 +103,27 @@ def test_later_runs_keep_what_a_task_removed_or_linked_and_can_mount_over_the_ac
     assert os.listdir(account / "data/a") == ["b"]
 
 
+def test_what_a_task_makes_by_a_variable_or_after_going_home_is_its_own(project, account):
+    for name in ("venv/pyvenv.cfg", "venv/bin/activate", "envs/a/pyvenv.cfg", "out/old", ".cache/app/sub/file"):
+        (account / name).parent.mkdir(parents=True, exist_ok=True)
+        (account / name).write_text("theirs")
+    script = """
+        uv() { mkdir "${!#}"; }; git() { mkdir repo; }; rm -rf ~/.cache/*/*
+        ALL=$HOME/envs; ONE="${ALL}/a"; uv venv --allow-existing $ONE
+        cd ~
+        git clone https://example.com/ml/repo.git
+        uv venv venv; mkdir out; cat data/train.csv
+    """
+    before, machine = contents(account), on_host(project)
+    assert output(machine, script) == ["data/train.csv"]
+    assert contents(account) == before
+
+
+def test_a_task_can_ask_for_an_empty_home(project, account):
+    script = "ls ~; [ ! -e ~/data/train.csv ]"
+    assert output(on_host(project), script, envs=({"SKYCTL_EMPTY_HOME": "1"},)) == ["sky_logs", "sky_workdir"]
+
+
 def test_a_folder_that_leads_to_a_bucket_is_neither_filled_nor_cleared(project, account):
     machine = on_host(project)
     bucket = shutil.copytree(account / "data/x", project.base / "bucket/x").parent
@@ -123,7 +144,7 @@ def test_the_accounts_pip_and_conda_are_sent_to_the_node(project, account):
     (account / ".bashrc").write_text('PATH=~/miniconda3/bin:$PATH; conda() { python -m conda "$@"; }; mamba() { :; }')
     (root / "bin/conda").touch(0o755)
     script = """
-        python -m pip install x; python -m pip list
+        python -m pip install x; python -m pip list; python -m pip uninstall -h 2>&1 | grep -c None || :
         echo 'name: filed' >environment.yml
         conda create -y -n train; conda env create; conda env remove --name=used; conda run -n used true
         conda create -n new; echo "$CONDA_ENVS_PATH"; mamba create -n fast
@@ -131,7 +152,7 @@ def test_the_accounts_pip_and_conda_are_sent_to_the_node(project, account):
     machine = on_host(project)
     ours = machine.home / ".conda/envs"
     assert output(machine, script) == [
-        *("1", "None", f"create -y --prefix {ours}/train", f"env create --prefix {ours}/filed"),
+        *("1", "None", "0", f"create -y --prefix {ours}/train", f"env create --prefix {ours}/filed"),
         *(f"env remove --prefix {ours}/used", "run -n used true", "create -n new"),
         f"{ours}:{account}/.conda/envs:{ours}",
     ]
