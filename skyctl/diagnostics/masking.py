@@ -16,7 +16,7 @@ MASK = "***"
 _SHORTEST = 4  # masking a value like "1" everywhere would garble the text, and so give the value away
 _SHORTEST_LINE = 8  # the same, for one line of a longer secret
 
-SECRET_VARIABLE = re.compile("TOKEN|SECRET|PASSWORD|PASSPHRASE|(API|ACCESS|PRIVATE)_KEY", re.IGNORECASE)
+SECRET_VARIABLE = re.compile("TOKEN|SECRET|PASSWORD|PASSPHRASE|(API|ACCESS|PRIVATE)_KEY|_PAT$", re.IGNORECASE)
 # In each pattern, the first group is kept and the rest is masked.
 _SHAPES = (
     r"(://[^\s/:@]*:)[^\s/]+(?=@)",

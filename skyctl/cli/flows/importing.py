@@ -1,7 +1,6 @@
 """`skyctl init --from`: finds SkyPilot files, and works out for each its manifest or command, and what it lacks."""
 
 import os
-import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,6 +22,7 @@ from skyctl.runtime.needs import needs_of, uses_of
 from skyctl.spec.loading.assemble import stem_of
 from skyctl.spec.loading.discovery import discover
 from skyctl.spec.loading.loader import Revision, load_file, load_revision
+from skyctl.spec.loading.parameters import parameters_in
 from skyctl.spec.loading.skypilot import looks_like_task
 from skyctl.spec.loading.variables import Inputs
 from skyctl.spec.models.infra import LOCAL
@@ -34,7 +34,6 @@ from skyctl.spec.yaml.reader import read_documents
 from skyctl.spec.yaml.text import read_text
 
 _FOLDER = "manifests"
-_ENV_FLAG = re.compile(r"--env[ =]+['\"]?([A-Za-z_]\w*)")
 
 
 @dataclass(frozen=True)
@@ -132,17 +131,10 @@ def _base_folder(root: Path, source: Path, file: Path, paths: list[str]) -> Path
 
 
 def _parameters(tasks: list[Task], text: str) -> list[str]:
-    """The variables that each launch of a Job sets: those left blank, and those that a comment passes by `--env`.
-
-    A credential is the same in every launch, so it does not make a file a template.
-    """
-    if not all(isinstance(task, Job) for task in tasks):
+    if not all(isinstance(task, Job) for task in tasks):  # `apply` is what keeps any other kind up
         return []
-    blank = [name for task in tasks for name, value in task.envs.items() if not value]
-    comments = "\n".join(line for line in text.splitlines() if line.lstrip().startswith("#"))
-    secrets = {name for task in tasks for name in task.secrets}
-    names = dict.fromkeys((*blank, *_ENV_FLAG.findall(comments)))
-    return [name for name in names if name not in secrets and not SECRET_VARIABLE.search(name)]
+    envs = {name: value for task in tasks for name, value in task.envs.items()}
+    return [name for name in parameters_in(text, envs) if not any(name in task.secrets for task in tasks)]
 
 
 def _relative_paths(task: Task) -> Iterator[str]:
@@ -173,8 +165,9 @@ def _lacks(session: Session, revision: Revision, tasks: list[Task], base: Path) 
     support = Support(session.providers, revision.declared, World(), capacity_to_plan_with(session, {}, World()))
     unhonoured, problems = Unhonoured(session.providers, support), list(revision.warnings)
     for item in revision.declared.values():
-        problems += support.refusals(item) if isinstance(item.manifest, Task) else ()
-        problems += (*unhonoured.warnings(item), *unhonoured_job_keys(session.project, item))
+        refusals = list(support.refusals(item)) if isinstance(item.manifest, Task) else []
+        warnings = *unhonoured.warnings(item), *unhonoured_job_keys(session.project, item)
+        problems += (*refusals, *(each for each in warnings if all(each.line != one.line for one in refusals)))
     for problem in problems:
         cause = problem.cause
         for address in revision.declared:  # its manifest may give it another name

@@ -12,14 +12,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from skyctl.errors import Problem, Rejected, SkyctlError, choose_from, did_you_mean
 from skyctl.spec.loading.assemble import address_of, bare_drafts, finish, manifest_drafts
 from skyctl.spec.loading.discovery import Search
 from skyctl.spec.loading.draft import Declared, Draft
+from skyctl.spec.loading.parameters import parameters_in
 from skyctl.spec.loading.pointers import LONGEST, pointer_in
 from skyctl.spec.loading.references import check_references
-from skyctl.spec.loading.skypilot import has_kind, looks_like_task
+from skyctl.spec.loading.skypilot import has_kind, infer_kind, looks_like_task
 from skyctl.spec.loading.variables import Inputs
 from skyctl.spec.models.manifest import KINDS, Task, kind_named
 from skyctl.spec.models.overlay import overlay
@@ -243,10 +245,16 @@ class _Loader:
                     self.problems.append(document.problem((key,), f"unknown key `{key}`", "Did you mean `kind`?"))
                     break
             else:
-                if (looks_like_task(document.data) or path in self.revision.manifest_files) and path not in warned:
+                is_task = looks_like_task(document.data) and not self._is_template(path, document.data)
+                if (is_task or path in self.revision.manifest_files) and path not in warned:
                     warned.add(path)
                     fix = "Add `kind: Job`, or name it in a manifest's `task:`."
                     self.revision.warnings.append(document.problem((), "has no `kind`, so it is not run", fix))
+
+    def _is_template(self, path: str, task: dict[str, Any]) -> bool:
+        envs = task["envs"] if isinstance(task.get("envs"), dict) else {}
+        named = {str(name): value for name, value in envs.items()}
+        return infer_kind(task) == "Job" and bool(parameters_in(read_text(self.root / path, path), named))
 
     def join_pipelines(self) -> None:
         """Depending on a pipeline or a group means depending on all its Jobs."""

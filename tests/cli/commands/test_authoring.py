@@ -44,11 +44,15 @@ def test_init_from_keeps_a_file_with_parameters_as_a_template_and_says_what_each
     project.write("exp/sky/sweep.yaml", "workdir: src\nenvs: {LR: , HF_TOKEN: ''}\nrun: cat note; echo $LR")
     project.write("exp/src/note", "rate ")
     project.write("usage.yaml", "# sky launch usage.yaml --env MODEL=big --env WANDB_API_KEY\nenvs: {MODEL: s}\nrun: x")
-    project.write("fixed.yaml", "envs: {HF_TOKEN: , N: 0}\nresources: {network_tier: best}\nrun: x --env A=1")
+    project.write(
+        "fixed.yaml",
+        "envs: {HF_TOKEN: , N: 0, GITHUB_PAT: ''}\nresources: {network_tier: best}\nrun: x --env A=1\n# --env flags",
+    )
     said = project.run("init", "--from", ".").stdout
     assert "\n  cd exp && skyctl run sky/sweep.yaml --env LR=...\n  skyctl run usage.yaml --env MODEL=...\n" in said
     assert "HF_TOKEN. Set it in the environment.\n    Line 2: `resources.network_tier` is not honoured" in said
     assert [form["name"] for form in project.json("render")] == ["fixed"]
+    assert "has no `kind`" not in project.run("validate").stderr
     project.run("run", "sky/sweep.yaml", "--env", "LR=3", "--yes", cwd=project.root / "exp")
     assert project.run("logs", "sweep").stdout.split() == ["rate", "3"]
 
