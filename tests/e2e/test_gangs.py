@@ -1,6 +1,6 @@
 """Gangs and groups on this machine."""
 
-from tests.e2e.support import assert_nothing_is_left, declare, job, note
+from tests.e2e.support import assert_nothing_is_left, cluster, declare, job, note
 from tests.providers.ssh.lab import require_sshd
 
 GROUP = """name: pair
@@ -33,3 +33,14 @@ def test_a_group_that_is_run_again_under_new_names_keeps_its_host_names(project)
     for _ in range(2):
         project.run("run", "pair.yaml", "--yes")
     assert project.lines("found") == ["127.0.0.1"] * 2
+
+
+def test_inter_connection_runs_nothing_again_and_is_refused_where_it_cannot_be_had(project):
+    connected = {"name": "g", "inter_connection": True}
+    declare(project, job("a", note("a"), group="g"))
+    project.apply()
+    declare(project, job("a", note("a"), group=connected))
+    project.apply()
+    assert project.lines("a") == ["1"]
+    declare(project, cluster("c"), job("a", group=connected), job("b", group="g", runs_on="cluster/c"))
+    assert "has `inter_connection`, and its Jobs differ in `runs_on`" in project.run("plan", code=1).stderr

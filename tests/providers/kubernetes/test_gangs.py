@@ -2,7 +2,7 @@
 
 import json
 
-from tests.e2e.support import applied, cluster, declare, job
+from tests.e2e.support import applied, cluster, declare, finish, job
 from tests.harness import wait_until
 
 LAUNCH = """set -e
@@ -69,3 +69,12 @@ def test_the_jobs_of_a_group_find_each_other_by_name(project, kube):
     project.write("pair.yaml", GROUP)
     declare(project, {"kind": "Job", "name": "pair", "task": "pair.yaml"})
     assert {item["status"] for item in applied(project).values()} == {"SUCCEEDED"}
+
+
+def test_a_name_follows_a_job_that_is_recovered(project, kube):
+    watch = "until [ $(sort -u seen | wc -l) = 2 ]; do getent hosts server-0.g >>seen; echo asked; sleep 0.2; done"
+    declare(project, job("server", "sleep 600", group={"name": "g", "primary": False}), job("client", watch, group="g"))
+    driver = project.spawn("apply", "--yes")
+    kube.wait_for_log("asked")
+    kube.kubectl("delete", "pod", *(pod for pod in kube.pods() if "server" in pod), "--wait=false")
+    finish(driver)
