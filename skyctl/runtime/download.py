@@ -42,8 +42,8 @@ def for_node(package: Package, pins: Pins, mirror: Mirror) -> Path:
 
 
 def program_in(archive: Path) -> bytes:
-    with tarfile.open(archive) as members:
-        program = members.extractfile(f"bin/{INSTALLER}")
+    with tarfile.open(archive, "r|bz2") as members:  # in one pass, as bzip2 is slow
+        program = members.extractfile(next(member for member in members if member.name == f"bin/{INSTALLER}"))
         assert program
         return program.read()
 

@@ -53,6 +53,7 @@ def test_nodes_share_one_install_of_conda_and_each_writes_to_its_own_copy(projec
           set -e
           python -c 'import greeting' && exit 1
           [[ $(conda env list) != */envs/own* ]]
+          conda init bash
           pip uninstall -y idna
         """,
     )
