@@ -18,6 +18,7 @@ _BACKTICKS = re.compile(r"`((?:\\.|[^`])*)`?", re.DOTALL)
 _ARITHMETIC = re.compile(r"\$?\(\((?:[^()]|\([^()]*\))*\)\)")
 _PARAMETER = re.compile(r"\$\{[^{}$`]*\}")
 _EMPTY_PARENTHESES = re.compile(r"[ \t]*\)")
+_GIVING_UP = re.compile(r"[\s\\]*(\{(?:[^{}]|\$\{[^{}]*\})*?\s)?(exit|return|die|fail|false)\b(?! 0)")
 _TESTING = ("if", "elif", "while", "until", "!")
 _KEYWORDS = (*_TESTING, "then", "else", "do", "fi", "done", "{", "}")
 
@@ -25,7 +26,7 @@ _KEYWORDS = (*_TESTING, "then", "else", "do", "fi", "done", "{", "}")
 @dataclass(slots=True)
 class Command:
     words: list[str] = field(default_factory=list)  # a function's definition is `function NAME`
-    may_fail: bool = False  # the script goes another way if it does, as in `if` or before `||`
+    may_fail: bool = False  # the script goes on another way if it does, as in `if` or before `||`
     here_document: str = ""
 
 
@@ -87,7 +88,8 @@ class _Reader:
                 self.read_list(is_nested=True)
             else:
                 self._commands += [command] if words else []
-                for each in self._commands[first:] if operator == "||" else ():
+                has_fallback = operator == "||" and not _GIVING_UP.match(self._text, self._at)
+                for each in self._commands[first:] if has_fallback else ():
                     each.may_fail = True
                 if operator not in ("&&", "|", "|&"):
                     first = len(self._commands)

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 
 from skyctl.runtime.installers import installed_by, may_be_installed_by
 from skyctl.runtime.shell_syntax import Command, commands_in
@@ -14,6 +15,7 @@ ReadFile = Callable[[str], str | None]
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=(.*)", re.DOTALL)
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?[-=]([^{}]*))?\})")
+_IN_REPOSITORY = re.compile(r"^[^#\n]*(git\+\w+://|\bgit *= *[\"'])", re.MULTILINE)
 _SHELLS = ("bash", "sh", "dash", "zsh")
 # Programs that run their arguments, each with those of its options that take a value.
 _WRAPPERS = {
@@ -33,7 +35,7 @@ _LONGEST_VALUE = 4096
 class Uses:
     def __init__(self, envs: Mapping[str, str], read: ReadFile) -> None:
         self.found: dict[str, bool] = {}  # each program or other need, and whether the task fails without it
-        self.called: set[str] = set()  # these, and those that it has installed for itself
+        self.called: set[str] = set()  # those that its scripts run, even if they have installed them
         self.path: list[str] = []  # the folders that the task adds to its PATH
         self._read = read
         self._variables: dict[str, str] = {}
@@ -96,6 +98,9 @@ class Uses:
 
     def _use(self, need: str, command: Command) -> None:
         self.called.add(need)
+        self._need(need, command)
+
+    def _need(self, need: str, command: Command) -> None:
         if need not in self.own and not (self._is_activated and need in _OF_AN_ENVIRONMENT):
             is_in_environment = self._is_activated and not need.startswith("conda")  # which may have any program
             is_required = not (command.may_fail or need in self._doubtful or is_in_environment)
@@ -116,6 +121,8 @@ class Uses:
                 self._source(path, command)
             case ["eval", *parts] if self._may_follow(text := " ".join(parts)):
                 self._follow(text, command.may_fail)
+            case ["trap", "--", text, _, *_] | ["trap", text, _, *_] if self._may_follow(text):
+                self._follow_in_child(text, command.may_fail)
             case [program, *arguments]:
                 self._start(program, arguments, command)
 
@@ -155,8 +162,20 @@ class Uses:
                 self._use("git-lfs", command)
         if program in ("uv", "uvx"):  # it fetches a Python for itself, but only where there is a route out
             self._use("python3", Command(may_fail=True))
+        if program in ("pip", "pip3", "uv", "uvx"):
+            self._use_git_for_packages(arguments, command)
         if program == "dvc" or (program in ("uv", "uvx", "python", "python3") and "dvc" in arguments[:2]):
             self._use("git", command)
+
+    def _use_git_for_packages(self, arguments: Sequence[str], command: Command) -> None:
+        """An installer runs git for a package in a repository. That is no use of the task's own repository."""
+        lists = [word for before, word in pairwise(arguments) if before in ("-r", "--requirement", "--requirements")]
+        if "sync" in arguments or "run" in arguments[:1] or any(word.startswith(".") for word in arguments):
+            lists.append("pyproject.toml")
+        if any("git+" in word for word in arguments):
+            self._need("git", command)
+        elif any(_IN_REPOSITORY.search(self._read(self._place(path)) or "") for path in lists):
+            self._need("git", Command(may_fail=True))  # that package may be one that is not asked for
 
     def _start_shell(self, arguments: Sequence[str], command: Command) -> None:
         operands = [word for word in arguments if not word.startswith(("-", "+")) and word != "pipefail"]

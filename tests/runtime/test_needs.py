@@ -42,6 +42,9 @@ def needs(run="", files=None, stores=None, **fields):
         ("conda create -yn x; conda activate x; conda install y; pip install z; python t.py", "conda"),
         ('source "$(conda info --base)/etc/profile.d/conda.sh"; conda activate x', "conda"),
         ("source ~/miniconda3/etc/profile.d/conda.sh; conda activate x", "miniconda3"),
+        ("pip install 'a @ git+https://example.test/a.git'", "pip pip-install git"),
+        ("trap 'aws s3 sync a b' EXIT; trap - INT", "aws"),
+        ('git pull || exit 1; rsync a b || { echo "no ${X}"; exit 2; }; aws s3 ls || exit 0', "git rsync aws?"),
         # Not commands
         ("# pip install x\necho git # rsync\necho 'a\nconda b' \"\n uv\"", ""),
         ("cat >x <<'END'\npython $(git x)\nEND", ""),
@@ -81,6 +84,12 @@ def test_scripts_among_its_files_are_followed():
         "sky_workdir/unused.sh": "aws s3 ls",
     }
     assert needs("bash -x $SCRIPT", files, envs={"SCRIPT": "scripts/a.sh"}) == {"rsync", "git", "python3"}
+
+
+def test_a_list_of_packages_may_need_git():
+    files = {"sky_workdir/r.txt": "a @ git+https://example.test/a", "sky_workdir/pyproject.toml": '# git = "x"'}
+    assert needs("uv pip install -r r.txt", files) == {"uv", "python3?", "git?"}
+    assert needs("uv sync", files) == {"uv", "python3?"}
 
 
 def test_files_are_read_by_their_paths_on_the_node():

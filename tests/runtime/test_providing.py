@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import pip
 import pytest
 
 from tests.harness import TOOLS_MIRROR
@@ -73,7 +74,7 @@ def test_a_node_keeps_its_own_python_even_if_pip_may_not_write_to_it(project):
         if entry.name not in ("site-packages", "EXTERNALLY-MANAGED"):
             (library.parent / entry.name).symlink_to(entry.path)
     (library.parent / "EXTERNALLY-MANAGED").touch()
-    (library / "pip").symlink_to(os.path.dirname(pytest.importorskip("pip").__file__))
+    (library / "pip").symlink_to(os.path.dirname(pip.__file__))
     (library / "preinstalled.py").touch()
     (base / "bin").mkdir()
     subprocess.run(["cp", "-L", sys.executable, base / "bin/python3"], check=True)
