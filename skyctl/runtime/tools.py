@@ -34,8 +34,11 @@ def _go_client(name: str) -> Tool:
 
 
 # Tasks install packages into Python and conda, so each node gets a copy of those two, and not links.
+# Wheels take libstdc++ for granted, and the barest images lack it.
 TOOLS = {
-    "python": Tool(("python=3.11", "pip"), ("python", "python3", "pip", "pip3", PIP_INSTALL, VENV, UV_SYSTEM)),
+    "python": Tool(
+        ("python=3.11", "pip", "libstdcxx"), ("python", "python3", "pip", "pip3", PIP_INSTALL, VENV, UV_SYSTEM)
+    ),
     "conda": Tool(("conda", "python=3.11", "pip"), ("conda", CONDA_BASE, MINICONDA)),
     "uv": _program("uv", "uv", "uvx"),
     "git": _program("git", "git"),
