@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from contextlib import closing, suppress
 
 import psutil
@@ -82,15 +83,18 @@ def test_changes_go_both_ways_while_the_task_runs(synced, machine):  # noqa: F81
 
 
 def test_what_another_wrote_later_is_neither_overwritten_nor_deleted(synced, machine):  # noqa: F811
-    synced.start({"stale": "1", "removed": "1", "lost": "1", "won": "1"})
+    synced.start({"stale": "1", "removed": "1", "lost": "1", "won": "1", "path": "a file"})
     os.killpg(synced.process.pid, 9)
+    (synced.folder / "path").unlink()
+    (synced.folder / "path").mkdir()
+    (synced.folder / "path/inner").write_text("in a folder")
     (synced.folder / "removed").unlink()
     (synced.folder / "lost").write_text("mine")
     synced.put(theirs := {"stale": "theirs", "removed": "theirs", "lost": "theirs", "won": "theirs", "unseen": "2"})
     (synced.folder / "won").write_text("mine")
     os.utime(synced.folder / "won", (0, 0))  # as `cp -p` leaves it
     synced.call("flush", "0")
-    assert machine.objects == (expected := theirs | {"old": "kept", "won": "mine"})
+    assert machine.objects == (expected := theirs | {"old": "kept", "won": "mine", "path/inner": "in a folder"})
     synced.call("catch_up")
     assert (synced.files, synced.finish()) == (expected, Ending.OK)
 
@@ -152,3 +156,17 @@ def test_an_upload_is_waited_for_while_it_moves_and_not_once_it_stands_still(syn
         relay.bytes_a_second = None
         wait_until(lambda: machine.objects.keys() == {"new", "big"})
         wait_until(machine.halts)
+
+
+def test_a_log_that_is_appended_to_goes_up_meanwhile_and_never_leaves_the_bucket(synced, machine):  # noqa: F811
+    client, bucket = machine.s3.client, machine.bucket
+    client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    synced.start({"log": "x" * 8 * 1024**2})
+    with subprocess.Popen(["bash", "-c", "while sleep 0.01; do echo row >>log; done"], cwd=synced.folder) as writer:
+        try:
+            wait_until(lambda: machine.objects["log"].endswith("row\n"))
+        finally:
+            writer.kill()
+    files = synced.files
+    assert (synced.finish(), machine.objects) == (Ending.OK, files)
+    assert "DeleteMarkers" not in client.list_object_versions(Bucket=bucket, Prefix="log")
