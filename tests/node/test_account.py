@@ -88,7 +88,7 @@ def test_on_an_ssh_host_it_finds_what_it_does_not_name_and_on_this_machine_it_do
     script = 'cd; cat odd*/* || :; for file in dat?/a/b/c/*; do [ ! -e "$file" ] || echo mine >"$file"; done'
     before = contents(account)
     assert output(on_host(project), script) == ["odd [name] &/a *"]
-    assert "No such file" in output(Machine(project, "other"), script)[0]
+    assert "No such file" in output(Machine(project, "other"), f"{script} # ~")[0]
     assert contents(account) == before
 
 
