@@ -170,3 +170,36 @@ def test_a_log_that_is_appended_to_goes_up_meanwhile_and_never_leaves_the_bucket
     files = synced.files
     assert (synced.finish(), machine.objects) == (Ending.OK, files)
     assert "DeleteMarkers" not in client.list_object_versions(Bucket=bucket, Prefix="log")
+
+
+def test_a_marker_never_names_a_checkpoint_that_the_bucket_lacks(synced, machine):  # noqa: F811
+    def save(step):
+        for part in ("a", "b"):
+            (synced.folder / f"{step}{part}").write_text("x" * 100_000)
+        (synced.folder / "latest").write_text(str(step))
+        written = (synced.folder / "latest").stat().st_mtime_ns
+        for part in ("a", "b"):  # the clock of a file system is too coarse to order these
+            os.utime(synced.folder / f"{step}{part}", ns=(written - 1, written - 1))
+        for part in ("a", "b"):
+            (synced.folder / f"{step - 1}{part}").unlink(missing_ok=True)
+
+    client, bucket = machine.s3.client, machine.bucket
+    client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    with closing(Relay(machine.s3.port)) as relay:
+        machine.endpoint = relay.endpoint
+        synced.start({})
+        relay.bytes_a_second = 0
+        synced.process.suspend()
+        save(1)
+        synced.process.resume()
+        wait_until(
+            lambda: any("latest" in file.read_text() for file in machine.home.glob(".skyctl/buckets/*/held.names"))
+        )
+        save(2)
+        relay.bytes_a_second = None
+        assert synced.finish() is Ending.OK
+    versions = sorted(client.list_object_versions(Bucket=bucket)["Versions"], key=lambda item: item["LastModified"])
+    keys = [item["Key"] for item in versions]
+    assert (keys[3::3], sorted(keys[1:3]), sorted(keys[4:6])) == (["latest"] * 2, ["1a", "1b"], ["2a", "2b"])
+    first = client.get_object(Bucket=bucket, Key="latest", VersionId=versions[3]["VersionId"])["Body"].read()
+    assert (first, machine.objects.keys()) == (b"1", {"old", "2a", "2b", "latest"})
