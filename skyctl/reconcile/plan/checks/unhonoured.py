@@ -54,9 +54,6 @@ class Unhonoured:
         ]
         for name in task.envs.keys() & _SET_BY_SKYCTL:
             found.append((("envs", name), f"`{name}` is not honoured, as skyctl sets it"))
-        if isinstance(task, Cluster) and task.num_nodes > 1 and (first := task.resources.candidates[0]).autostop:
-            apart = "on several machines, `autostop` judges the Cluster's own `run` and sessions by the head alone"
-            found += [(("resources",), apart)] if self._support.clouds(first) != [LOCAL] else []
         if isinstance(task, Job) and task.max_parallel and not task.is_sweep:
             found.append((("max_parallel",), "`max_parallel` is not honoured, as there are no trials"))
         if isinstance(task, Service):
