@@ -6,7 +6,7 @@ DEMO := SKYCTL_STATE=state/skyctl.db SKYCTL_HOME=state/nodes $(BIN)/skyctl -C ex
 # As a real install does. Where Python may not write bytecode, each command would otherwise compile it all again.
 COMPILE := $(BIN)/python -m compileall -q skyctl
 
-.PHONY: demo demo-clean test lint bench schemas
+.PHONY: demo demo-clean test heavy lint bench schemas
 
 demo: .venv/.installed
 	@$(COMPILE)
@@ -27,6 +27,10 @@ demo-clean: .venv/.installed
 test: .venv/.installed-dev
 	$(COMPILE)
 	$(BIN)/pytest -n $(WORKERS) --dist load --maxschedchunk 1 --durations 10 -q
+
+heavy: .venv/.installed-dev
+	$(COMPILE)
+	tests/heavy/run
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
