@@ -12,7 +12,9 @@ num_nodes: 2
 run: "true"
 ---
 name: client
-run: python3 -c 'import socket; print(socket.gethostbyname("client-0.pair"))' >>@OUT@/found
+run: |
+  python3 -c 'import socket; print(socket.gethostbyname("client-0.pair"))' >>@OUT@/found
+  exec 3<>/dev/udp/client-0.pair/9  # bash's own look-up, which sends nothing
 """
 
 
