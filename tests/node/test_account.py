@@ -21,6 +21,7 @@ FILES = [
         "data/a/b/c/deep",
         "notes.txt",
         "outputs/model.pt",
+        "kept/model.pt",
         "repo/.git/HEAD",
         "repo/code",
     ),
@@ -71,7 +72,7 @@ def test_a_task_reads_the_accounts_files_and_changes_none(project, account, host
         echo more >>~/notes.txt; echo 'A=1' >>~/.bashrc; mkdir ~/.cache/huggingface/hub/models--b
         cd ~/data; echo mine >train.csv; echo new >a/b/new; cd ~/sky_workdir
         bash clean.sh; rm -rf ~/data/*
-        save() { mkdir "$2"; echo mine >"$2/model.pt"; }; save --output_dir ~/outputs
+        save() { mkdir "$2"; echo mine >"$2/model.pt"; }; save --output_dir ~/kept
         echo "key: $AWS_SECRET_ACCESS_KEY"
     """
     mounts = mount(project, "data/x", "new"), mount(project, "sky_workdir", "clean.sh", "rm -rf ~/data/a/b/*/*\n")
@@ -94,17 +95,17 @@ def test_on_an_ssh_host_it_finds_what_it_does_not_name_and_on_this_machine_it_do
 
 def test_later_runs_keep_what_a_task_removed_or_linked_and_can_mount_over_the_accounts(project, account):
     machine = on_host(project)
-    link = 'ln -s "$SKYCTL_ACCOUNT_HOME/outputs" ~/outputs; rm ~/notes.txt'
+    link = 'ln -s "$SKYCTL_ACCOUNT_HOME/kept" ~/kept; rm ~/notes.txt'
     output(machine, link, is_job=False)
     (account / "later").write_text("later\n")
-    script = "cat ~/later; ls ~/data/a; [ ! -e ~/notes.txt ]; cd ~/outputs; touch kept"
+    script = "cat ~/later; ls ~/data/a; [ ! -e ~/notes.txt ]; cd ~/kept; touch new"
     assert output(machine, script, "r-2", tenant="t", mounts=(mount(project, "data/a", "new"),)) == ["later", "new"]
-    assert (account / "outputs/kept").exists()
+    assert (account / "kept/new").exists()
     assert os.listdir(account / "data/a") == ["b"]
 
 
 def test_what_a_task_makes_by_a_variable_or_after_going_home_is_its_own(project, account):
-    for name in ("venv/pyvenv.cfg", "venv/bin/activate", "envs/a/pyvenv.cfg", "out/old", ".cache/app/sub/file"):
+    for name in ("venv/pyvenv.cfg", "venv/bin/activate", "envs/a/pyvenv.cfg", "made/old", ".cache/app/sub/file"):
         (account / name).parent.mkdir(parents=True, exist_ok=True)
         (account / name).write_text("theirs")
     script = """
@@ -112,11 +113,23 @@ def test_what_a_task_makes_by_a_variable_or_after_going_home_is_its_own(project,
         ALL=$HOME/envs; ONE="${ALL}/a"; uv venv --allow-existing $ONE
         cd ~
         git clone https://example.com/ml/repo.git
-        uv venv venv; mkdir out; cat data/train.csv
+        uv venv venv; mkdir made; cat data/train.csv
     """
     before, machine = contents(account), on_host(project)
     assert output(machine, script) == ["data/train.csv"]
     assert contents(account) == before
+
+
+def test_the_accounts_results_are_not_shown_and_its_profile_starts_no_agent(project, account):
+    (account / ".bashrc").write_text("eval $(ssh-agent -s)")
+    (project.base / "bin/ssh-agent").write_text("#!/bin/sh\necho AGENT=started")
+    (project.base / "bin/ssh-agent").chmod(0o755)
+    machine = on_host(project)
+    machine.runner._environment["PATH"] = project.env["PATH"]
+    assert output(machine, "[ ! -e ~/outputs/model.pt ]; echo $AGENT; ssh-agent") == [
+        "skyctl: ~/outputs/model.pt is this node's own. The account's is at $SKYCTL_ACCOUNT_HOME/outputs/model.pt.",
+        *("", "AGENT=started"),
+    ]
 
 
 def test_a_task_can_ask_for_an_empty_home(project, account):
