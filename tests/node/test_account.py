@@ -132,6 +132,39 @@ def test_the_accounts_results_are_not_shown_and_its_profile_starts_no_agent(proj
     ]
 
 
+def test_large_data_is_linked_only_as_an_input_so_that_no_write_or_delete_reaches_it(project, account):
+    large = [account / name for name in ("models/exp/last.pt", "sets/web/shard", "sets/other/shard", "unnamed/shard")]
+    for file in large:
+        file.parent.mkdir(parents=True)
+    with large[0].open("wb") as opened:
+        os.posix_fallocate(opened.fileno(), 0, 513 << 20)
+    for file in large[1:]:
+        file.hardlink_to(large[0])
+    many = [account / f"trials/{number}/m.pt" for number in range(1100)]
+    for file in many:
+        file.parent.mkdir(parents=True)
+        file.touch()
+    script = """
+        train() { mkdir -p "$1"; echo new >"$1/last.pt"; test -s "$3/shard"; }
+        ls ~/models/exp 2>/dev/null || :
+        DATA=~/sets/web
+        train ~/models/exp --data-dir $DATA --best-model ~/sets/other
+        rm -f ~/trials/*/m.pt
+        for file in ../un*/* ../se*/ot*/*; do [ ! -e $file ]; done
+    """
+    machine = on_host(project)
+    said = [
+        f"skyctl: ~/{path} is this node's own. The account's is at $SKYCTL_ACCOUNT_HOME/{path}."
+        for path in ("models/exp", "sets/other", "trials")
+    ]
+    assert output(machine, script, is_job=False) == said
+    assert output(machine, "ls ~/sets", "r-2", tenant="t") == ["other", "web"]
+    assert large[0].stat().st_size == 513 << 20
+    assert all(file.exists() for file in many)
+    for file in large:
+        file.unlink()
+
+
 def test_a_task_can_ask_for_an_empty_home(project, account):
     script = "ls ~; [ ! -e ~/data/train.csv ]"
     assert output(on_host(project), script, envs=({"SKYCTL_EMPTY_HOME": "1"},)) == ["sky_logs", "sky_workdir"]
