@@ -38,6 +38,7 @@ class Link:
     head_address: str
     scope: Scope
     is_in_pods: bool = False
+    takes_port_22: bool = False  # and sets up ~/.ssh, in a pod whose network and home are its own
     aliases: tuple[str, ...] = ()  # the addresses that the task is given, if not the nodes' own
 
     @property
@@ -78,6 +79,10 @@ def new_credentials(head_port: int = 0) -> bytes:
     return b"\n".join([f"{secrets.token_hex(16)} {head_port}".encode(), public, private])
 
 
+def uses_ssh(bundle: Bundle) -> bool:
+    return bundle.tools is not None and "sshd" in bundle.tools.needs.all
+
+
 def link_ranks(
     runner: Callable[[Node], Runner],
     nodes: Sequence[Node],
@@ -87,8 +92,7 @@ def link_ranks(
 ) -> None:
     """Call it before the bundle is sent. Each node listens on its `address`, and the head on `head_address`."""
     link = Link(run_id, tuple(node.home for node in nodes), head_address, Scope.of(bundle) if bundle else Scope.JOB)
-    uses_ssh = bundle and bundle.tools and "sshd" in bundle.tools.needs.all
-    if uses_ssh and len({node.machine for node in nodes}) == 1:
+    if bundle and uses_ssh(bundle) and len({node.machine for node in nodes}) == 1:
         # With one address for all, a launcher would start every process in the head, on the head's GPUs.
         others = (str(IPv4Address("127.0.0.1") + rank) for rank in range(1, len(nodes)))
         link = replace(link, aliases=(head_address, *others))

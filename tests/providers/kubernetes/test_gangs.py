@@ -36,6 +36,18 @@ def test_a_user_with_no_name_logs_in_to_a_pod_whose_run_has_ended(project, kube)
     assert project.run("logs", "a").stdout == "rank 1 of user 4321 has weights and envs\n"
 
 
+def test_pods_take_logins_on_port_22_unless_the_task_may_want_it(project, kube):
+    probe = """[ "$SKYPILOT_NODE_RANK" = 0 ] || exit 0
+    ls ~/.ssh
+    timeout 3 bash -c "echo > /dev/tcp/$(echo "$SKYPILOT_NODE_IPS" | tail -1)/22"
+    """
+    project.write("code/serve.sh", "/usr/sbin/sshd -D\n")
+    bind = "[ ! -e ~/.ssh ] && python3 -c 'import socket; socket.create_server((\"\", 22))'"
+    declare(project, job("train", probe, num_nodes=2), job("own", bind, workdir="code", num_nodes=2))
+    project.apply()
+    assert project.run("logs", "train").stdout.split()[:4] == ["config", "id_ed25519", "id_ed25519.pub", "known_hosts"]
+
+
 def test_pods_that_were_held_back_start_with_no_skyctl_running(project, kube):
     kube.configure(pod_config={"spec": {"schedulingGates": [{"name": "example.com/queue"}]}})
     declare(project, job("a", "echo ran with $SKYPILOT_NODE_IPS", setup="true", num_nodes=2))
