@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 from tests.providers.ssh.lab import Lab
 
 HERE = Path(__file__).parent
+WAIT_FOR_A_RUN = "> 30 * linger"
 
 
 class Hosts(Lab):
@@ -24,7 +25,9 @@ class Hosts(Lab):
         if "docker ps" in (idle_shutdown := YAML(typ="safe").load(user_data)["write_files"][0]["content"]):
             self.docker(host).registry()
         (self.tmp(host) / "host_key.pub").write_text((self.folder / f"host{host}/host_key.pub").read_text())
-        (self.tmp(host) / "idle_shutdown.sh").write_text(idle_shutdown)
+        # With `stop_after: 1s` it would wait 30 s for its run, and starting other hosts' engines can take longer.
+        assert WAIT_FOR_A_RUN in idle_shutdown
+        (self.tmp(host) / "idle_shutdown.sh").write_text(idle_shutdown.replace(WAIT_FOR_A_RUN, "> 600 * linger"))
         self._start_idle_shutdown(host)
 
     def power_on(self, host):
