@@ -28,7 +28,6 @@ def test_plan_warns_of_each_field_that_is_not_honoured(project):
           labels: {team: a}
           any_of: [{infra: local}, {infra: vast}]
         config: {docker: {run_options: --privileged}}
-        event_callback: echo
         api_server_access: true
         managed_secrets: [A]
         inputs: {s3://b: 1}
@@ -38,7 +37,7 @@ def test_plan_warns_of_each_field_that_is_not_honoured(project):
         """,
     )
     warnings = "\n".join(project.json("plan")["warnings"])
-    keys = "use_spot image_id disk_size labels vast event_callback managed_secrets inputs max_parallel triggers"
+    keys = "use_spot image_id disk_size labels vast managed_secrets inputs max_parallel triggers"
     keys += " config.docker.run_options"
     assert [key for key in [*keys.split(), "api_server_access"] if f"{key}`" not in warnings] == []
 
