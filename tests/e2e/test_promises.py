@@ -230,9 +230,9 @@ def test_p10_a_failure_holds_back_only_what_depends_on_it(project):
 
 def test_p11_a_field_is_honoured_or_the_plan_says_that_it_is_not(project):
     resources = {"use_spot": True, "disk_size": 999, "image_id": "docker:ubuntu"}
-    declare(project, job("a", resources=resources, event_callback="echo hi"))
+    declare(project, job("a", resources=resources, api_server_access=True))
     warnings = "\n".join(project.json("plan")["warnings"])
-    for field in (*resources, "event_callback"):
+    for field in (*resources, "api_server_access"):
         assert f"{field}` is not honoured" in warnings
 
     declare(project, job("a", volumes={"/data": {"host_path": "/data"}}))

@@ -164,7 +164,7 @@ def test_a_bad_mirror_is_an_error(project, mirror, cause):
 def test_mirror_fills_a_folder_with_the_tools_that_are_named(project):
     require_mirror()
     platform = {"x86_64": "linux-64"}.get(os.uname().machine, "linux-aarch64")
-    project.run("mirror", "copy", "uv", "--platform", platform, "--from", TOOLS_MIRROR)
+    project.run("mirror", "copy", "uv", "--platform", platform, "--upstream", TOOLS_MIRROR)
     names = {path.name.partition("-")[0] for path in (project.root / "copy").glob("*/*")}
     assert {"uv", "micromamba"} <= names and "python" not in names
     assert "Did you mean `conda`?" in project.run("mirror", "copy", "cnda", code=1).stderr

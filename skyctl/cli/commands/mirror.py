@@ -17,9 +17,9 @@ def mirror(
     platform: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="linux-64 or linux-aarch64. The default is both.")
     ] = None,
-    source: Annotated[str, typer.Option("--from", metavar="URL", help="Another mirror to copy from.")] = "",
+    source: Annotated[str, typer.Option("--upstream", metavar="URL", help="Another mirror to copy from.")] = "",
 ) -> None:
-    """Download the tools that nodes may be given, for use as `runtime.mirror`."""
+    """Fill a folder with the tools that nodes may be given."""
     from skyctl.model.words import counted
     from skyctl.runtime.download import download
     from skyctl.runtime.lock import pins
@@ -29,7 +29,7 @@ def mirror(
     for kind, chosen, known in (("tool", tools, TOOLS), ("platform", platform, PLATFORMS)):
         if unknown := [name for name in chosen or () if name not in known]:
             raise SkyctlError(f"there is no {kind} `{unknown[0]}`", choose_from(unknown[0], known))
-    origin = mirror_at(source, Path.cwd(), "--from")
+    origin = mirror_at(source, Path.cwd(), "--upstream")
     for name in platform or PLATFORMS:
         pinned = pins()[name]
         builds = [build for build in pinned.builds.values() if not tools or build.tool in tools]
