@@ -251,7 +251,9 @@ def test_a_crash_before_and_after_each_effect_of_each_kind_is_survived(stage):
     crash_until_at_rest()
     history.apply(Manifests())
     crash_until_at_rest()
-    verbs = [verb.name.lower() for verb in Verb if verb not in (Verb.ABANDON, Verb.WAKE_TO_READ)]
+    hooks = Verb.SET_HOOKS, Verb.RUN_STOP_HOOKS, Verb.RUN_DOWN_HOOKS
+    unsimulated = Verb.ABANDON, Verb.WAKE_TO_READ, Verb.NAME_HOSTS, *hooks
+    verbs = [verb.name.lower() for verb in Verb if verb not in unsimulated]
     assert [v for v in verbs if not (stage.tally[f"crash before: {v}"] and stage.tally[f"crash after: {v}"])] == []
 
 

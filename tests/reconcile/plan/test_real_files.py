@@ -45,6 +45,7 @@ def projects(tmp_path, monkeypatch):
     for name, value in {"HOME": tmp_path / "home", "SKYCTL_HOME": tmp_path / "own", "STORE_KEY": "dummy"}.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.delenv("SKYCTL_STATE", raising=False)
+    monkeypatch.delenv("CI", raising=False)
     monkeypatch.delenv("SKYCTL_MIRROR")
     root = tmp_path / "project"
     root.mkdir()
